@@ -1,0 +1,237 @@
+/* kernjit: GPU kernels specialized, compiled and cached at run time. This is the C ABI.
+ *
+ * Every function is thread-safe, and none prints, exits or throws. Each struct that starts with
+ * `struct_size` must be set up by its initializer: later releases append fields, and zero in an appended
+ * field always means the earlier behaviour.
+ */
+#ifndef KERNJIT_KERNJIT_H
+#define KERNJIT_KERNJIT_H
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size): this header is C */
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define KJ_VERSION_MAJOR 0
+#define KJ_VERSION_MINOR 1
+#define KJ_VERSION_PATCH 0
+
+#define KJ_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The loaded library's version, as "major.minor.patch". */
+KJ_API const char* kj_version(void);
+
+/* ---- Errors ---- */
+
+/* Later releases may add codes: treat any but KJ_OK as a failure. */
+typedef int32_t kj_status;
+enum {
+  KJ_OK = 0,
+  KJ_ERROR_INVALID = 1,     /* a bad argument, setting or file; nothing was launched or written */
+  KJ_ERROR_UNAVAILABLE = 2, /* no such driver, device or compiler */
+  KJ_ERROR_COMPILE = 3,     /* the message carries the compiler's log */
+  KJ_ERROR_DEVICE = 4,      /* the driver refused a load or a launch */
+  KJ_ERROR_NOT_READY = 5, /* the kernel is not at hand, and the miss policy or a freeze forbids getting it */
+  KJ_ERROR_SYSTEM = 6,    /* out of memory, or the operating system refused */
+  KJ_ERROR_INTERNAL = 7
+};
+
+/* Why this thread's last failed call failed. Valid until its next one fails. */
+KJ_API const char* kj_last_error(void);
+
+/* ---- Tensors and devices ---- */
+
+typedef int32_t kj_dtype;
+enum { KJ_F32 = 1, KJ_F16 = 2, KJ_BF16 = 3 };
+
+#define KJ_MAX_RANK 8
+
+/* A strided view of memory on the call's device. Strides count elements. */
+typedef struct kj_tensor {
+  void* data;
+  kj_dtype dtype;
+  int32_t rank;
+  int64_t shape[KJ_MAX_RANK];
+  int64_t strides[KJ_MAX_RANK];
+} kj_tensor;
+
+/* A view of a dense row-major tensor. */
+static inline kj_tensor kj_contiguous(const void* data, kj_dtype dtype, int32_t rank, const int64_t* shape) {
+  kj_tensor tensor;
+  uint64_t stride = 1;
+  memset(&tensor, 0, sizeof tensor);
+  tensor.data = (void*)data;
+  tensor.dtype = dtype;
+  tensor.rank = rank;
+  for (int32_t axis = rank > KJ_MAX_RANK ? 0 : rank; axis-- > 0;) {
+    tensor.shape[axis] = shape[axis];
+    tensor.strides[axis] = (int64_t)stride;
+    stride *= (uint64_t)shape[axis];
+  }
+  return tensor;
+}
+
+typedef int32_t kj_backend;
+enum {
+  KJ_BACKEND_DEFAULT = 0, /* the first of cuda, hip and host that has a device */
+  KJ_BACKEND_CUDA = 1,
+  KJ_BACKEND_HIP = 2,
+  KJ_BACKEND_HOST = 3 /* the CPU: device 0 emulates waves of 32 lanes, device 1 of 64 */
+};
+
+#define KJ_CURRENT_DEVICE (-1) /* the calling thread's current device, or device 0 if it has none */
+
+typedef struct kj_device {
+  kj_backend backend;
+  int32_t index;
+} kj_device;
+
+/* ---- The runtime ---- */
+
+typedef int32_t kj_log_level;
+enum { KJ_LOG_DEFAULT = 0, KJ_LOG_OFF = 1, KJ_LOG_WARN = 2, KJ_LOG_INFO = 3, KJ_LOG_DEBUG = 4 };
+
+/* Called from any thread, the runtime's own included. It must not call kernjit. */
+typedef void (*kj_log_callback)(void* context, kj_log_level level, const char* message);
+
+/* What a call does when its kernel is not loaded yet. */
+typedef int32_t kj_miss_policy;
+enum {
+  KJ_ON_MISS_DEFAULT = 0,
+  KJ_ON_MISS_COMPILE = 1,    /* wait for it */
+  KJ_ON_MISS_BACKGROUND = 2, /* run the generic kernel while a worker compiles and loads it */
+  KJ_ON_MISS_NEVER = 3       /* take it from the cache, else the generic kernel from there, else fail */
+};
+
+/* A setting left null or zero is taken from the variable named beside it. Strings are copied. */
+typedef struct kj_settings {
+  size_t struct_size;
+  const char* cache_dir;    /* KERNJIT_CACHE_DIR; "none" for no writable cache */
+  const char* cache_layers; /* KERNJIT_CACHE_LAYERS: read-only directories, separated by ':' */
+  uint64_t cache_max_size;  /* KERNJIT_CACHE_MAX_SIZE, in bytes; UINT64_MAX for no cap */
+  const char* tuning;       /* KERNJIT_TUNING: table files, separated by ':' */
+  const char* record;       /* KERNJIT_RECORD: the workload file to record into */
+  const char* nvrtc;        /* KERNJIT_NVRTC: the library's path, or "none" */
+  const char* hiprtc;       /* KERNJIT_HIPRTC: likewise */
+  const char* cxx;          /* KERNJIT_CXX: the host back end's C++ compiler, or "none" */
+  kj_miss_policy on_miss;   /* KERNJIT_ON_MISS */
+  kj_log_level log_level;   /* KERNJIT_LOG */
+  kj_log_callback log;      /* without one, messages go to stderr, and only if a level is set */
+  void* log_context;
+  uint64_t max_kernels; /* KERNJIT_MAX_KERNELS: past this many loaded kernels the generic ones serve */
+} kj_settings;
+
+static inline void kj_settings_init(kj_settings* settings) {
+  memset(settings, 0, sizeof *settings);
+  settings->struct_size = sizeof *settings;
+}
+
+/* One runtime serves every thread, stream and device of a process. */
+typedef struct kj_runtime kj_runtime;
+
+/* Reads the tuning tables, and touches no driver or compiler. `settings` may be null. */
+KJ_API kj_status kj_runtime_create(const kj_settings* settings, kj_runtime** runtime);
+
+/* No call on `runtime` may be running. Kernels stay loaded, so queued work and graphs remain valid. */
+KJ_API void kj_runtime_destroy(kj_runtime* runtime);
+
+/* Loads onto `device` every kernel that the workload file's problems can reach, and the generic ones. */
+KJ_API kj_status kj_runtime_preload(kj_runtime* runtime, kj_device device, const char* workload_path);
+
+/* From now on no op compiles or loads on its caller's thread. A load waits for the kernels in flight,
+ * which can deadlock ranks that are inside a collective. */
+KJ_API kj_status kj_runtime_freeze(kj_runtime* runtime);
+
+/* Returns once the background worker has nothing left to compile or load. */
+KJ_API kj_status kj_runtime_wait(kj_runtime* runtime);
+
+typedef struct kj_counters {
+  size_t struct_size;
+  uint64_t launches;         /* calls that reached a device */
+  uint64_t generic_launches; /* those of them that a generic kernel served */
+  uint64_t compiles;
+  uint64_t compile_failures;
+  uint64_t compile_nanoseconds;
+  uint64_t memory_hits;    /* binaries found in memory, such as for a second device */
+  uint64_t directory_hits; /* binaries found in the writable directory */
+  uint64_t layer_hits;     /* binaries found in a read-only layer */
+  uint64_t loaded_kernels;
+} kj_counters;
+
+static inline void kj_counters_init(kj_counters* counters) {
+  memset(counters, 0, sizeof *counters);
+  counters->struct_size = sizeof *counters;
+}
+
+KJ_API kj_status kj_runtime_counters(const kj_runtime* runtime, kj_counters* counters);
+
+/* ---- Ops ----
+ *
+ * An op is queued on `stream` (a cudaStream_t or hipStream_t) and returns; on the host it runs at once.
+ * Its workspace query takes the same arguments, with data pointers that may be null. The answer covers any
+ * call up to those sizes, and the memory may hold anything on entry.
+ */
+
+#define KJ_DEFAULT_EPS 1e-5
+
+/* out = x / sqrt(mean(x^2) + eps) * weight, over the last axis. */
+typedef struct kj_rms_norm_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  const kj_tensor* x;
+  const kj_tensor* weight; /* optional: [cols], any dtype */
+  const kj_tensor* out;    /* x's shape and dtype; may be x itself */
+  const kj_tensor* rstd;   /* optional output: f32, dense, one value a row */
+  double eps;
+} kj_rms_norm_args;
+
+static inline void kj_rms_norm_args_init(kj_rms_norm_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  args->eps = KJ_DEFAULT_EPS;
+}
+
+KJ_API kj_status kj_rms_norm(kj_runtime* runtime, const kj_rms_norm_args* args);
+KJ_API kj_status kj_rms_norm_workspace_size(kj_runtime* runtime, const kj_rms_norm_args* args, size_t* size);
+
+/* out = (x - mean(x)) / sqrt(variance(x) + eps) * weight + bias, over the last axis. */
+typedef struct kj_layer_norm_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  const kj_tensor* x;
+  const kj_tensor* weight; /* optional: [cols], any dtype */
+  const kj_tensor* bias;   /* optional: [cols], any dtype */
+  const kj_tensor* out;    /* x's shape and dtype; may be x itself */
+  const kj_tensor* mean;   /* optional output: f32, dense, one value a row */
+  const kj_tensor* rstd;   /* optional output: likewise */
+  double eps;
+} kj_layer_norm_args;
+
+static inline void kj_layer_norm_args_init(kj_layer_norm_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  args->eps = KJ_DEFAULT_EPS;
+}
+
+KJ_API kj_status kj_layer_norm(kj_runtime* runtime, const kj_layer_norm_args* args);
+KJ_API kj_status kj_layer_norm_workspace_size(kj_runtime* runtime, const kj_layer_norm_args* args,
+                                              size_t* size);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, performance-enum-size) */
+
+#endif

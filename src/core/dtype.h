@@ -1,0 +1,29 @@
+// Element types: their names and sizes, and conversions on the CPU for references and tests.
+#pragma once
+
+#include <kernjit/kernjit.h>
+
+#include <optional>
+#include <string_view>
+
+namespace kjit {
+
+// The dtype of an optional tensor that a call left out.
+inline constexpr kj_dtype kNoDtype = 0;
+
+constexpr bool is_dtype(kj_dtype dtype) { return dtype >= KJ_F32 && dtype <= KJ_BF16; }
+constexpr int64_t dtype_size(kj_dtype dtype) { return dtype == KJ_F32 ? 4 : dtype == kNoDtype ? 0 : 2; }
+
+// "f32", "f16", "bf16" or "none": also the types' names in the templates.
+std::string_view dtype_name(kj_dtype dtype);
+
+// Also takes the spellings of frameworks and configs, such as "BF16" and "torch.bfloat16".
+std::optional<kj_dtype> parse_dtype(std::string_view text);
+
+double read_element(kj_dtype dtype, const void* address);
+// Rounds to nearest even.
+void write_element(kj_dtype dtype, void* address, double value);
+// The distance between neighbouring values of `dtype` around `value`.
+double unit_in_last_place(kj_dtype dtype, double value);
+
+}  // namespace kjit

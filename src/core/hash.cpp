@@ -1,0 +1,15 @@
+#include "core/hash.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "core/text.h"
+
+namespace kjit {
+
+std::string digest(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace kjit

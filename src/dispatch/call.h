@@ -1,0 +1,48 @@
+// What goes into an op and what comes out of it, in the same form for every op.
+#pragma once
+
+#include <kernjit/kernjit.h>
+
+#include <array>
+#include <string_view>
+
+namespace kjit {
+
+inline constexpr size_t kMaxOperands = 12;
+
+// One of an op's tensor arguments.
+struct Operand {
+  enum class Access : uint8_t { read, write };
+
+  std::string_view name;
+  Access access = Access::read;
+  bool required = false;
+  int in_place_on = -1;  // the input that this output may be the very same view as
+};
+
+struct Call {
+  std::array<const kj_tensor*, kMaxOperands> tensors{};  // in the order of Op::operands; null if left out
+  std::array<double, 4> scalars{};                       // in an order of the op's own
+  void* stream = nullptr;
+  void* workspace = nullptr;
+  size_t workspace_size = 0;
+};
+
+struct Launch {
+  int kernel = 0;  // in Op::kernels
+  std::array<uint32_t, 2> blocks{1, 1};
+  uint32_t threads = 1;
+  const void* args = nullptr;  // the kernel's one parameter, a struct
+  size_t args_size = 0;
+};
+
+// Takes a call's launches one by one, so that an op needs no memory to hold them.
+class LaunchSink {
+ public:
+  virtual void submit(const Launch& launch) = 0;
+
+ protected:
+  ~LaunchSink() = default;
+};
+
+}  // namespace kjit

@@ -1,0 +1,26 @@
+// How a problem is solved: one of the op's variants, with its parameters.
+#pragma once
+
+#include <span>
+
+#include "dispatch/problem.h"
+
+namespace kjit {
+
+struct Variant {
+  std::string_view name;
+  // Integers, each with its place in Choice::params as its slot.
+  std::span<const Field> params;
+};
+
+struct Choice {
+  const Variant* variant = nullptr;
+  std::array<int64_t, 4> params{kUnset, kUnset, kUnset, kUnset};
+
+  bool operator==(const Choice&) const = default;
+};
+
+// "persistent threads=256"
+std::string describe(const Choice& choice);
+
+}  // namespace kjit

@@ -1,0 +1,41 @@
+// A made-up call for a problem: what `run`, `bench` and the conformance suite launch and check.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "dispatch/call.h"
+
+namespace kjit {
+
+// An output passes if it meets every bound that is not zero.
+struct Tolerance {
+  double ulps = 0;         // of each element, in the output's dtype
+  double relative_l2 = 0;  // of the whole tensor
+  double absolute = 0;     // allowed to each element on top of either
+};
+
+struct ExampleTensor {
+  kj_tensor view{};          // `data` is left null
+  int64_t misalignment = 0;  // bytes between a well-aligned address and the first element
+  bool in_place = false;     // an output that is its operand's `in_place_on`
+  double mean = 0;           // of an input's random values
+  double deviation = 1;
+  Tolerance tolerance{};  // of an output
+};
+
+struct Example {
+  std::array<std::optional<ExampleTensor>, kMaxOperands> tensors;
+  decltype(Call::scalars) scalars{};
+};
+
+// Each operand's elements in row-major order.
+using Values = std::array<std::vector<double>, kMaxOperands>;
+
+// The least that any implementation must do.
+struct Work {
+  double bytes = 0;
+  double flops = 0;
+};
+
+}  // namespace kjit

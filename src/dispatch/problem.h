@@ -1,0 +1,76 @@
+// A call reduced to the numbers that decide which kernel serves it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace kjit {
+
+class Op;
+
+// In a problem or choice that a file or a command line gave only in part.
+inline constexpr int64_t kUnset = -1;
+
+struct Problem {
+  const Op* op = nullptr;
+  // What is compiled in. With the op and the device, these key the launch memo.
+  std::array<int64_t, 12> compiled{};
+  // What arrives at run time, such as the row count. Tables cut these into ranges.
+  std::array<int64_t, 4> sizes{};
+
+  bool operator==(const Problem&) const = default;
+};
+
+// Every problem with `smallest`'s compiled fields and sizes from its to `largest`'s.
+struct ProblemRange {
+  Problem smallest;
+  Problem largest;
+
+  bool operator==(const ProblemRange&) const = default;
+
+  // To hold the other's sizes as well.
+  void widen(const ProblemRange& other);
+};
+
+// A fact about a problem that its op publishes by name, for tables to test and workloads to state.
+struct Field {
+  enum class Stage : uint8_t { compiled, size, derived };
+  enum class Type : uint8_t { integer, dtype };
+
+  std::string_view name;
+  Stage stage = Stage::compiled;
+  Type type = Type::integer;
+  int slot = 0;  // in Problem::compiled or Problem::sizes
+  int64_t min = 1;
+  int64_t max = 1;
+  bool power_of_two = false;
+  bool required = false;  // otherwise Op::complete has a default for it
+  // Derived fields only. It must never rise and then fall, or the reverse, as one size grows.
+  double (*derive)(const Problem&) = nullptr;
+
+  [[nodiscard]] int64_t get(const Problem& problem) const {
+    return stage == Stage::size ? problem.sizes[slot] : problem.compiled[slot];
+  }
+  void set(Problem& problem, int64_t value) const {
+    (stage == Stage::size ? problem.sizes[slot] : problem.compiled[slot]) = value;
+  }
+  [[nodiscard]] double value(const Problem& problem) const {
+    return stage == Stage::derived ? derive(problem) : static_cast<double>(get(problem));
+  }
+
+  // Both refuse, without naming the field, what it cannot hold.
+  [[nodiscard]] int64_t parse(std::string_view text) const;
+  void check(int64_t given) const;
+  [[nodiscard]] std::string show(double given) const;
+};
+
+// A problem of `op` with every field unset.
+Problem blank_problem(const Op& op);
+
+// "rms_norm dtype=bf16 cols=4096 ... rows=1..64"
+std::string describe(const ProblemRange& range);
+inline std::string describe(const Problem& problem) { return describe({problem, problem}); }
+
+}  // namespace kjit
