@@ -1,0 +1,99 @@
+#include "specialize/source.h"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/hash.h"
+
+namespace kjit {
+namespace {
+
+// Replaces each `#include "name"` with that template, once, whatever #if surrounds it. #line directives
+// keep the compiler's messages pointing into the templates.
+class IncludeExpander {
+ public:
+  explicit IncludeExpander(std::span<const EmbeddedFile> templates) : templates_(templates) {}
+
+  void expand(const EmbeddedFile& file) {
+    constexpr std::string_view kInclude = "#include \"";
+    mark_line(1, file.name);
+    std::string_view rest = file.text;
+    for (int next_line = 2; !rest.empty(); ++next_line) {
+      const std::string_view line = rest.substr(0, rest.find('\n'));
+      rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+      if (line.starts_with(kInclude)) {
+        const std::string_view name = line.substr(kInclude.size());
+        include(name.substr(0, name.find('"')), file.name);
+        mark_line(next_line, file.name);
+      } else {
+        if (line != "#pragma once") text += line;
+        text += '\n';
+      }
+    }
+  }
+
+  std::string text;
+
+ private:
+  void mark_line(int line, std::string_view file) { text += format("#line {} \"{}\"\n", line, file); }
+
+  void include(std::string_view name, std::string_view from) {
+    if (std::find(included_.begin(), included_.end(), name) != included_.end()) return;
+    included_.push_back(name);
+    for (const EmbeddedFile& file : templates_) {
+      if (file.name == name) return expand(file);
+    }
+    fail(KJ_ERROR_COMPILE, "{} includes {}, which is not a template", from, quote(name));
+  }
+
+  std::span<const EmbeddedFile> templates_;
+  Words included_;
+};
+
+std::string declare(const KernelSpec::Constant& constant) {
+  if (const auto* type = std::get_if<KernelSpec::ElementType>(&constant.value)) {
+    return format("using {} = kj::{};", constant.name, dtype_name(type->dtype));
+  }
+  if (const auto* flag = std::get_if<bool>(&constant.value)) {
+    return format("static constexpr bool {} = {};", constant.name, *flag);
+  }
+  return format("static constexpr int {} = {};", constant.name, std::get<int64_t>(constant.value));
+}
+
+// Options that depend on the compiler's version are the compiler's to add: its identity covers them.
+std::vector<std::string> compile_options(const Target& target) {
+  if (target.backend == KJ_BACKEND_CUDA) return {"--std=c++17", "--gpu-architecture=" + target.arch};
+  const std::string wave = format("-DKJ_WAVE_SIZE={}", target.wave_size);
+  if (target.backend == KJ_BACKEND_HIP) return {"-std=c++17", "-O3", "--offload-arch=" + target.arch, wave};
+  // Host code is for one kind of CPU, which the arch's name does not tell. Naming it keeps keys apart.
+  utsname system{};
+  uname(&system);
+  std::vector<std::string> options = split("-std=c++17 -O1 -fPIC -shared " KERNJIT_HOST_KERNEL_FLAGS, " ");
+  options.push_back(wave);
+  options.push_back(format("-DKJ_CPU_{}", static_cast<const char*>(system.machine)));
+  return options;
+}
+
+}  // namespace
+
+std::string instantiation(const KernelSpec& spec, const Target& target) {
+  return format(
+      "#include \"device/{}.h\"\n#include \"{}\"\n\nstruct Config {{\n  {}\n}};\n\nKJ_KERNEL({}, "
+      "{}<Config>)\n",
+      backend_name(target.backend), spec.file, join(spec.config, "\n  ", declare), spec.name, spec.kernel);
+}
+
+Source specialize(const KernelSpec& spec, const Target& target, std::span<const EmbeddedFile> templates) {
+  Source source{target.backend,          target.arch, spec.name, instantiation(spec, target), {},
+                compile_options(target), {}};
+  IncludeExpander expander(templates);
+  expander.expand({spec.name, source.spec});
+  source.text = std::move(expander.text);
+  source.key = digest(format("{}\n{}\n{}", source.arch, join(source.options, "\n"), source.text));
+  return source;
+}
+
+}  // namespace kjit

@@ -1,0 +1,152 @@
+// The device primitives on NVIDIA GPUs. hip.h and host.h define the same names.
+#pragma once
+
+#include "device/types.h"
+
+#define KJ_DEVICE __device__ __forceinline__
+#define KJ_UNROLL _Pragma("unroll")
+#define KJ_NO_UNROLL _Pragma("unroll 1")
+
+// Defines the entry point `name` for a type that has Args, kThreads and run(args).
+#define KJ_KERNEL(name, Kernel)                                                                  \
+  extern "C" __global__ void __launch_bounds__(Kernel::kThreads) name(const Kernel::Args args) { \
+    Kernel::run(args);                                                                           \
+  }
+
+namespace kj {
+
+inline constexpr int kWaveSize = 32;
+
+KJ_DEVICE u32 thread_index() { return threadIdx.x; }
+KJ_DEVICE u32 block_x() { return blockIdx.x; }
+KJ_DEVICE u32 block_y() { return blockIdx.y; }
+KJ_DEVICE void sync_block() { __syncthreads(); }
+
+// The block's one instance of T in shared memory, uninitialized.
+template <class T>
+KJ_DEVICE T& shared() {
+  __shared__ T storage;
+  return storage;
+}
+
+// The value of lane `this lane ^ kDistance`. The whole wave must call it.
+template <int kDistance>
+KJ_DEVICE float exchange(float value) {
+  return __shfl_xor_sync(~0U, value, kDistance);
+}
+
+// The value of the first lane in this lane's group of kLanes. The whole wave must call it.
+template <int kLanes>
+KJ_DEVICE float first_lane(float value) {
+  return __shfl_sync(~0U, value, 0, kLanes);
+}
+
+// Keeps the loads above it from sinking below the first wait. ptxas moves even volatile loads across
+// __syncwarp, but nothing across a profiler event, which costs one issue slot and does nothing else.
+KJ_DEVICE void pin_loads() { asm volatile("pmevent 15;" ::: "memory"); }
+
+// The same bits, unknown to the compiler. ptxas sees through empty assembly, but not that blocks are 1-D.
+KJ_DEVICE u32 opaque(u32 word) { return word ^ (blockDim.z >> 1); }
+
+KJ_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+KJ_DEVICE float rsqrt(float value) { return rsqrtf(value); }
+KJ_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+
+KJ_DEVICE float approximate_reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+KJ_DEVICE float float_from_bits(u32 bits) { return __uint_as_float(bits); }
+KJ_DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
+
+// Half kIndex of a word that holds two f16.
+template <int kIndex>
+KJ_DEVICE float unpack_f16(u32 word) {
+  float result;
+  if constexpr (kIndex == 0) {
+    asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %1; cvt.f32.f16 %0, lo; }" : "=f"(result) : "r"(word));
+  } else {
+    asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %1; cvt.f32.f16 %0, hi; }" : "=f"(result) : "r"(word));
+  }
+  return result;
+}
+
+KJ_DEVICE u32 pack_f16(float low, float high) {
+  u32 word;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+#else
+  asm("{ .reg .b16 lo, hi; cvt.rn.f16.f32 lo, %1; cvt.rn.f16.f32 hi, %2; mov.b32 %0, {lo, hi}; }"
+      : "=r"(word)
+      : "f"(low), "f"(high));
+#endif
+  return word;
+}
+
+#if __CUDA_ARCH__ >= 800
+#define KJ_HARDWARE_BF16
+KJ_DEVICE u32 pack_bf16(float low, float high) {
+  u32 word;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+  return word;
+}
+#endif
+
+#define KJ_LOAD_WITH(cache)                                                                      \
+  if constexpr (kBytes == 16) {                                                                  \
+    asm volatile("ld.global" cache ".v4.b32 {%0, %1, %2, %3}, [%4];"                             \
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                \
+                 : "l"(address)                                                                  \
+                 : "memory");                                                                    \
+  } else if constexpr (kBytes == 8) {                                                            \
+    asm volatile("ld.global" cache ".v2.b32 {%0, %1}, [%2];"                                     \
+                 : "=r"(words[0]), "=r"(words[1])                                                \
+                 : "l"(address)                                                                  \
+                 : "memory");                                                                    \
+  } else if constexpr (kBytes == 4) {                                                            \
+    asm volatile("ld.global" cache ".b32 %0, [%1];" : "=r"(words[0]) : "l"(address) : "memory"); \
+  } else {                                                                                       \
+    asm volatile("ld.global" cache ".u16 %0, [%1];" : "=r"(words[0]) : "l"(address) : "memory"); \
+  }
+
+// One access of 2, 4, 8 or 16 bytes at an address aligned to that size.
+template <int kBytes, Reuse kReuse>
+KJ_DEVICE void load_words(u32* words, const void* address) {
+  if constexpr (kReuse == Reuse::once) {
+    KJ_LOAD_WITH(".L1::no_allocate")
+  } else if constexpr (kReuse == Reuse::last_use) {
+    KJ_LOAD_WITH(".cs")
+  } else {
+    KJ_LOAD_WITH("")
+  }
+}
+
+#define KJ_STORE_WITH(cache)                                                                              \
+  if constexpr (kBytes == 16) {                                                                           \
+    asm volatile("st.global" cache ".v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]),       \
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])                                              \
+                 : "memory");                                                                             \
+  } else if constexpr (kBytes == 8) {                                                                     \
+    asm volatile("st.global" cache ".v2.b32 [%0], {%1, %2};" ::"l"(address), "r"(words[0]), "r"(words[1]) \
+                 : "memory");                                                                             \
+  } else if constexpr (kBytes == 4) {                                                                     \
+    asm volatile("st.global" cache ".b32 [%0], %1;" ::"l"(address), "r"(words[0]) : "memory");            \
+  } else {                                                                                                \
+    asm volatile("st.global" cache ".u16 [%0], %1;" ::"l"(address), "r"(words[0]) : "memory");            \
+  }
+
+template <int kBytes, Reuse kReuse>
+KJ_DEVICE void store_words(void* address, const u32* words) {
+  if constexpr (kReuse == Reuse::last_use) {
+    KJ_STORE_WITH(".cs")
+  } else {
+    KJ_STORE_WITH("")
+  }
+}
+
+#undef KJ_LOAD_WITH
+#undef KJ_STORE_WITH
+
+}  // namespace kj

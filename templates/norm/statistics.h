@@ -1,0 +1,93 @@
+// The partial statistics of a row: what device/reduce.h adds up for each kind of norm.
+#pragma once
+
+#include "device/reduce.h"
+
+namespace kj {
+
+// RMSNorm's statistic.
+struct SumOfSquares {
+  float squares;
+
+  // Takes in a thread's kNth vector, counting from one.
+  template <class Values>
+  KJ_DEVICE void add(const Values& values, int /*nth*/) {
+    float own = 0.0F;
+    KJ_UNROLL
+    for (int i = 0; i < Values::kSize; ++i) own = fma(values[i], values[i], own);
+    squares += own;
+  }
+
+  KJ_DEVICE void absorb(const SumOfSquares& other) { squares += other.squares; }
+  KJ_DEVICE void extend(const SumOfSquares& other) { absorb(other); }
+
+  template <int kLanes, bool kEven>
+  KJ_DEVICE SumOfSquares across_lanes() const {
+    return {lane_sum<kLanes>(squares)};
+  }
+};
+
+// LayerNorm's statistic: Welford's partial, with the mean in two parts, pivot + sum / count.
+//
+// One float cannot hold the mean of values like 100 ± 0.01 closely enough to centre them. Deviations from
+// a nearby pivot are exact, so they lose nothing to a common offset and are all zero in a constant row.
+// Moving the pivot is exact algebra wherever it goes; keeping it near the mean is what avoids cancellation.
+struct Moments {
+  float count;
+  float pivot;
+  float sum;      // of x - pivot
+  float squares;  // of x - pivot
+
+  template <class Values>
+  KJ_DEVICE void add(const Values& values, int nth) {
+    if (nth == 1) pivot = values[0];
+    KJ_UNROLL
+    for (int i = 0; i < Values::kSize; ++i) {
+      const float deviation = values[i] - pivot;
+      sum += deviation;
+      squares = fma(deviation, deviation, squares);
+    }
+    count = static_cast<float>(nth * Values::kSize);
+    // The mean of the first half is close enough for the second, so the pivot moves less and less often.
+    if ((nth & (nth - 1)) == 0) centre(1.0F / static_cast<float>(nth * Values::kSize));
+  }
+
+  KJ_DEVICE void move_pivot(float to) {
+    const float step = to - pivot;
+    const float moved_sum = fma(-count, step, sum);
+    squares = fma(-step, sum + moved_sum, squares);
+    sum = moved_sum;
+    pivot = to;
+  }
+
+  KJ_DEVICE void centre(float inverse_count) { move_pivot(fma(sum, inverse_count, pivot)); }
+
+  // For a few partials of like size, where this one's pivot serves them all.
+  KJ_DEVICE void absorb(Moments other) {
+    other.move_pivot(pivot);
+    count += other.count;
+    sum += other.sum;
+    squares += other.squares;
+  }
+
+  // For a running total, whose pivot has to follow the mean.
+  KJ_DEVICE void extend(const Moments& other) {
+    const float share = other.count * approximate_reciprocal(count + other.count);
+    move_pivot(count == 0.0F ? other.pivot : fma(other.pivot - pivot, share, pivot));
+    absorb(other);
+  }
+
+  // Threads fill up from the first lane, so its pivot is a real one whenever any is.
+  template <int kLanes, bool kEven>
+  KJ_DEVICE Moments across_lanes() const {
+    if constexpr (kLanes == 1) return *this;
+    Moments own = *this;
+    own.move_pivot(first_lane<kLanes>(pivot));
+    Moments total{kEven ? count * kLanes : lane_sum<kLanes>(count), own.pivot, lane_sum<kLanes>(own.sum),
+                  lane_sum<kLanes>(own.squares)};
+    total.centre(approximate_reciprocal(total.count > 1.0F ? total.count : 1.0F));
+    return total;
+  }
+};
+
+}  // namespace kj
