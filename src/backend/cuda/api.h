@@ -1,0 +1,29 @@
+// The CUDA calls and values that HIP has no twin of, in the form of gpu/api.h.
+#pragma once
+
+// clang-format off
+#define KJ_CUDA_DRIVER_CALLS(X)                                           \
+  X(init,            cuInit,                   , unsigned)                \
+  X(get_version,     cuDriverGetVersion,       , int*)                    \
+  X(get_error_name,  cuGetErrorName,           , int, const char**)       \
+  X(get_name,        cuDeviceGetName,          , char*, int, int)         \
+  X(get_attribute,   cuDeviceGetAttribute,     , int*, int, int)          \
+  X(retain_primary,  cuDevicePrimaryCtxRetain, , void**, int)             \
+  X(current_context, cuCtxGetCurrent,          , void**)                  \
+  X(context_id,      cuCtxGetId,               , void*, unsigned long long*) \
+  X(context_device,  cuCtxGetDevice,           , int*)                    \
+  X(push_context,    cuCtxPushCurrent_v2,      , void*)                   \
+  X(pop_context,     cuCtxPopCurrent_v2,       , void**)
+
+#define KJ_NVRTC_CALLS(X)                                  \
+  X(get_version, nvrtcVersion,              , int*, int*)  \
+  X(arch_count,  nvrtcGetNumSupportedArchs, , int*)        \
+  X(get_archs,   nvrtcGetSupportedArchs,    , int*)
+// clang-format on
+
+namespace kjit::cuda {
+
+inline constexpr int kAttributeCapabilityMajor = 75;
+inline constexpr int kAttributeCapabilityMinor = 76;
+
+}  // namespace kjit::cuda

@@ -1,0 +1,144 @@
+// NVIDIA GPUs through the driver API. A device here is a context, since a loaded kernel belongs to one.
+#include <array>
+#include <atomic>
+
+#include "backend/backend.h"
+#include "backend/cuda/api.h"
+#include "backend/cuda/nvrtc.h"
+#include "backend/gpu/gpu_device.h"
+#include "backend/search.h"
+#include "backend/shared_library.h"
+
+namespace kjit::cuda {
+namespace {
+
+struct CudaDriver final : gpu::Driver {
+  KJ_CUDA_DRIVER_CALLS(KJ_DECLARE_CALL)
+  mutable std::vector<std::atomic<void*>> primary_handles;  // by device
+
+  CudaDriver() {
+    const SharedLibrary library(locate_library({"libcuda.so.1"}, {}));
+    KJ_GPU_DRIVER_CALLS(KJ_BIND_CUDA_CALL)
+    KJ_CUDA_DRIVER_CALLS(KJ_BIND_CUDA_CALL)
+    check(init(0), "start CUDA");
+    check(device_count(&devices), "count devices");
+    check(get_version(&version), "read the driver's version");
+    primary_handles = std::vector<std::atomic<void*>>(devices);
+  }
+
+  [[nodiscard]] std::string error_name(int status) const override {
+    const char* name = nullptr;
+    return get_error_name(status, &name) == 0 ? name : format("error {}", status);
+  }
+
+  [[nodiscard]] Target target_of(int device) const {
+    int major = 0;
+    int minor = 0;
+    std::array<char, 256> card{};
+    check(get_attribute(&major, kAttributeCapabilityMajor, device), "query the device");
+    check(get_attribute(&minor, kAttributeCapabilityMinor, device), "query the device");
+    check(get_name(card.data(), card.size() - 1, device), "query the device");
+    Target target = parse_target(format("sm_{}{}", major, minor));
+    target.card = card.data();
+    return target;
+  }
+};
+
+const CudaDriver& cuda() { return gpu::opened<CudaDriver>("cuda"); }
+
+class Context final : public gpu::GpuDevice {
+ public:
+  Context(void* handle, unsigned long long unique_id, int index, Context* older)
+      : GpuDevice(cuda(), cuda().target_of(index), index),
+        handle(handle),
+        unique_id(unique_id),
+        older(older) {}
+
+  void launch(KernelHandle kernel, const Launch& launch, void* stream) override {
+    void* parameter = const_cast<void*>(launch.args);
+    launch_with(kernel, launch, stream, &parameter, nullptr);
+  }
+
+  void* const handle;
+  // A destroyed context's handle is reused, and a reset primary context keeps its own. The id is never
+  // reused.
+  const unsigned long long unique_id;
+  Context* const older;
+
+ private:
+  std::optional<Previous> make_current() override {
+    void* current = nullptr;
+    if (api_.current_context(&current) == 0 && current == handle) return std::nullopt;
+    api_.check(api_.push_context(handle), "switch to the device's context");
+    return Previous{};
+  }
+
+  void restore(Previous /*previous*/) noexcept override {
+    void* popped = nullptr;
+    api_.pop_context(&popped);
+  }
+
+  const CudaDriver& api_ = cuda();
+};
+
+// Every context seen so far. The list only grows at its head, so reading it takes no lock.
+std::atomic<Context*> newest_context{nullptr};
+
+// Null if `handle` is not a live context. `index_of` is asked for its device when it is new.
+template <class IndexOf>
+Context* context_of(const CudaDriver& api, void* handle, IndexOf index_of) {
+  unsigned long long unique_id = 0;
+  if (handle == nullptr || api.context_id(handle, &unique_id) != 0) return nullptr;
+  Context* newest = newest_context.load(std::memory_order_acquire);
+  while (true) {
+    for (Context* known = newest; known != nullptr; known = known->older) {
+      if (known->unique_id == unique_id) return known;
+    }
+    auto added = std::make_unique<Context>(handle, unique_id, index_of(), newest);
+    if (newest_context.compare_exchange_strong(newest, added.get())) return added.release();
+  }
+}
+
+// Retained on first use, and again if the program has reset the device since.
+Context& primary_context(const CudaDriver& api, int index) {
+  std::atomic<void*>& retained = api.primary_handles[index];
+  const auto own_index = [index] { return index; };
+  if (Context* context = context_of(api, retained.load(), own_index)) return *context;
+  void* handle = nullptr;
+  api.check(api.retain_primary(&handle, index), "create the device's context");
+  retained.store(handle);
+  Context* context = context_of(api, handle, own_index);
+  if (context == nullptr) fail(KJ_ERROR_DEVICE, "cannot identify the context of cuda:{}", index);
+  return *context;
+}
+
+// The calling thread's context if it is on this device, else the device's primary context.
+Device& context_for(int index) {
+  const CudaDriver& api = cuda();
+  void* handle = nullptr;
+  api.current_context(&handle);
+  Context* current = context_of(api, handle, [&api] {
+    int device = 0;
+    api.check(api.context_device(&device), "find the context's device");
+    return device;
+  });
+  if (current != nullptr && (index == KJ_CURRENT_DEVICE || index == current->id().index)) return *current;
+  return primary_context(api, std::max(index, 0));
+}
+
+}  // namespace
+}  // namespace kjit::cuda
+
+namespace kjit {
+
+const Backend kCudaBackend{
+    .device_count = [] { return cuda::cuda().devices; },
+    .driver_version = [] { return cuda::cuda().version; },
+    .device = cuda::context_for,
+    .compiler_name = "NVRTC",
+    .compiler_variable = "KERNJIT_NVRTC",
+    .locate_compiler = cuda::locate_nvrtc,
+    .open_compiler = cuda::open_nvrtc,
+};
+
+}  // namespace kjit

@@ -1,0 +1,39 @@
+// The part of a device that is the same for both vendors.
+#pragma once
+
+#include "backend/device.h"
+#include "backend/gpu/driver.h"
+
+namespace kjit::gpu {
+
+class GpuDevice : public Device {
+ public:
+  GpuDevice(const Driver& driver, Target target, int index)
+      : Device(std::move(target), index), driver_(driver) {}
+
+  bool is_capturing(void* stream) override;
+  std::shared_ptr<std::byte> allocate(size_t bytes) override;
+  void upload(void* destination, const void* source, size_t bytes) override;
+  void download(void* destination, const void* source, size_t bytes) override;
+  std::unique_ptr<Replay> record(std::function<void(void* stream)> work) override;
+
+ protected:
+  // What make_current gives restore: the context or device that the thread had.
+  using Previous = intptr_t;
+
+  // The kernel's parameter goes in `parameters` or in `extra`, as the vendor wants it.
+  void launch_with(KernelHandle kernel, const Launch& launch, void* stream, void** parameters, void** extra);
+
+ private:
+  class Current;
+  class Graph;
+
+  virtual std::optional<Previous> make_current() = 0;
+  virtual void restore(Previous previous) noexcept = 0;
+
+  KernelHandle load_new(std::string_view binary, const std::string& entry_point) override;
+
+  const Driver& driver_;
+};
+
+}  // namespace kjit::gpu

@@ -1,0 +1,12 @@
+// Runs a kernel's grid on the calling thread: one block at a time, with a fiber for each of its threads.
+#pragma once
+
+#include "device/host_abi.h"
+#include "dispatch/call.h"
+
+namespace kjit::host {
+
+// Throws if the threads of a wave diverge at a shuffle or a barrier, which a GPU would not report.
+void run_grid(kj::host::Entry kernel, const Launch& launch, int wave_size);
+
+}  // namespace kjit::host
