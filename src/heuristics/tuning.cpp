@@ -1,0 +1,142 @@
+#include "heuristics/tuning.h"
+
+#include <algorithm>
+
+#include "core/embedded.h"
+#include "core/error.h"
+
+namespace kjit {
+namespace {
+
+bool more_specific(const Table& a, const Table& b) {
+  return std::pair(!a.card.empty(), !a.arch.empty()) > std::pair(!b.card.empty(), !b.arch.empty());
+}
+
+[[noreturn]] void fail_without_rule(const Problem& problem, const Target& target) {
+  fail(KJ_ERROR_INTERNAL, "no tuning rule covers {} on {}", describe(problem), target.arch);
+}
+
+// A field takes its extremes at the range's corners, because each size moves it one way only.
+std::pair<double, double> extremes(const Field& field, const ProblemRange& range) {
+  std::pair<double, double> found{HUGE_VAL, -HUGE_VAL};
+  Problem corner = range.smallest;
+  for (unsigned bits = 0; bits < 1U << corner.sizes.size(); ++bits) {
+    for (size_t i = 0; i < corner.sizes.size(); ++i) {
+      corner.sizes[i] = ((bits >> i & 1) != 0 ? range.largest : range.smallest).sizes[i];
+    }
+    found = {std::min(found.first, field.value(corner)), std::max(found.second, field.value(corner))};
+  }
+  return found;
+}
+
+// Halves the range until one route takes all of it, or it has none to offer that is not reached already.
+void mark_reachable(std::span<const Route> routes, const ProblemRange& range, std::vector<bool>& reached) {
+  bool contested = false;
+  bool anything_new = false;
+  for (size_t i = 0; i < routes.size(); ++i) {
+    bool some = true;
+    bool all = true;
+    for (const Condition* condition : routes[i].remaining) {
+      const auto [low, high] = extremes(*condition->field, range);
+      some = some && condition->holds_for_some(low, high);
+      all = all && condition->holds_for_all(low, high);
+    }
+    if (all && !contested) reached[i] = true;
+    anything_new = anything_new || (some && !reached[i]);
+    contested = contested || some;
+    if (all) break;
+  }
+  if (!anything_new) return;
+
+  const auto width = [&](size_t i) { return range.largest.sizes[i] - range.smallest.sizes[i]; };
+  size_t widest = 0;
+  for (size_t i = 1; i < range.smallest.sizes.size(); ++i) widest = width(i) > width(widest) ? i : widest;
+  ProblemRange lower = range;
+  ProblemRange upper = range;
+  lower.largest.sizes[widest] = range.smallest.sizes[widest] + width(widest) / 2;
+  upper.smallest.sizes[widest] = lower.largest.sizes[widest] + 1;
+  mark_reachable(routes, lower, reached);
+  mark_reachable(routes, upper, reached);
+}
+
+}  // namespace
+
+std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range) {
+  std::vector<bool> reached(routes.size());
+  mark_reachable(routes, range, reached);
+  std::vector<size_t> positions;
+  for (size_t i = 0; i < routes.size(); ++i) {
+    if (reached[i]) positions.push_back(i);
+  }
+  return positions;
+}
+
+Tuning::Tuning(const std::vector<std::string>& user_files, OpList ops) : user_count_(user_files.size()) {
+  for (const std::string& path : user_files) tables_.push_back(read_table(JsonNode::read(path), ops));
+  for (const EmbeddedFile& file : embedded_tables()) {
+    tables_.push_back(
+        read_table(JsonNode::parse(std::string(file.text), format("built-in {}", file.name)), ops));
+  }
+  const auto shipped = tables_.begin() + static_cast<ptrdiff_t>(user_count_);
+  std::stable_sort(tables_.begin(), shipped, more_specific);
+  std::stable_sort(shipped, tables_.end(), more_specific);
+}
+
+std::vector<const Table*> Tuning::tables_for(const Target& target) const {
+  std::vector<const Table*> tables;
+  for (const Table& table : tables_) {
+    Target card = target;
+    if (card.card.empty()) card.card = table.card;
+    if (table.applies_to(card)) tables.push_back(&table);
+  }
+  return tables;
+}
+
+std::vector<const Rule*> Tuning::rules_for(const Op& op, const Target& target) const {
+  std::vector<const Rule*> rules;
+  for (const Table& table : tables_) {
+    if (!table.applies_to(target)) continue;
+    for (const Rule& rule : table.rules) {
+      if (rule.op == &op) rules.push_back(&rule);
+    }
+  }
+  return rules;
+}
+
+std::vector<Route> Tuning::routes(const Problem& problem, const Target& target) const {
+  std::vector<Route> found;
+  for (const Rule* rule : rules_for(*problem.op, target)) {
+    Route route{rule, rule->choice, {}};
+    bool matches = true;
+    for (const Condition& condition : rule->when) {
+      if (condition.field->stage == Field::Stage::compiled) {
+        matches = matches && condition.holds(condition.field->value(problem));
+      } else {
+        route.remaining.push_back(&condition);
+      }
+    }
+    if (!matches || !problem.op->legalize(problem, target, route.choice).empty()) continue;
+    if (found.emplace_back(std::move(route)).remaining.empty()) return found;
+  }
+  fail_without_rule(problem, target);
+}
+
+Explanation Tuning::explain(const Problem& problem, const Target& target) const {
+  const std::vector<Route> candidates = routes(problem, target);
+  Explanation explanation{*std::find_if(candidates.begin(), candidates.end(),
+                                        [&](const Route& route) { return route.takes(problem); }),
+                          {}};
+  for (const Rule* rule : rules_for(*problem.op, target)) {
+    if (rule == explanation.route.rule) break;
+    const auto failed = std::find_if(rule->when.begin(), rule->when.end(), [&](const Condition& condition) {
+      return !condition.holds(condition.field->value(problem));
+    });
+    Choice choice = rule->choice;
+    explanation.earlier.push_back(
+        {rule, failed != rule->when.end() ? describe_mismatch(*failed, problem)
+                                          : "not legal: " + problem.op->legalize(problem, target, choice)});
+  }
+  return explanation;
+}
+
+}  // namespace kjit

@@ -1,0 +1,56 @@
+// Which choice a problem gets: that of the first legal rule that matches it.
+#pragma once
+
+#include "heuristics/table.h"
+
+namespace kjit {
+
+// A rule that is legal for a problem and matches what is compiled in. Its tests of sizes remain.
+struct Route {
+  const Rule* rule = nullptr;  // null for a generic kernel, which no table picks
+  Choice choice;               // complete
+  std::vector<const Condition*> remaining;
+
+  [[nodiscard]] bool takes(const Problem& problem) const {
+    for (const Condition* condition : remaining) {  // NOLINT(readability-use-anyofallof)
+      if (!condition->holds(condition->field->value(problem))) return false;
+    }
+    return true;
+  }
+};
+
+// Those of `routes`, by position, that some problem in the range takes.
+std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range);
+
+struct Explanation {
+  struct PassedOver {
+    const Rule* rule;
+    std::string why;
+  };
+  Route route;
+  std::vector<PassedOver> earlier;
+};
+
+class Tuning {
+ public:
+  // The user's files, in their order, and then the shipped tables.
+  Tuning(const std::vector<std::string>& user_files, OpList ops);
+
+  // In the order searched: the user's before the shipped, and in each, card before arch before portable.
+  [[nodiscard]] const std::vector<Table>& tables() const { return tables_; }
+  [[nodiscard]] std::span<const Table> user_tables() const { return std::span(tables_).first(user_count_); }
+  // Those for the target's card or, if it names none, for any card of its arch.
+  [[nodiscard]] std::vector<const Table*> tables_for(const Target& target) const;
+
+  // For the problem at any sizes, in order. The last takes every size.
+  [[nodiscard]] std::vector<Route> routes(const Problem& problem, const Target& target) const;
+  [[nodiscard]] Explanation explain(const Problem& problem, const Target& target) const;
+
+ private:
+  [[nodiscard]] std::vector<const Rule*> rules_for(const Op& op, const Target& target) const;
+
+  std::vector<Table> tables_;
+  size_t user_count_;
+};
+
+}  // namespace kjit

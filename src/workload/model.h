@@ -1,0 +1,31 @@
+// From a Hugging Face or diffusers config to the problems that serving the model brings.
+#pragma once
+
+#include "workload/workload.h"
+
+namespace kjit {
+
+// How the model is served. Whatever is left out is taken to be anything, so that nothing is missed.
+struct Serving {
+  std::optional<kj_dtype> dtype;  // in place of the config's
+  int64_t tensor_parallel = 1;
+  std::optional<int64_t> max_tokens;    // in one forward pass, over the whole batch
+  std::optional<int64_t> image_pixels;  // of the largest image
+};
+
+struct ModelWorkload {
+  Workload workload;
+  std::vector<std::string> notes;  // what was assumed or left out
+
+  void append(const ModelWorkload& other) {
+    workload.insert(workload.end(), other.workload.begin(), other.workload.end());
+    notes.insert(notes.end(), other.notes.begin(), other.notes.end());
+  }
+};
+
+ModelWorkload read_model(const JsonNode& config, const Serving& serving, OpList ops);
+
+// A file; or a folder's config.json and those of its subfolders; or, if it has none, its .json files.
+ModelWorkload read_models(const std::string& path, const Serving& serving, OpList ops);
+
+}  // namespace kjit
