@@ -1,0 +1,56 @@
+include(${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+
+function(sources_in variable)
+  list(TRANSFORM ARGN APPEND "/*.cpp")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Everything below the C ABI. The command and the tests link it directly.
+sources_in(sources core dispatch specialize backend cache heuristics workload runtime ops)
+add_library(kernjit_internal STATIC ${sources})
+set_source_files_properties(core/text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # it alone holds fmt
+kernjit_embed(kernjit_internal embedded_templates ${PROJECT_SOURCE_DIR}/templates *.h)
+kernjit_embed(kernjit_internal embedded_tables ${PROJECT_SOURCE_DIR}/cache/tuning *.json)
+target_include_directories(kernjit_internal PUBLIC . ../include ../templates)
+get_target_property(fmt_headers fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
+target_include_directories(kernjit_internal SYSTEM PUBLIC ${fmt_headers} PRIVATE ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(kernjit_internal PUBLIC KERNJIT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kernjit_internal
+  PUBLIC nlohmann_json::nlohmann_json Threads::Threads PRIVATE Boost::context ${CMAKE_DL_LIBS})
+if(NVTX_INCLUDE_DIR)
+  target_include_directories(kernjit_internal SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
+  target_compile_definitions(kernjit_internal PRIVATE KERNJIT_HAVE_NVTX)
+endif()
+
+# Host kernels run inside the process, so they are built with its address checks.
+set(host_kernel_flags "")
+if(KERNJIT_SANITIZE MATCHES "address")
+  set(host_kernel_flags "-g1 -fsanitize=address,undefined -fno-sanitize-recover=all")
+  target_compile_definitions(kernjit_internal PRIVATE KERNJIT_ADDRESS_SANITIZER)
+endif()
+target_compile_definitions(kernjit_internal PRIVATE KERNJIT_HOST_KERNEL_FLAGS="${host_kernel_flags}")
+
+sources_in(sources offline)
+add_library(kernjit_offline STATIC ${sources})
+target_link_libraries(kernjit_offline PUBLIC kernjit_internal)
+
+sources_in(sources capi)
+add_library(kernjit_capi OBJECT ${sources})
+target_link_libraries(kernjit_capi PUBLIC kernjit_internal)
+
+add_library(kernjit SHARED)
+add_library(kernjit::kernjit ALIAS kernjit)
+target_include_directories(kernjit INTERFACE ../include)
+target_link_libraries(kernjit PRIVATE kernjit_capi)
+# Never unloaded: its fork and exit handlers, and its kernels, last as long as the process.
+target_link_options(kernjit PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map LINKER:-z,nodelete)
+set_target_properties(kernjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -1,0 +1,42 @@
+#include "capi/boundary.h"
+#include "ops/registry.h"
+
+using namespace kjit;
+
+const char* kj_version() { return KERNJIT_VERSION; }
+
+kj_status kj_runtime_create(const kj_settings* settings, kj_runtime** runtime) {
+  return guarded("kj_runtime_create", [&] {
+    non_null(runtime, "runtime") = nullptr;
+    const kj_settings given =
+        settings == nullptr ? kj_settings{}
+                            : read_struct(settings, "settings", KJ_SIZE_THROUGH(kj_settings, max_kernels));
+    *runtime = new kj_runtime(resolve_settings(given), all_ops());
+  });
+}
+
+void kj_runtime_destroy(kj_runtime* runtime) { delete runtime; }
+
+kj_status kj_runtime_preload(kj_runtime* runtime, kj_device device, const char* workload_path) {
+  return guarded("kj_runtime_preload", [&] {
+    const Workload workload = read_workloads({&non_null(workload_path, "workload_path")}, all_ops());
+    non_null(runtime, "runtime").preload(find_device(device), workload);
+  });
+}
+
+kj_status kj_runtime_freeze(kj_runtime* runtime) {
+  return guarded("kj_runtime_freeze", [&] { non_null(runtime, "runtime").freeze(); });
+}
+
+kj_status kj_runtime_wait(kj_runtime* runtime) {
+  return guarded("kj_runtime_wait", [&] { non_null(runtime, "runtime").wait(); });
+}
+
+kj_status kj_runtime_counters(const kj_runtime* runtime, kj_counters* counters) {
+  return guarded("kj_runtime_counters", [&] {
+    kj_counters values = non_null(runtime, "runtime").counters();
+    values.struct_size = non_null(counters, "counters").struct_size;
+    check_struct_size("counters", counters, KJ_SIZE_THROUGH(kj_counters, loaded_kernels), values.struct_size);
+    std::memcpy(counters, &values, std::min(values.struct_size, sizeof values));
+  });
+}

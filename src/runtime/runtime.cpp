@@ -1,0 +1,189 @@
+#include "runtime/runtime.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "runtime/busy_scope.h"
+
+namespace kjit {
+namespace {
+
+class DeviceSink final : public LaunchSink {
+ public:
+  DeviceSink(Device& device, const Kernels& kernels, void* stream)
+      : device_(device), kernels_(kernels), stream_(stream) {}
+  void submit(const Launch& launch) override { device_.launch(kernels_[launch.kernel], launch, stream_); }
+
+ private:
+  Device& device_;
+  const Kernels& kernels_;
+  void* stream_;
+};
+
+}  // namespace
+
+void launch(Device& device, const Op& op, const Call& call, const Choice& choice, const Kernels& kernels) {
+  DeviceSink sink(device, kernels, call.stream);
+  op.launch(call, choice, sink);
+}
+
+Runtime::Runtime(Settings settings, OpList ops)
+    : settings_(std::move(settings)), tuning_(settings_.tuning, ops), store_(settings_, counters_) {
+  if (!settings_.record.empty()) recorder_.emplace(settings_.record, ops, settings_.log);
+}
+
+void Runtime::call(const Op& op, kj_device device_id, const Call& call) {
+  const Problem problem = op.validate(call);
+  if (!op.check_memory(call)) return;
+  Device& device = find_device(device_id);
+
+  Plan* plan = memo_.find(device, problem);
+  if (plan == nullptr && !(past_cap() && op.generic(problem))) plan = &plan_for(device, problem);
+  Slot* slot = plan == nullptr ? nullptr : &plan->slot_for(problem);
+  if (recorder_ && slot != nullptr) recorder_->note(*plan, *slot, problem);
+  if (slot == nullptr || !slot->ready()) slot = &serve_miss(device, problem, slot, call.stream);
+
+  launch(device, op, call, slot->route->choice, *slot->kernels.load(std::memory_order_acquire));
+  counters_.add(&kj_counters::launches);
+  if (slot->route->rule == nullptr) counters_.add(&kj_counters::generic_launches);
+}
+
+size_t Runtime::workspace_size(const Op& op, kj_device device, const Call& call) {
+  const Problem problem = op.validate(call);
+  return op.workspace_size(problem, find_device(device).target());
+}
+
+void Runtime::preload(Device& device, const Workload& workload) {
+  for (const ProblemRange& range : workload) {
+    Plan& plan = plan_for(device, range.smallest);
+    for (const size_t position : reachable_routes(plan.routes, range)) {
+      if (!fill(plan.slots[position])) fail_not_ready(device, range.largest, /*frozen=*/false);
+    }
+    Slot* generic = generic_slot(device, range.smallest);
+    if (generic != nullptr && !fill(*generic)) {
+      settings_.log(KJ_LOG_WARN, "the generic kernel for {} is not cached", describe(range));
+    }
+  }
+}
+
+Kernels Runtime::load(Device& device, const Solution& solution) {
+  std::optional<Kernels> kernels = try_load(device, solution);
+  if (!kernels) fail_not_ready(device, solution.problem, /*frozen=*/false);
+  return *std::move(kernels);
+}
+
+Plan& Runtime::plan_for(Device& device, const Problem& problem) {
+  if (Plan* known = memo_.find(device, problem)) return *known;
+  const Target& target = device.target();
+  for (const Table& table : tuning_.user_tables()) {
+    if (table.applies_to(target)) continue;
+    settings_.log(KJ_LOG_INFO, "skipping {} for {}: it is not for {} {}", table.origin, describe(problem),
+                  target.arch, target.card);
+  }
+  return memo_.add(device, problem, tuning_.routes(problem, target));
+}
+
+Slot* Runtime::generic_slot(Device& device, const Problem& problem) {
+  const std::optional<Solution> generic = problem.op->generic(problem);
+  if (!generic) return nullptr;
+  Plan* plan = memo_.find(device, generic->problem);
+  if (plan == nullptr) plan = &memo_.add(device, generic->problem, {Route{nullptr, generic->choice, {}}});
+  return &plan->slots.front();
+}
+
+// Plans count as well, so that memory also stops growing when no kernel can be had for them.
+bool Runtime::past_cap() const {
+  return std::max<uint64_t>(memo_.size(), counters_.get(&kj_counters::loaded_kernels)) >=
+         settings_.max_kernels;
+}
+
+// Where the generic kernel serves for the second time, this takes no lock and allocates nothing.
+Slot& Runtime::serve_miss(Device& device, const Problem& problem, Slot* wanted, void* stream) {
+  Slot* generic = generic_slot(device, problem);
+  if (generic == nullptr) return require(*wanted, problem);
+  if (wanted == nullptr || counters_.get(&kj_counters::loaded_kernels) >= settings_.max_kernels) {
+    if (!warned_of_cap_.exchange(true)) {
+      settings_.log(KJ_LOG_WARN,
+                    "past the cap of {} kernels (KERNJIT_MAX_KERNELS): generic kernels serve new problems",
+                    settings_.max_kernels);
+    }
+    return require(*generic, problem);
+  }
+  if (wanted->given_up) return require(*generic, problem);
+
+  // A graph would keep the generic kernel for good, so a capture waits if it may.
+  const bool background = settings_.on_miss == KJ_ON_MISS_BACKGROUND;
+  if (frozen_ || (background && generic->ready() && !device.is_capturing(stream))) {
+    fill_in_background(*wanted);
+    return require(*generic, problem);
+  }
+
+  if (fill(*wanted)) {
+    if (background && !generic->ready()) fill_in_background(*generic);
+    return *wanted;
+  }
+  require(*generic, problem);
+  if (!wanted->given_up.exchange(true)) {
+    settings_.log(KJ_LOG_WARN, "{} is not cached for {}: the generic kernel serves it", describe(problem),
+                  device.target().arch);
+  }
+  return *generic;
+}
+
+Slot& Runtime::require(Slot& slot, const Problem& problem) {
+  if (slot.ready()) return slot;
+  const bool frozen = frozen_;
+  if (frozen) fill_in_background(slot);
+  if (frozen || !fill(slot)) fail_not_ready(*slot.device, problem, frozen);
+  return slot;
+}
+
+std::optional<Kernels> Runtime::try_load(Device& device, const Solution& solution) {
+  Kernels kernels;
+  for (const KernelSpec& spec : solution.problem.op->kernels(solution)) {
+    kernels.push_back(
+        store_.load(device, specialize(spec, device.target()), settings_.on_miss != KJ_ON_MISS_NEVER));
+    if (kernels.back() == nullptr) return std::nullopt;
+  }
+  return kernels;
+}
+
+bool Runtime::fill(Slot& slot) {
+  if (slot.ready()) return true;
+  std::optional<Kernels> loaded = try_load(*slot.device, {slot.problem, slot.route->choice});
+  if (!loaded) return false;
+  auto kernels = std::make_unique<const Kernels>(*std::move(loaded));
+  const Kernels* none = nullptr;
+  if (slot.kernels.compare_exchange_strong(none, kernels.get())) std::ignore = kernels.release();
+  return true;
+}
+
+void Runtime::fill_in_background(Slot& slot) {
+  if (slot.queued_in.exchange(process_generation()) == process_generation()) return;
+  worker_.submit([this, &slot] {
+    try {
+      if (!fill(slot)) fail_not_ready(*slot.device, slot.problem, /*frozen=*/false);
+    } catch (const std::exception& error) {
+      slot.given_up = true;
+      settings_.log(KJ_LOG_WARN, "a background job failed, so the generic kernel stays: {}", error.what());
+    }
+  });
+}
+
+void Runtime::fail_not_ready(const Device& device, const Problem& problem, bool frozen) {
+  const std::string& arch = device.target().arch;
+  const std::string wanted = problem_json({problem, problem}).dump();
+  if (frozen) {
+    fail(KJ_ERROR_NOT_READY,
+         "the runtime is frozen, and {} has no kernel for {}; preload a workload with it before freezing",
+         device.name(), wanted);
+  }
+  const std::string advice = format(
+      "no kernel is cached for {}; run `kernjit warm --target {}` on a workload with it", wanted, arch);
+  if (settings_.on_miss == KJ_ON_MISS_NEVER)
+    fail(KJ_ERROR_NOT_READY, "the miss policy is never, and {}", advice);
+  const BusyScope busy;
+  fail(KJ_ERROR_UNAVAILABLE, "{}. And {}", store_.compiler(device.target().backend).why_missing(), advice);
+}
+
+}  // namespace kjit

@@ -1,0 +1,56 @@
+// The path of a call: validate, find the kernels in the memo, launch. A miss goes by the policy.
+#pragma once
+
+#include "runtime/kernel_store.h"
+#include "runtime/memo.h"
+#include "runtime/recorder.h"
+#include "runtime/worker.h"
+
+namespace kjit {
+
+class Runtime {
+ public:
+  Runtime(Settings settings, OpList ops);
+
+  void call(const Op& op, kj_device device, const Call& call);
+  [[nodiscard]] static size_t workspace_size(const Op& op, kj_device device, const Call& call);
+
+  void preload(Device& device, const Workload& workload);
+  void freeze() { frozen_ = true; }
+  void wait() { worker_.wait_until_idle(); }
+
+  // For tools, which force a choice: its kernels, or an error if the policy does not allow getting them.
+  Kernels load(Device& device, const Solution& solution);
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] const Tuning& tuning() const { return tuning_; }
+  [[nodiscard]] kj_counters counters() const { return counters_.snapshot(); }
+  KernelStore& store() { return store_; }
+
+ private:
+  Plan& plan_for(Device& device, const Problem& problem);
+  Slot* generic_slot(Device& device, const Problem& problem);
+  [[nodiscard]] bool past_cap() const;
+
+  Slot& serve_miss(Device& device, const Problem& problem, Slot* wanted, void* stream);
+  Slot& require(Slot& slot, const Problem& problem);
+  std::optional<Kernels> try_load(Device& device, const Solution& solution);
+  bool fill(Slot& slot);
+  void fill_in_background(Slot& slot);
+  [[noreturn]] void fail_not_ready(const Device& device, const Problem& problem, bool frozen);
+
+  Settings settings_;
+  Tuning tuning_;
+  Counters counters_;
+  KernelStore store_;
+  Memo memo_;
+  std::optional<Recorder> recorder_;
+  std::atomic<bool> frozen_{false};
+  std::atomic<bool> warned_of_cap_{false};
+  Worker worker_;  // last, so that its job ends before anything it uses
+};
+
+// Queues a call on kernels that were loaded for `choice`.
+void launch(Device& device, const Op& op, const Call& call, const Choice& choice, const Kernels& kernels);
+
+}  // namespace kjit
