@@ -1,0 +1,41 @@
+#include "offline/kernel_set.h"
+
+#include "core/error.h"
+
+namespace kjit {
+namespace {
+
+std::vector<Target> cards_of(const Target& target, const Tuning& tuning) {
+  std::vector<Target> cards{target};
+  if (!target.card.empty()) return cards;
+  for (const Table* table : tuning.tables_for(target)) {
+    if (!table->card.empty()) cards.emplace_back(target).card = table->card;
+  }
+  return cards;
+}
+
+}  // namespace
+
+void KernelSet::add(const Solution& solution, const Target& target, const ProblemRange& serves) {
+  for (KernelSpec& spec : solution.problem.op->kernels(solution)) {
+    if (!seen_.insert(format("{}\n{}", target.arch, instantiation(spec, target))).second) continue;
+    if (kernels_.size() == kMaxKernelsPerRun) {
+      refuse("this takes more than the limit of {} kernels in one run; split the workload or the targets",
+             kMaxKernelsPerRun);
+    }
+    kernels_.push_back({std::move(spec), target, serves});
+  }
+}
+
+void KernelSet::add(const Workload& workload, const Tuning& tuning, const Target& target) {
+  for (const Target& card : cards_of(target, tuning)) {
+    for (const ProblemRange& range : workload) {
+      const std::vector<Route> routes = tuning.routes(range.smallest, card);
+      for (const size_t position : reachable_routes(routes, range))
+        add({range.smallest, routes[position].choice}, card, range);
+      if (const auto generic = range.smallest.op->generic(range.smallest)) add(*generic, card, range);
+    }
+  }
+}
+
+}  // namespace kjit

@@ -1,0 +1,184 @@
+#include "offline/timing.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "copy/args.h"
+#include "core/dtype.h"
+
+namespace kjit {
+namespace {
+
+// Several times any card's L2, so that no call finds its input there.
+constexpr double kRotatedBytes = 400e6;
+// Smaller calls are those of decoding, whose input the kernel before has just written.
+constexpr double kHotBytes = 2 << 20;
+// A replay is long enough that the timer's microsecond is lost in it.
+constexpr int64_t kHotCallsPerReplay = 200;
+constexpr int64_t kRotationsPerReplay = 3;
+constexpr int kRounds = 7;
+// The fp64 reference runs on the CPU, so a larger problem is checked with its sizes cut down to this.
+constexpr double kCheckedBytes = 256 << 10;
+
+Problem cut_down(Problem problem) {
+  while (problem.op->work(problem).bytes > kCheckedBytes) {
+    int64_t& largest = *std::max_element(problem.sizes.begin(), problem.sizes.end());
+    if (largest <= 3) break;
+    largest = largest / 2 | 1;
+  }
+  return problem;
+}
+
+// One random stretch, repeated: drawing 200 MB of values would take longer than timing them.
+void fill_with_noise(Device& device, std::byte* memory, size_t bytes, const ExampleTensor& tensor) {
+  constexpr size_t kDistinctBytes = size_t{64} << 10;
+  constexpr size_t kUploadBytes = size_t{16} << 20;
+  std::mt19937_64 random(bytes);
+  std::normal_distribution normal(tensor.mean, tensor.deviation);
+  std::vector<std::byte> noise(kDistinctBytes);
+  for (size_t at = 0; at < noise.size(); at += dtype_size(tensor.view.dtype)) {
+    write_element(tensor.view.dtype, &noise[at], normal(random));
+  }
+  while (noise.size() < std::min(bytes, kUploadBytes)) {
+    noise.resize(2 * noise.size());
+    std::copy_n(noise.begin(), noise.size() / 2, noise.begin() + std::ssize(noise) / 2);
+  }
+  for (size_t at = 0; at < bytes; at += noise.size())
+    device.upload(memory + at, noise.data(), std::min(noise.size(), bytes - at));
+}
+
+// A call's tensors in `sets` copies, which calls take in turn. Vectors, such as weights, have just one.
+class Rotation {
+ public:
+  Rotation(Device& device, const Problem& problem, int64_t sets) : example_(problem.op->example(problem, 0)) {
+    call_.scalars = example_.scalars;
+    for (size_t operand = 0; operand < kMaxOperands; ++operand) {
+      const std::optional<ExampleTensor>& tensor = example_.tensors[operand];
+      if (!tensor) continue;
+      const Placement placement = place(*tensor);
+      const int64_t copies = tensor->view.rank > 1 ? sets : 1;
+      const Ring& ring = rings_[operand] = {device.allocate(copies * placement.bytes), placement, copies};
+      if (problem.op->operands()[operand].access == Operand::Access::read) {
+        fill_with_noise(device, ring.memory.get(), copies * placement.bytes, *tensor);
+      }
+    }
+    call_.workspace_size = problem.op->workspace_size(problem, device.target());
+    if (call_.workspace_size != 0) workspace_ = device.allocate(call_.workspace_size);
+    call_.workspace = workspace_.get();
+  }
+
+  const Call& call(int64_t turn, void* stream) {
+    for (size_t operand = 0; operand < kMaxOperands; ++operand) {
+      std::optional<ExampleTensor>& tensor = example_.tensors[operand];
+      if (!tensor) continue;
+      const Ring& ring = rings_[operand];
+      tensor->view.data =
+          ring.memory.get() + turn % ring.copies * ring.placement.bytes + ring.placement.origin;
+      call_.tensors[operand] = &tensor->view;
+    }
+    call_.stream = stream;
+    return call_;
+  }
+
+ private:
+  struct Ring {
+    std::shared_ptr<std::byte> memory;
+    Placement placement;
+    int64_t copies;
+  };
+
+  Example example_;
+  std::array<Ring, kMaxOperands> rings_{};
+  std::shared_ptr<std::byte> workspace_;
+  Call call_;
+};
+
+class Copier {
+ public:
+  Copier(Runtime& runtime, Device& device, double bytes_moved, int64_t sets)
+      : device_(device),
+        kernel_(runtime.store().load(
+            device, specialize({"copy", "copy/copy.h", "kj::Copy", {}}, device.target()), true)),
+        vectors_(static_cast<uint64_t>(std::ceil(bytes_moved / 2 / kVectorBytes))),
+        spacing_((vectors_ / kj::kCopyThreads + 1) * kj::kCopyThreads * kVectorBytes),
+        sets_(sets),
+        source_(device.allocate(sets * spacing_)),
+        destination_(device.allocate(sets * spacing_)) {
+    if (kernel_ == nullptr)
+      std::ignore = runtime.store().compiler(device.target().backend).open();  // says why
+    fill_with_noise(device, source_.get(), sets * spacing_, {.view = {.dtype = KJ_BF16}});
+  }
+
+  void copy(int64_t turn, void* stream) const {
+    const size_t offset = turn % sets_ * spacing_;
+    const kj::CopyArgs args{source_.get() + offset, destination_.get() + offset, vectors_};
+    const auto blocks = static_cast<uint32_t>((vectors_ + kj::kCopyThreads - 1) / kj::kCopyThreads);
+    device_.launch(kernel_, {0, {blocks, 1}, kj::kCopyThreads, &args, sizeof args}, stream);
+  }
+
+ private:
+  static constexpr size_t kVectorBytes = 16;
+
+  Device& device_;
+  KernelHandle kernel_;
+  uint64_t vectors_;
+  size_t spacing_;
+  int64_t sets_;
+  std::shared_ptr<std::byte> source_;
+  std::shared_ptr<std::byte> destination_;
+};
+
+// Runs many calls at a time, and keeps what each run took.
+struct Contestant {
+  std::unique_ptr<Replay> replay;
+  double* median;
+  std::array<double, kRounds> samples{};
+};
+
+}  // namespace
+
+Comparison time_choices(Runtime& runtime, Device& device, const Problem& problem,
+                        const std::vector<Choice>& choices) {
+  const Op& op = *problem.op;
+  const double bytes = op.work(problem).bytes;
+  const bool on_host = device.target().backend == KJ_BACKEND_HOST;
+  const int64_t sets = on_host || bytes < kHotBytes ? 1 : std::llround(std::ceil(kRotatedBytes / bytes));
+  const int64_t calls = on_host ? 1 : bytes < kHotBytes ? kHotCallsPerReplay : sets * kRotationsPerReplay;
+
+  Trial trial(device, op, op.example(cut_down(problem), 0), 0);
+  Rotation rotation(device, problem, sets);
+  const Copier copier(runtime, device, bytes, sets);
+  Comparison comparison{std::vector<Timing>(choices.size())};
+  std::vector<Contestant> contestants;
+  const auto enter = [&](double& median, auto one_call) {
+    const auto all_calls = [calls, one_call](void* stream) {
+      for (int64_t turn = 0; turn < calls; ++turn) one_call(turn, stream);
+    };
+    contestants.push_back({device.record(all_calls), &median});
+  };
+
+  enter(comparison.copy_seconds, [&](int64_t turn, void* stream) { copier.copy(turn, stream); });
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const Choice& choice = choices[i];
+    const Kernels kernels = runtime.load(device, {problem, choice});
+    launch(device, op, trial.call(), choice, kernels);
+    Timing& timing = comparison.timings[i] = {choice, trial.judge()};
+    if (!timing.verdict.passed()) continue;
+    enter(timing.seconds, [&, kernels](int64_t turn, void* stream) {
+      launch(device, op, rotation.call(turn, stream), choice, kernels);
+    });
+  }
+
+  // In turns, so that a drift of the clocks or the temperature meets all alike.
+  for (int round = 0; round < kRounds; ++round) {
+    for (Contestant& contestant : contestants) contestant.samples[round] = contestant.replay->run();
+  }
+  for (Contestant& contestant : contestants) {
+    std::sort(contestant.samples.begin(), contestant.samples.end());
+    *contestant.median = contestant.samples[kRounds / 2] / static_cast<double>(calls);
+  }
+  return comparison;
+}
+
+}  // namespace kjit

@@ -1,0 +1,154 @@
+#include "offline/trial.h"
+
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "core/dtype.h"
+#include "core/tensor.h"
+#include "core/text.h"
+
+namespace kjit {
+namespace {
+
+// A NaN in every dtype, so a stray read spoils the result, and not one that a kernel would write.
+constexpr std::byte kPoison{0xFF};
+constexpr size_t kGuardBytes = 256;
+
+bool same_class(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+}  // namespace
+
+Placement place(const ExampleTensor& tensor) {
+  const kj_tensor& view = tensor.view;
+  int64_t below = 0;
+  int64_t above = 1;
+  for (int axis = 0; axis < view.rank; ++axis) {
+    (view.strides[axis] < 0 ? below : above) += std::abs(view.strides[axis]) * (view.shape[axis] - 1);
+  }
+  const auto padded = [&](int64_t elements) {
+    return (elements * dtype_size(view.dtype) / kGuardBytes + 2) * kGuardBytes;
+  };
+  return {padded(below) + padded(above), padded(below) + tensor.misalignment};
+}
+
+Trial::Trial(Device& device, const Op& op, const Example& example, uint64_t seed)
+    : device_(device), op_(op), example_(example) {
+  std::mt19937_64 random(seed);
+  call_.scalars = example.scalars;
+  for (size_t operand = 0; operand < op.operands().size(); ++operand) {
+    std::optional<ExampleTensor>& tensor = example_.tensors[operand];
+    if (!tensor) continue;
+    Buffer& buffer = buffers_[home_of(operand)];
+    if (!tensor->in_place) {
+      const Placement placement = place(*tensor);
+      buffer = {device.allocate(placement.bytes), std::vector(placement.bytes, kPoison), placement.origin};
+    }
+    tensor->view.data = buffer.memory.get() + buffer.origin;
+    call_.tensors[operand] = &tensor->view;
+    if (op.operands()[operand].access == Operand::Access::read) {
+      std::normal_distribution normal(tensor->mean, tensor->deviation);
+      set_input(operand, [&](int64_t) { return normal(random); });
+    } else {
+      device.upload(buffer.memory.get(), buffer.before.data(), buffer.before.size());
+    }
+  }
+
+  call_.workspace_size = op.workspace_size(op.validate(call_), device.target());
+  if (call_.workspace_size == 0) return;
+  workspace_ = device.allocate(call_.workspace_size);
+  call_.workspace = workspace_.get();
+  device.upload(call_.workspace, std::vector(call_.workspace_size, kPoison).data(), call_.workspace_size);
+}
+
+size_t Trial::home_of(size_t operand) const {
+  const std::optional<ExampleTensor>& tensor = example_.tensors[operand];
+  return tensor && tensor->in_place ? op_.operands()[operand].in_place_on : operand;
+}
+
+void Trial::set_input(size_t operand, const std::function<double(int64_t)>& value_at) {
+  const kj_tensor& view = *call_.tensors[operand];
+  Buffer& buffer = buffers_[operand];
+  std::vector<double>& values = expected_[operand];
+  values.clear();
+  values.reserve(element_count(view));
+  for_each_offset(view, [&](int64_t offset) {
+    std::byte* element = buffer.before.data() + buffer.origin + offset * dtype_size(view.dtype);
+    write_element(view.dtype, element, value_at(std::ssize(values)));
+    values.push_back(read_element(view.dtype, element));
+  });
+  device_.upload(buffer.memory.get(), buffer.before.data(), buffer.before.size());
+  has_reference_ = false;
+}
+
+Verdict Trial::judge() {
+  std::vector<size_t> outputs;
+  for (size_t operand = 0; operand < op_.operands().size(); ++operand) {
+    if (call_.tensors[operand] != nullptr && op_.operands()[operand].access == Operand::Access::write)
+      outputs.push_back(operand);
+  }
+  if (!std::exchange(has_reference_, true)) {
+    for (const size_t output : outputs) expected_[output].clear();
+    op_.reference(call_, expected_);
+  }
+
+  Verdict verdict;
+  for (size_t home = 0; home < buffers_.size(); ++home) {
+    const Buffer& buffer = buffers_[home];
+    if (!buffer.memory) continue;
+    std::vector<std::byte> after(buffer.before.size());
+    device_.download(after.data(), buffer.memory.get(), after.size());
+    device_.upload(buffer.memory.get(), buffer.before.data(), buffer.before.size());
+
+    // With the outputs' elements taken out, the rest must be as it was.
+    for (const size_t output : outputs) {
+      if (home_of(output) != home) continue;
+      const kj_tensor& view = *call_.tensors[output];
+      results_[output].clear();
+      for_each_offset(view, [&](int64_t offset) {
+        const size_t at = buffer.origin + offset * dtype_size(view.dtype);
+        results_[output].push_back(read_element(view.dtype, &after[at]));
+        std::memcpy(&after[at], &buffer.before[at], dtype_size(view.dtype));
+      });
+      compare(output, verdict);
+    }
+    if (std::memcmp(after.data(), buffer.before.data(), after.size()) != 0) {
+      verdict.failure =
+          format("memory in or around {} was written that is no output's", op_.operands()[home].name);
+    }
+  }
+  return verdict;
+}
+
+void Trial::compare(size_t operand, Verdict& verdict) const {
+  const std::string_view name = op_.operands()[operand].name;
+  const kj_dtype dtype = call_.tensors[operand]->dtype;
+  const Tolerance tolerance = example_.tensors[operand].value_or(ExampleTensor{}).tolerance;
+  const std::vector<double>& expected = expected_[operand];
+  double error_squares = 0;
+  double value_squares = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double got = results_[operand][i];
+    const double error = std::abs(got - expected[i]);
+    const bool close =
+        !std::isfinite(error)
+            ? same_class(got, expected[i])
+            : tolerance.ulps == 0 ||
+                  error <= tolerance.ulps * unit_in_last_place(dtype, expected[i]) + tolerance.absolute;
+    if (!close && verdict.passed())
+      verdict.failure = format("{}: element {} is {}, not {}", name, i, got, expected[i]);
+    if (!std::isfinite(error)) continue;
+    error_squares += error * error;
+    value_squares += expected[i] * expected[i];
+  }
+  const double relative = error_squares == 0 ? 0 : std::sqrt(error_squares / value_squares);
+  const double allowed = tolerance.relative_l2 * std::sqrt(value_squares) +
+                         tolerance.absolute * std::sqrt(static_cast<double>(expected.size()));
+  if (tolerance.relative_l2 != 0 && std::sqrt(error_squares) > allowed && verdict.passed()) {
+    verdict.failure =
+        format("{}: the relative L2 error is {:.3g}, above {:.3g}", name, relative, tolerance.relative_l2);
+  }
+  verdict.relative_l2 = std::max(verdict.relative_l2, relative);
+}
+
+}  // namespace kjit

@@ -1,0 +1,9 @@
+find_package(CLI11 2.1 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(kernjit_command ${sources})
+target_link_libraries(kernjit_command PRIVATE kernjit_offline CLI11::CLI11)
+set_target_properties(kernjit_command PROPERTIES OUTPUT_NAME kernjit)
+
+add_executable(kernjit-latency bench/latency.cpp)
+target_link_libraries(kernjit-latency PRIVATE kernjit kernjit_offline)

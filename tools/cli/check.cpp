@@ -1,0 +1,49 @@
+#include "commands.h"
+#include "core/error.h"
+#include "heuristics/table.h"
+#include "ops/registry.h"
+#include "workload/workload.h"
+
+namespace kjit::cli {
+namespace {
+
+// Adds the file's kind and size to `json`, and says the same in words.
+std::string check_file(const std::string& path, Json& json) {
+  const JsonNode root = JsonNode::read(path);
+  if (root.find("problems")) {
+    const size_t count = read_workload(root, all_ops()).size();
+    json.update({{"kind", "workload"}, {"problems", count}});
+    return format("a workload of {} problems", count);
+  }
+  if (!root.find("rules")) {
+    if (root.find("format"))
+      root.allow_keys("a key of a table or a workload",
+                      {"format", "target", "rules", "problems", "measured", "note"});
+    root.refuse("it has neither \"rules\", as a tuning table does, nor \"problems\", as a workload does");
+  }
+  const Table table = read_table(root, all_ops());
+  const size_t count = root.at("rules").elements().size();
+  json.update({{"kind", "table"}, {"rules", count}});
+  return format("a tuning table of {} rules for {}{}", count, table.arch.empty() ? "any arch" : table.arch,
+                table.card.empty() ? "" : format(" ({})", table.card));
+}
+
+}  // namespace
+
+Report check_command(const Options& options) {
+  Report report;
+  for (const std::string& path : options.files) {
+    Json json{{"file", path}, {"valid", true}};
+    try {
+      report.line("{}: {}", path, check_file(path, json));
+    } catch (const Error& error) {
+      json.update({{"valid", false}, {"error", error.what()}});
+      std::fprintf(stderr, "kernjit: %s\n", error.what());
+      report.exit = Exit::bad_input;
+    }
+    report.json["files"].push_back(json);
+  }
+  return report;
+}
+
+}  // namespace kjit::cli

@@ -1,0 +1,154 @@
+#include "flags.h"
+
+#include <map>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "offline/process_pool.h"
+#include "ops/registry.h"
+
+namespace kjit::cli {
+namespace {
+
+// Puts the flag's name before whatever `read` refuses.
+template <class Read>
+auto from_flag(std::string_view flag, Read read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    fail(error.status(), "{}: {}", flag, error.what());
+  }
+}
+
+std::vector<int64_t> parse_extents(std::string_view flag, const std::string& text, size_t most_axes,
+                                   int64_t largest) {
+  const std::vector<std::string> pieces = split(text, "xX,");
+  std::vector<int64_t> extents;
+  for (const std::string& piece : pieces) extents.push_back(parse_integer(piece).value_or(0));
+  const auto out_of_range = [&](int64_t extent) { return extent < 1 || extent > largest; };
+  if (pieces.empty() || pieces.size() > most_axes || join(pieces, "x").size() != text.size() ||
+      std::any_of(extents.begin(), extents.end(), out_of_range)) {
+    refuse("{}: {} is not up to {} numbers from 1 to {}, written like 1024x768", flag, quote(text), most_axes,
+           largest);
+  }
+  return extents;
+}
+
+using Assignments = std::map<std::string, std::string, std::less<>>;
+
+Assignments assignments_of(const Options& options) {
+  Assignments assignments;
+  for (const std::string& text : options.assignments) {
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos) refuse("--set: {} is not NAME=VALUE", quote(text));
+    assignments[text.substr(0, equals)] = text.substr(equals + 1);
+  }
+  return assignments;
+}
+
+// Removes the field's assignment, if there is one, and gives its value.
+std::optional<int64_t> take(Assignments& assignments, const Field& field) {
+  const auto assigned = assignments.extract(std::string(field.name));
+  if (!assigned) return std::nullopt;
+  return from_flag(field.name, [&] { return field.parse(assigned.mapped()); });
+}
+
+Problem problem_of(const Options& options, Assignments& assignments) {
+  const Op& op = *all_ops()[position_of(options.op, "an op", op_names(all_ops()))];
+  Problem problem = blank_problem(op);
+  op.apply_shape(parse_extents("--shape", options.shape, KJ_MAX_RANK, INT64_MAX), problem);
+  assignments.emplace("dtype", options.dtype.empty() ? "f32" : options.dtype);
+  for (const Field& field : op.fields()) {
+    if (field.stage == Field::Stage::derived) continue;
+    if (const std::optional<int64_t> value = take(assignments, field)) field.set(problem, *value);
+    if (field.required) from_flag(field.name, [&] { field.check(field.get(problem)); });
+  }
+  op.complete(problem);
+  return problem;
+}
+
+Serving serving_of(const Options& options) {
+  Serving serving{.tensor_parallel = options.tensor_parallel};
+  if (options.max_tokens != 0) serving.max_tokens = options.max_tokens;
+  if (!options.dtype.empty()) {
+    constexpr Field kDtype{.type = Field::Type::dtype, .min = KJ_F32, .max = KJ_BF16};
+    serving.dtype = from_flag("--dtype", [&] { return static_cast<kj_dtype>(kDtype.parse(options.dtype)); });
+  }
+  if (!options.image_size.empty()) {
+    const std::vector<int64_t> sides = parse_extents("--image-size", options.image_size, 2, 65536);
+    serving.image_pixels = sides.front() * sides.back();
+  }
+  return serving;
+}
+
+}  // namespace
+
+Settings settings_of(const Options& options) {
+  // The command's own calls are no engine's workload, and it has no reason not to wait for a kernel.
+  Settings settings = resolve_settings({.cache_dir = options.cache_dir.c_str(), .record = "none"});
+  if (settings.on_miss == KJ_ON_MISS_BACKGROUND) settings.on_miss = KJ_ON_MISS_COMPILE;
+  if (!options.layers.empty()) settings.cache.layers = options.layers;
+  if (!options.tuning.empty()) settings.tuning = options.tuning;
+  if (environment("KERNJIT_LOG").empty()) settings.log.level = KJ_LOG_WARN;
+  return settings;
+}
+
+Device& device_of(const Options& options) {
+  return find_device(from_flag(
+      "--device", [&] { return parse_device(options.device.empty() ? "default" : options.device); }));
+}
+
+std::vector<Target> targets_of(const Options& options) {
+  if (!options.targets.empty() && !options.device.empty()) refuse("give --target or --device, not both");
+  std::vector<Target> targets;
+  for (const std::string& name : options.targets)
+    targets.push_back(from_flag("--target", [&] { return parse_target(name); }));
+  if (targets.empty()) targets.push_back(device_of(options).target());
+  for (Target& target : targets) {
+    if (!options.card.empty()) target.card = options.card;
+  }
+  return targets;
+}
+
+size_t jobs_of(const Options& options) { return options.jobs != 0 ? options.jobs : usable_cores(); }
+
+ModelWorkload workload_of(const Options& options) {
+  if (options.files.empty() && options.models.empty())
+    refuse("give a workload file, or --model with a config");
+  ModelWorkload all{read_workloads(options.files, all_ops()), {}};
+  for (const std::string& path : options.models)
+    all.append(read_models(path, serving_of(options), all_ops()));
+  return all;
+}
+
+Request request_of(const Options& options, const Tuning& tuning, const Target& target) {
+  Assignments assignments = assignments_of(options);
+  const Problem problem = problem_of(options, assignments);
+  const Op& op = *problem.op;
+  const Explanation explanation = tuning.explain(problem, target);
+  if (options.variant.empty() && assignments.empty()) return {problem, explanation.route.choice, explanation};
+
+  Choice choice{explanation.route.choice.variant};
+  if (!options.variant.empty()) {
+    choice.variant = &op.variants()[position_of(options.variant, format("a variant of {}", op.name()),
+                                                names_of(op.variants()))];
+  }
+  for (const Field& param : choice.variant->params)
+    choice.params[param.slot] = take(assignments, param).value_or(kUnset);
+  if (!assignments.empty()) {
+    Words allowed = names_of(choice.variant->params);
+    for (const Field& field : op.fields()) {
+      if (field.stage != Field::Stage::derived) allowed.push_back(field.name);
+    }
+    refuse(
+        "--set: {}",
+        not_one_of(assignments.begin()->first,
+                   format("a parameter of {} or a field of {}", choice.variant->name, op.name()), allowed));
+  }
+  if (const std::string why = op.legalize(problem, target, choice); !why.empty()) {
+    refuse("{} cannot serve {} on {}: {}", choice.variant->name, describe(problem), target.arch, why);
+  }
+  return {problem, choice, std::nullopt};
+}
+
+}  // namespace kjit::cli

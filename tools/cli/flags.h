@@ -1,0 +1,29 @@
+// What the flags that several subcommands share stand for. Each refuses a bad one by name.
+#pragma once
+
+#include "commands.h"
+#include "runtime/runtime.h"
+#include "workload/model.h"
+
+namespace kjit::cli {
+
+Settings settings_of(const Options& options);
+Device& device_of(const Options& options);
+// --target and --card, or else the device's.
+std::vector<Target> targets_of(const Options& options);
+size_t jobs_of(const Options& options);
+
+// The workload files and the models together.
+ModelWorkload workload_of(const Options& options);
+
+// OP, --shape, --dtype, --variant and --set.
+struct Request {
+  Problem problem;
+  Choice choice;  // legal and complete
+  // How the tables came to the choice, unless flags overrode it.
+  std::optional<Explanation> explanation;
+};
+
+Request request_of(const Options& options, const Tuning& tuning, const Target& target);
+
+}  // namespace kjit::cli

@@ -1,0 +1,21 @@
+// The pieces that several subcommands print.
+#pragma once
+
+#include "commands.h"
+#include "dispatch/op.h"
+
+namespace kjit::cli {
+
+// "variant" and "params".
+Json choice_json(const Choice& choice);
+
+// Columns padded to their widest cell. The first row is the heading.
+std::string table_text(const std::vector<std::vector<std::string>>& rows);
+
+// "13.0", from the form of driver_version.
+std::string release_text(int version);
+
+// Redraws a bar on stderr if that is a terminal, and erases it once done reaches total.
+void show_progress(size_t done, size_t total);
+
+}  // namespace kjit::cli

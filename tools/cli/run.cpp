@@ -1,0 +1,68 @@
+#include <unistd.h>
+
+#include "core/error.h"
+#include "flags.h"
+#include "offline/trial.h"
+#include "ops/registry.h"
+#include "output.h"
+
+namespace kjit::cli {
+namespace {
+
+// Past the machine's memory the check would be killed halfway instead of refused.
+void require_room_to_check(const Problem& problem) {
+  constexpr double kHostBytesPerByte = 10;  // each tensor, its copies, and its values in fp64
+  const double needed = problem.op->work(problem).bytes * kHostBytesPerByte;
+  const double installed =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  if (needed > installed) {
+    refuse("--shape: checking this against fp64 takes {:.0f} GB of memory, and the machine has {:.0f}",
+           needed / 1e9, installed / 1e9);
+  }
+}
+
+}  // namespace
+
+Report run_command(const Options& options) {
+  Runtime runtime(settings_of(options), all_ops());
+  Device& device = device_of(options);
+  const Request request = request_of(options, runtime.tuning(), device.target());
+  const Problem& problem = request.problem;
+  const Op& op = *problem.op;
+  require_room_to_check(problem);
+
+  Trial trial(device, op, op.example(problem, 0), 0);
+  if (request.explanation) {
+    runtime.call(op, device.id(), trial.call());
+  } else {
+    launch(device, op, trial.call(), request.choice, runtime.load(device, {problem, request.choice}));
+  }
+  const Verdict verdict = trial.judge();
+  const kj_counters counters = runtime.counters();
+  const bool generic = counters.generic_launches > 0;
+  const Choice choice = generic ? op.generic(problem).value_or(Solution{}).choice : request.choice;
+
+  Report report{{{"problem", problem_json({problem, problem})},
+                 {"device", device.name()},
+                 {"arch", device.target().arch}}};
+  report.json.update(choice_json(choice));
+  report.json.update({{"generic", generic},
+                      {"compiled", counters.compiles},
+                      {"passed", verdict.passed()},
+                      {"relative_l2", verdict.relative_l2}});
+  report.line("{}", describe(problem));
+  report.line("ran {}{} on {} ({}), {}", generic ? "the generic kernel, " : "", describe(choice),
+              device.name(), device.target().arch,
+              counters.compiles == 0 ? "from the cache"
+                                     : format("compiled in {} ms", counters.compile_nanoseconds / 1'000'000));
+  if (verdict.passed()) {
+    report.line("passed: relative L2 error {:.2g} against fp64", verdict.relative_l2);
+  } else {
+    report.json["failure"] = verdict.failure;
+    report.line("FAILED: {}", verdict.failure);
+    report.exit = Exit::failure;
+  }
+  return report;
+}
+
+}  // namespace kjit::cli
