@@ -1,0 +1,31 @@
+"""GPU kernels specialized, compiled and cached at run time.
+
+Ops take any DLPack tensors: PyTorch's run on its current stream, and CPU arrays on the host back end.
+They record nothing for autograd.
+"""
+
+from kernjit._errors import Error, InvalidArgument, NotReady
+from kernjit._native import (
+    __version__,
+    configure,
+    counters,
+    freeze,
+    layer_norm,
+    preload,
+    rms_norm,
+    wait,
+)
+
+__all__ = [
+    "Error",
+    "InvalidArgument",
+    "NotReady",
+    "__version__",
+    "configure",
+    "counters",
+    "freeze",
+    "layer_norm",
+    "preload",
+    "rms_norm",
+    "wait",
+]

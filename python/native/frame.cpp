@@ -1,0 +1,155 @@
+#include "frame.h"
+
+#include <bit>
+#include <vector>
+
+#include "core/error.h"
+#include "core/target.h"
+#include "core/tensor.h"
+
+namespace kjit::python {
+namespace {
+
+// DLPack's table of C functions, version 1, which a tensor type may publish. It spares the Python-level
+// __dlpack__, which alone takes longer than a launch.
+struct ExchangeApi {
+  uint32_t major_version;
+  uint32_t minor_version;
+  const ExchangeApi* older;
+  std::array<void*, 3> unused;
+  int (*view_of)(void* object, nb::dlpack::dltensor* view);
+  int (*current_stream)(int32_t device_type, int32_t device_id, void** stream);
+};
+
+struct TensorType {
+  nb::handle type;
+  const ExchangeApi* exchange = nullptr;
+  nb::handle empty_like;  // torch's, for its own tensors
+};
+
+// The types seen so far are few, and each is kept alive so that its address stays its own.
+TensorType type_of(nb::handle tensor) {
+  static auto* const known = new std::vector<TensorType>;
+  for (const TensorType& type : *known) {
+    if (type.type.is(tensor.type())) return type;
+  }
+  TensorType type{tensor.type()};
+  const nb::object capsule = nb::getattr(type.type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
+    const auto* api =
+        static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    while (api != nullptr && api->major_version != 1) api = api->older;
+    if (api != nullptr && api->view_of != nullptr) type.exchange = api;
+  }
+  if (std::string_view(nb::type_name(type.type).c_str()) == "torch.Tensor") {
+    type.empty_like = nb::object(nb::module_::import_("torch").attr("empty_like")).release();
+  }
+  type.type.inc_ref();
+  return known->emplace_back(type);
+}
+
+nb::object framework_helper(const char* name) {
+  return nb::module_::import_("kernjit._frameworks").attr(name);
+}
+
+kj_dtype dtype_of(nb::dlpack::dtype dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const auto is = [&](Code code, int bits) {
+    return dtype.code == static_cast<uint8_t>(code) && dtype.bits == bits && dtype.lanes == 1;
+  };
+  if (is(Code::Float, 32)) return KJ_F32;
+  if (is(Code::Float, 16)) return KJ_F16;
+  return is(Code::Bfloat, 16) ? KJ_BF16 : 0;
+}
+
+kj_device device_of(nb::dlpack::device device) {
+  switch (device.device_type) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value:
+    case nb::device::rocm_host::value: return {KJ_BACKEND_HOST, 0};
+    case nb::device::cuda::value:
+    case nb::device::cuda_managed::value: return {KJ_BACKEND_CUDA, device.device_id};
+    case nb::device::rocm::value: return {KJ_BACKEND_HIP, device.device_id};
+    default: return {};
+  }
+}
+
+std::string device_text(kj_device device) {
+  return device.backend == KJ_BACKEND_HOST ? "the CPU"
+                                           : format("{}:{}", backend_name(device.backend), device.index);
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(*-member-init): only `count_` views are read
+Frame::Frame(std::string_view op, const char* first_name, nb::handle first, std::optional<uintptr_t> stream)
+    : op_(op), first_name_(first_name), first_(first) {
+  import(first_name, first, false);
+  if (device_.backend == KJ_BACKEND_HOST) return;
+  if (const ExchangeApi* exchange = type_of(first).exchange; exchange != nullptr && !stream) {
+    const int32_t type =
+        device_.backend == KJ_BACKEND_CUDA ? nb::device::cuda::value : nb::device::rocm::value;
+    if (exchange->current_stream(type, device_.index, &stream_) != 0) throw nb::python_error();
+  } else {
+    stream_ = std::bit_cast<void*>(stream ? *stream
+                                          : nb::cast<uintptr_t>(framework_helper("current_stream")(first)));
+  }
+}
+
+nb::dlpack::dltensor Frame::through_capsule(const char* name, nb::handle tensor, bool written) {
+  nb::ndarray<nb::ro>& array = owners_.at(count_);
+  if (tensor.is_none() || !nb::try_cast(tensor, array, /*convert=*/false)) {
+    throw nb::type_error(format("{}: {}: this {} is not a tensor that DLPack can carry", op_, name,
+                                nb::inst_name(tensor).c_str())
+                             .c_str());
+  }
+  if (nb::ndarray<> writable; written && !nb::try_cast(tensor, writable, /*convert=*/false))
+    refuse("{}: {}: it is read-only", op_, name);
+  return {const_cast<void*>(array.data()),
+          {array.device_type(), array.device_id()},
+          static_cast<int32_t>(array.ndim()),
+          array.dtype(),
+          const_cast<int64_t*>(array.shape_ptr()),
+          const_cast<int64_t*>(array.stride_ptr()),
+          0};
+}
+
+const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written) {
+  nb::dlpack::dltensor source;
+  if (const ExchangeApi* exchange = type_of(tensor).exchange; exchange == nullptr) {
+    source = through_capsule(name, tensor, written);
+  } else if (exchange->view_of(tensor.ptr(), &source) != 0) {
+    throw nb::python_error();
+  }
+
+  const kj_device device = device_of(source.device);
+  if (count_ == 0) device_ = device;
+  if (device.backend == KJ_BACKEND_DEFAULT)
+    refuse("{}: {}: it is not on the CPU, or on a CUDA or ROCm device", op_, name);
+  if (device.backend != device_.backend || device.index != device_.index) {
+    refuse("{}: {}: it is on {}, and {} is on {}", op_, name, device_text(device), first_name_,
+           device_text(device_));
+  }
+  const kj_dtype dtype = dtype_of(source.dtype);
+  if (dtype == 0) {
+    refuse("{}: {}: dtype {} is not float32, float16 or bfloat16", op_, name,
+           nb::str(nb::getattr(tensor, "dtype", nb::none())).c_str());
+  }
+  if (source.ndim > KJ_MAX_RANK) refuse("{}: {}: rank {} is above {}", op_, name, source.ndim, KJ_MAX_RANK);
+
+  kj_tensor& view = views_.at(count_++) =
+      kj_contiguous(static_cast<char*>(source.data) + source.byte_offset, dtype, source.ndim, source.shape);
+  if (source.strides != nullptr) std::copy_n(source.strides, source.ndim, view.strides);
+  return &view;
+}
+
+nb::object Frame::or_like_first(nb::handle given) const {
+  if (!given.is_none()) return nb::borrow(given);
+  if (const nb::handle empty_like = type_of(first_).empty_like; empty_like.is_valid() && is_dense(*first()))
+    return empty_like(first_);
+  nb::list shape;
+  for (const int64_t extent : shape_of(*first())) shape.append(extent);
+  return framework_helper("empty")(first_, nb::tuple(shape));
+}
+
+}  // namespace kjit::python

@@ -1,0 +1,156 @@
+#include "shared_runtime.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <atomic>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/target.h"
+#include "runtime/counters.h"
+
+namespace kjit::python {
+namespace {
+
+using Path = std::filesystem::path;
+using namespace nb::literals;
+
+// Messages wait here for a thread that has the GIL. A worker that took the GIL itself would deadlock with
+// os.fork, which holds it while waiting for the worker.
+struct Message {
+  std::string text;
+  Message* earlier;
+};
+std::atomic<Message*> newest_message{nullptr};
+
+void queue_message(void* /*context*/, kj_log_level /*level*/, const char* text) {
+  auto* message = new Message{text, newest_message.load()};
+  while (!newest_message.compare_exchange_weak(message->earlier, message)) {
+  }
+}
+
+nb::object decoded(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+void deliver(Message* newest) {
+  if (newest == nullptr) return;
+  const std::unique_ptr<Message> message(newest);
+  deliver(message->earlier);
+  nb::module_::import_("logging").attr("getLogger")("kernjit").attr("warning")(decoded(message->text));
+}
+
+std::shared_ptr<kj_runtime>& current_runtime() {
+  static auto* const runtime = new std::shared_ptr<kj_runtime>;
+  return *runtime;
+}
+
+void start_runtime(kj_settings settings) {
+  settings.struct_size = sizeof settings;
+  // KERNJIT_LOG asks for stderr, as it does in C.
+  if (environment("KERNJIT_LOG").empty()) settings.log = queue_message;
+  kj_runtime* created = nullptr;
+  const kj_status status = kj_runtime_create(&settings, &created);
+  if (status == KJ_OK) current_runtime().reset(created, kj_runtime_destroy);
+  finish(status);
+}
+
+std::string path_list(std::string_view name, const std::vector<Path>& paths) {
+  for (const Path& path : paths) {
+    if (path.native().find(':') != std::string::npos)
+      refuse("{}: {} has a ':', which separates paths", name, quote(path.native()));
+  }
+  return join(paths, ":", &Path::native);
+}
+
+uint64_t positive(std::string_view name, std::optional<uint64_t> value) {
+  if (value == 0) refuse("{}: 0 is not a limit; leave it out for the default", name);
+  return value.value_or(0);
+}
+
+void configure(const std::optional<Path>& cache_dir, const std::vector<Path>& cache_layers,
+               std::optional<uint64_t> cache_max_size, const std::vector<Path>& tuning,
+               const std::optional<Path>& record, const std::optional<Path>& nvrtc,
+               const std::optional<Path>& hiprtc, const std::optional<Path>& cxx,
+               const std::optional<std::string>& on_miss, std::optional<uint64_t> max_kernels) {
+  const auto text = [](const std::optional<Path>& path) { return path ? path->c_str() : nullptr; };
+  const std::string layers = path_list("cache_layers", cache_layers);
+  const std::string tables = path_list("tuning", tuning);
+  start_runtime({.cache_dir = text(cache_dir),
+                 .cache_layers = layers.c_str(),
+                 .cache_max_size = positive("cache_max_size", cache_max_size),
+                 .tuning = tables.c_str(),
+                 .record = text(record),
+                 .nvrtc = text(nvrtc),
+                 .hiprtc = text(hiprtc),
+                 .cxx = text(cxx),
+                 .on_miss = on_miss ? 1 + static_cast<int>(position_of(*on_miss, "a miss policy",
+                                                                       {"compile", "background", "never"}))
+                                    : 0,
+                 .max_kernels = positive("max_kernels", max_kernels)});
+}
+
+nb::dict counters() {
+  kj_counters values;
+  kj_counters_init(&values);
+  call_runtime(kj_runtime_counters, &values);
+  nb::dict named;
+  for (const auto& [name, member] : kCounterNames) named[name] = values.*member;
+  return named;
+}
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const char* type = error.status() == KJ_ERROR_INVALID     ? "InvalidArgument"
+                       : error.status() == KJ_ERROR_NOT_READY ? "NotReady"
+                                                              : "Error";
+    PyErr_SetObject(nb::module_::import_("kernjit._errors").attr(type).ptr(), decoded(error.what()).ptr());
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<kj_runtime> shared_runtime() {
+  if (!current_runtime()) start_runtime({});
+  return current_runtime();
+}
+
+void finish(kj_status status) {
+  const std::string failure = status == KJ_OK ? "" : kj_last_error();
+  if (newest_message.load(std::memory_order_relaxed) != nullptr) deliver(newest_message.exchange(nullptr));
+  if (status != KJ_OK) throw Error(status, failure);
+}
+
+void bind_runtime(nb::module_& module) {
+  nb::register_exception_translator(translate_error);
+  // Destroying the runtime completes its recording.
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { current_runtime().reset(); }));
+
+  module.def(
+      "configure", configure, nb::kw_only(), "cache_dir"_a = nb::none(), "cache_layers"_a = nb::tuple(),
+      "cache_max_size"_a = nb::none(), "tuning"_a = nb::tuple(), "record"_a = nb::none(),
+      "nvrtc"_a = nb::none(), "hiprtc"_a = nb::none(), "cxx"_a = nb::none(), "on_miss"_a = nb::none(),
+      "max_kernels"_a = nb::none(),
+      "Starts a new runtime for all later calls. A setting left out comes from its KERNJIT_ variable.");
+  module.def(
+      "preload",
+      [](const Path& workload, const std::string& device) {
+        call_runtime(kj_runtime_preload, parse_device(device), workload.c_str());
+      },
+      "workload"_a, nb::kw_only(), "device"_a = "default",
+      "Loads every kernel that a workload file can reach, and the generic ones.");
+  module.def(
+      "freeze", [] { call_runtime(kj_runtime_freeze); },
+      "From now on no op compiles or loads on its caller's thread.");
+  module.def(
+      "wait", [] { call_runtime(kj_runtime_wait); },
+      "Returns once the background worker has nothing left to do.");
+  module.def("counters", counters, "The runtime's launches, compiles and cache hits so far.");
+}
+
+}  // namespace kjit::python
