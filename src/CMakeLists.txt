@@ -31,6 +31,11 @@ if(NVTX_INCLUDE_DIR)
   target_compile_definitions(kernjit_internal PRIVATE KERNJIT_HAVE_NVTX)
 endif()
 
+# GCC clears a struct of a hundred bytes with `rep stos`, whose start-up would be a fifth of a call.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_compile_options(kernjit_internal PUBLIC -mstringop-strategy=libcall)
+endif()
+
 # Host kernels run inside the process, so they are built with its address checks.
 set(host_kernel_flags "")
 if(KERNJIT_SANITIZE MATCHES "address")

@@ -46,7 +46,15 @@ KJ_API const char* kj_last_error(void);
 /* ---- Tensors and devices ---- */
 
 typedef int32_t kj_dtype;
-enum { KJ_F32 = 1, KJ_F16 = 2, KJ_BF16 = 3 };
+enum {
+  KJ_F32 = 1,
+  KJ_F16 = 2,
+  KJ_BF16 = 3,
+  /* For quantized outputs. */
+  KJ_E4M3FN = 4,
+  KJ_E4M3FNUZ = 5,
+  KJ_I8 = 6
+};
 
 #define KJ_MAX_RANK 8
 
@@ -173,23 +181,56 @@ KJ_API kj_status kj_runtime_counters(const kj_runtime* runtime, kj_counters* cou
  *
  * An op is queued on `stream` (a cudaStream_t or hipStream_t) and returns; on the host it runs at once.
  * Its workspace query takes the same arguments, with data pointers that may be null. The answer covers any
- * call up to those sizes, and the memory may hold anything on entry.
+ * call up to those sizes. The memory must be aligned to 16 bytes, and may hold anything on entry. Forward
+ * norms and softmax also work with none.
  */
+
+/* Switches, or-ed together. An op refuses one that is not its own. */
+typedef uint64_t kj_options;
+enum {
+  /* Every op: programmatic dependent launch, on sm_90 and later. Elsewhere it changes nothing. */
+  KJ_DEPENDENT_LAUNCH = 1 << 0,
+  /* Forward norms and softmax: a row's bits do not depend on the other rows, their count or their layout. */
+  KJ_BATCH_INVARIANT = 1 << 1,
+  /* Forward norms: round the normalized value to x's dtype before the weight. */
+  KJ_ROUND_BEFORE_WEIGHT = 1 << 2,
+  /* Forward norms: normalize x + residual as rounded to the residual's dtype, not as an f32. */
+  KJ_ROUND_SUM = 1 << 3,
+  /* Forward norms: normalize x * silu(gate), in place of gating the result. */
+  KJ_GATE_BEFORE_NORM = 1 << 4,
+  /* Softmax: give its logarithm. */
+  KJ_LOG_SOFTMAX = 1 << 5
+};
 
 #define KJ_DEFAULT_EPS 1e-5
 
-/* out = x / sqrt(mean(x^2) + eps) * weight, over the last axis. */
+/* Over the last axis, leaving out the steps whose tensors are null:
+ *
+ *   residual_out = s = x + residual
+ *   y = s / sqrt(mean(s^2) + eps) * (weight_offset + weight) * silu(gate)
+ *   out = y * (1 + scale) + shift, divided by its static or dynamic scale if it is quantized
+ */
 typedef struct kj_rms_norm_args {
   size_t struct_size;
   kj_device device;
   void* stream;
   void* workspace;
   size_t workspace_size;
+  kj_options options;
   const kj_tensor* x;
-  const kj_tensor* weight; /* optional: [cols], any dtype */
-  const kj_tensor* out;    /* x's shape and dtype; may be x itself */
-  const kj_tensor* rstd;   /* optional output: f32, dense, one value a row */
+  const kj_tensor* weight; /* [cols], or a shape that broadcasts to x's; any float dtype */
+  const kj_tensor* out;    /* x's shape, and its dtype or a quantized one; may be x itself */
+  const kj_tensor* rstd;   /* output: f32, dense, one value a row */
   double eps;
+  double weight_offset;
+  const kj_tensor* residual;       /* x's shape, and its dtype or f32 */
+  const kj_tensor* residual_out;   /* like residual; may be residual itself */
+  const kj_tensor* gate;           /* like x; does not combine with residual */
+  const kj_tensor* scale;          /* broadcasts to x's shape; any float dtype */
+  const kj_tensor* shift;          /* likewise */
+  const kj_tensor* static_scale;   /* one f32 */
+  const kj_tensor* dynamic_scales; /* output: f32, any strides, x's shape with a value for each group */
+  int64_t group_size;              /* 64, 128, or 0 for the whole row */
 } kj_rms_norm_args;
 
 static inline void kj_rms_norm_args_init(kj_rms_norm_args* args) {
@@ -202,20 +243,31 @@ static inline void kj_rms_norm_args_init(kj_rms_norm_args* args) {
 KJ_API kj_status kj_rms_norm(kj_runtime* runtime, const kj_rms_norm_args* args);
 KJ_API kj_status kj_rms_norm_workspace_size(kj_runtime* runtime, const kj_rms_norm_args* args, size_t* size);
 
-/* out = (x - mean(x)) / sqrt(variance(x) + eps) * weight + bias, over the last axis. */
+/* The same, with y = ((s - mean(s)) / sqrt(variance(s) + eps) * (weight_offset + weight) + bias) *
+ * silu(gate). */
 typedef struct kj_layer_norm_args {
   size_t struct_size;
   kj_device device;
   void* stream;
   void* workspace;
   size_t workspace_size;
+  kj_options options;
   const kj_tensor* x;
-  const kj_tensor* weight; /* optional: [cols], any dtype */
-  const kj_tensor* bias;   /* optional: [cols], any dtype */
-  const kj_tensor* out;    /* x's shape and dtype; may be x itself */
-  const kj_tensor* mean;   /* optional output: f32, dense, one value a row */
-  const kj_tensor* rstd;   /* optional output: likewise */
+  const kj_tensor* weight;
+  const kj_tensor* bias; /* like weight */
+  const kj_tensor* out;
+  const kj_tensor* mean; /* like rstd */
+  const kj_tensor* rstd;
   double eps;
+  double weight_offset;
+  const kj_tensor* residual;
+  const kj_tensor* residual_out;
+  const kj_tensor* gate;
+  const kj_tensor* scale;
+  const kj_tensor* shift;
+  const kj_tensor* static_scale;
+  const kj_tensor* dynamic_scales;
+  int64_t group_size;
 } kj_layer_norm_args;
 
 static inline void kj_layer_norm_args_init(kj_layer_norm_args* args) {
@@ -228,6 +280,91 @@ static inline void kj_layer_norm_args_init(kj_layer_norm_args* args) {
 KJ_API kj_status kj_layer_norm(kj_runtime* runtime, const kj_layer_norm_args* args);
 KJ_API kj_status kj_layer_norm_workspace_size(kj_runtime* runtime, const kj_layer_norm_args* args,
                                               size_t* size);
+
+/* out = softmax(x * scale + mask), over the last axis. */
+typedef struct kj_softmax_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* x;
+  const kj_tensor* mask; /* optional: broadcasts to x's shape; any float dtype */
+  const kj_tensor* out;  /* x's shape and dtype; may be x itself */
+  double scale;
+} kj_softmax_args;
+
+static inline void kj_softmax_args_init(kj_softmax_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  args->scale = 1;
+}
+
+KJ_API kj_status kj_softmax(kj_runtime* runtime, const kj_softmax_args* args);
+KJ_API kj_status kj_softmax_workspace_size(kj_runtime* runtime, const kj_softmax_args* args, size_t* size);
+
+/* The gradients of kj_rms_norm with a weight and a residual, the same bits on every run.
+ * grad_weight needs the workspace. */
+typedef struct kj_rms_norm_backward_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* grad_out;
+  const kj_tensor* x;      /* what was normalized: after a fused add, residual_out; grad_out's dtype or f32 */
+  const kj_tensor* weight; /* optional: [cols] */
+  const kj_tensor* rstd;   /* from the forward call */
+  const kj_tensor* grad_residual_out; /* optional: like x; added to grad_x */
+  const kj_tensor* grad_x;            /* like grad_out; may be grad_out itself */
+  const kj_tensor* grad_residual;     /* optional: grad_x again, in x's dtype */
+  const kj_tensor* grad_weight;       /* optional: [cols], any float dtype */
+  double weight_offset;
+} kj_rms_norm_backward_args;
+
+static inline void kj_rms_norm_backward_args_init(kj_rms_norm_backward_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+}
+
+KJ_API kj_status kj_rms_norm_backward(kj_runtime* runtime, const kj_rms_norm_backward_args* args);
+KJ_API kj_status kj_rms_norm_backward_workspace_size(kj_runtime* runtime,
+                                                     const kj_rms_norm_backward_args* args, size_t* size);
+
+/* The same for kj_layer_norm. */
+typedef struct kj_layer_norm_backward_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* grad_out;
+  const kj_tensor* x;
+  const kj_tensor* weight;
+  const kj_tensor* mean; /* from the forward call */
+  const kj_tensor* rstd;
+  const kj_tensor* grad_residual_out;
+  const kj_tensor* grad_x;
+  const kj_tensor* grad_residual;
+  const kj_tensor* grad_weight;
+  const kj_tensor* grad_bias; /* like grad_weight */
+  double weight_offset;
+} kj_layer_norm_backward_args;
+
+static inline void kj_layer_norm_backward_args_init(kj_layer_norm_backward_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+}
+
+KJ_API kj_status kj_layer_norm_backward(kj_runtime* runtime, const kj_layer_norm_backward_args* args);
+KJ_API kj_status kj_layer_norm_backward_workspace_size(kj_runtime* runtime,
+                                                       const kj_layer_norm_backward_args* args, size_t* size);
 
 #ifdef __cplusplus
 }

@@ -45,6 +45,7 @@ struct Queue {
   void* stream = nullptr;
   void* workspace = nullptr;
   size_t workspace_size = 0;
+  bool dependent_launch = false;
 };
 
 struct Settings : kj_settings {
@@ -56,6 +57,16 @@ struct RmsNormOptions {
   std::optional<Tensor> weight{};
   std::optional<Tensor> rstd{};
   double eps = KJ_DEFAULT_EPS;
+  double weight_offset = 0;
+  std::optional<Tensor> residual{};
+  std::optional<Tensor> residual_out{};
+  std::optional<Tensor> gate{};
+  std::optional<Tensor> scale{};
+  std::optional<Tensor> shift{};
+  std::optional<Tensor> static_scale{};
+  std::optional<Tensor> dynamic_scales{};
+  int64_t group_size = 0;
+  kj_options options = 0;
 };
 
 struct LayerNormOptions {
@@ -64,6 +75,39 @@ struct LayerNormOptions {
   std::optional<Tensor> mean{};
   std::optional<Tensor> rstd{};
   double eps = KJ_DEFAULT_EPS;
+  double weight_offset = 0;
+  std::optional<Tensor> residual{};
+  std::optional<Tensor> residual_out{};
+  std::optional<Tensor> gate{};
+  std::optional<Tensor> scale{};
+  std::optional<Tensor> shift{};
+  std::optional<Tensor> static_scale{};
+  std::optional<Tensor> dynamic_scales{};
+  int64_t group_size = 0;
+  kj_options options = 0;
+};
+
+struct SoftmaxOptions {
+  std::optional<Tensor> mask{};
+  double scale = 1;
+  kj_options options = 0;
+};
+
+struct RmsNormBackwardOptions {
+  std::optional<Tensor> weight{};
+  std::optional<Tensor> grad_residual_out{};
+  std::optional<Tensor> grad_residual{};
+  std::optional<Tensor> grad_weight{};
+  double weight_offset = 0;
+};
+
+struct LayerNormBackwardOptions {
+  std::optional<Tensor> weight{};
+  std::optional<Tensor> grad_residual_out{};
+  std::optional<Tensor> grad_residual{};
+  std::optional<Tensor> grad_weight{};
+  std::optional<Tensor> grad_bias{};
+  double weight_offset = 0;
 };
 
 class Runtime {
@@ -91,10 +135,8 @@ class Runtime {
 
   void rms_norm(const Queue& queue, const Tensor& x, const Tensor& out,
                 const RmsNormOptions& options = {}) const {
-    const auto args = rms_norm_args(queue, x, out, options);
-    check(kj_rms_norm(handle(), &args));
+    run(kj_rms_norm, rms_norm_args(queue, x, out, options));
   }
-
   [[nodiscard]] size_t rms_norm_workspace_size(const Queue& queue, const Tensor& x, const Tensor& out,
                                                const RmsNormOptions& options = {}) const {
     return query(kj_rms_norm_workspace_size, rms_norm_args(queue, x, out, options));
@@ -102,13 +144,44 @@ class Runtime {
 
   void layer_norm(const Queue& queue, const Tensor& x, const Tensor& out,
                   const LayerNormOptions& options = {}) const {
-    const auto args = layer_norm_args(queue, x, out, options);
-    check(kj_layer_norm(handle(), &args));
+    run(kj_layer_norm, layer_norm_args(queue, x, out, options));
   }
-
   [[nodiscard]] size_t layer_norm_workspace_size(const Queue& queue, const Tensor& x, const Tensor& out,
                                                  const LayerNormOptions& options = {}) const {
     return query(kj_layer_norm_workspace_size, layer_norm_args(queue, x, out, options));
+  }
+
+  void softmax(const Queue& queue, const Tensor& x, const Tensor& out,
+               const SoftmaxOptions& options = {}) const {
+    run(kj_softmax, softmax_args(queue, x, out, options));
+  }
+  [[nodiscard]] size_t softmax_workspace_size(const Queue& queue, const Tensor& x, const Tensor& out,
+                                              const SoftmaxOptions& options = {}) const {
+    return query(kj_softmax_workspace_size, softmax_args(queue, x, out, options));
+  }
+
+  void rms_norm_backward(const Queue& queue, const Tensor& grad_out, const Tensor& x, const Tensor& rstd,
+                         const Tensor& grad_x, const RmsNormBackwardOptions& options = {}) const {
+    run(kj_rms_norm_backward, rms_norm_backward_args(queue, grad_out, x, rstd, grad_x, options));
+  }
+  [[nodiscard]] size_t rms_norm_backward_workspace_size(const Queue& queue, const Tensor& grad_out,
+                                                        const Tensor& x, const Tensor& rstd,
+                                                        const Tensor& grad_x,
+                                                        const RmsNormBackwardOptions& options = {}) const {
+    return query(kj_rms_norm_backward_workspace_size,
+                 rms_norm_backward_args(queue, grad_out, x, rstd, grad_x, options));
+  }
+
+  void layer_norm_backward(const Queue& queue, const Tensor& grad_out, const Tensor& x, const Tensor& mean,
+                           const Tensor& rstd, const Tensor& grad_x,
+                           const LayerNormBackwardOptions& options = {}) const {
+    run(kj_layer_norm_backward, layer_norm_backward_args(queue, grad_out, x, mean, rstd, grad_x, options));
+  }
+  [[nodiscard]] size_t layer_norm_backward_workspace_size(
+      const Queue& queue, const Tensor& grad_out, const Tensor& x, const Tensor& mean, const Tensor& rstd,
+      const Tensor& grad_x, const LayerNormBackwardOptions& options = {}) const {
+    return query(kj_layer_norm_backward_workspace_size,
+                 layer_norm_backward_args(queue, grad_out, x, mean, rstd, grad_x, options));
   }
 
  private:
@@ -129,33 +202,85 @@ class Runtime {
     return size;
   }
 
-  template <class Args, class Options>
-  static Args norm_args(void (*init)(Args*), const Queue& queue, const Tensor& x, const Tensor& out,
-                        const Options& options) {
-    Args args;
-    init(&args);
+  template <class Args>
+  void run(kj_status (*function)(kj_runtime*, const Args*), const Args& args) const {
+    check(function(handle(), &args));
+  }
+
+  template <class Args>
+  static Args queued(const Queue& queue, kj_options options = 0) {
+    Args args{};
+    args.struct_size = sizeof args;
     args.device = queue.device;
     args.stream = queue.stream;
     args.workspace = queue.workspace;
     args.workspace_size = queue.workspace_size;
+    args.options = queue.dependent_launch ? options | KJ_DEPENDENT_LAUNCH : options;
+    return args;
+  }
+
+  template <class Args = kj_rms_norm_args, class Options>
+  static Args rms_norm_args(const Queue& queue, const Tensor& x, const Tensor& out, const Options& options) {
+    auto args = queued<Args>(queue, options.options);
     args.x = &x;
     args.out = &out;
     args.weight = pointer(options.weight);
     args.rstd = pointer(options.rstd);
+    args.residual = pointer(options.residual);
+    args.residual_out = pointer(options.residual_out);
+    args.gate = pointer(options.gate);
+    args.scale = pointer(options.scale);
+    args.shift = pointer(options.shift);
+    args.static_scale = pointer(options.static_scale);
+    args.dynamic_scales = pointer(options.dynamic_scales);
     args.eps = options.eps;
+    args.weight_offset = options.weight_offset;
+    args.group_size = options.group_size;
     return args;
-  }
-
-  static kj_rms_norm_args rms_norm_args(const Queue& queue, const Tensor& x, const Tensor& out,
-                                        const RmsNormOptions& options) {
-    return norm_args(kj_rms_norm_args_init, queue, x, out, options);
   }
 
   static kj_layer_norm_args layer_norm_args(const Queue& queue, const Tensor& x, const Tensor& out,
                                             const LayerNormOptions& options) {
-    kj_layer_norm_args args = norm_args(kj_layer_norm_args_init, queue, x, out, options);
+    auto args = rms_norm_args<kj_layer_norm_args>(queue, x, out, options);
     args.bias = pointer(options.bias);
     args.mean = pointer(options.mean);
+    return args;
+  }
+
+  static kj_softmax_args softmax_args(const Queue& queue, const Tensor& x, const Tensor& out,
+                                      const SoftmaxOptions& options) {
+    auto args = queued<kj_softmax_args>(queue, options.options);
+    args.x = &x;
+    args.out = &out;
+    args.mask = pointer(options.mask);
+    args.scale = options.scale;
+    return args;
+  }
+
+  template <class Args = kj_rms_norm_backward_args, class Options>
+  static Args rms_norm_backward_args(const Queue& queue, const Tensor& grad_out, const Tensor& x,
+                                     const Tensor& rstd, const Tensor& grad_x, const Options& options) {
+    auto args = queued<Args>(queue);
+    args.grad_out = &grad_out;
+    args.x = &x;
+    args.rstd = &rstd;
+    args.grad_x = &grad_x;
+    args.weight = pointer(options.weight);
+    args.grad_residual_out = pointer(options.grad_residual_out);
+    args.grad_residual = pointer(options.grad_residual);
+    args.grad_weight = pointer(options.grad_weight);
+    args.weight_offset = options.weight_offset;
+    return args;
+  }
+
+  static kj_layer_norm_backward_args layer_norm_backward_args(const Queue& queue, const Tensor& grad_out,
+                                                              const Tensor& x, const Tensor& mean,
+                                                              const Tensor& rstd, const Tensor& grad_x,
+                                                              const LayerNormBackwardOptions& options) {
+    auto args =
+        rms_norm_backward_args<kj_layer_norm_backward_args>(queue, grad_out, x, rstd, grad_x, options);
+    args.mean = &mean;
+    args.grad_bias = pointer(options.grad_bias);
     return args;
   }
 

@@ -11,8 +11,12 @@ from kernjit._native import (
     counters,
     freeze,
     layer_norm,
+    layer_norm_backward,
+    log_softmax,
     preload,
     rms_norm,
+    rms_norm_backward,
+    softmax,
     wait,
 )
 
@@ -25,7 +29,11 @@ __all__ = [
     "counters",
     "freeze",
     "layer_norm",
+    "layer_norm_backward",
+    "log_softmax",
     "preload",
     "rms_norm",
+    "rms_norm_backward",
+    "softmax",
     "wait",
 ]

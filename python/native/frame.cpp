@@ -54,11 +54,16 @@ nb::object framework_helper(const char* name) {
 
 kj_dtype dtype_of(nb::dlpack::dtype dtype) {
   using Code = nb::dlpack::dtype_code;
+  constexpr Code kE4m3fnCode{10};
+  constexpr Code kE4m3fnuzCode{11};
   const auto is = [&](Code code, int bits) {
     return dtype.code == static_cast<uint8_t>(code) && dtype.bits == bits && dtype.lanes == 1;
   };
   if (is(Code::Float, 32)) return KJ_F32;
   if (is(Code::Float, 16)) return KJ_F16;
+  if (is(Code::Int, 8)) return KJ_I8;
+  if (is(kE4m3fnCode, 8)) return KJ_E4M3FN;
+  if (is(kE4m3fnuzCode, 8)) return KJ_E4M3FNUZ;
   return is(Code::Bfloat, 16) ? KJ_BF16 : 0;
 }
 
@@ -82,17 +87,16 @@ std::string device_text(kj_device device) {
 }  // namespace
 
 // NOLINTNEXTLINE(*-member-init): only `count_` views are read
-Frame::Frame(std::string_view op, const char* first_name, nb::handle first, std::optional<uintptr_t> stream)
+Frame::Frame(std::string_view op, const char* first_name, nb::handle first)
     : op_(op), first_name_(first_name), first_(first) {
   import(first_name, first, false);
   if (device_.backend == KJ_BACKEND_HOST) return;
-  if (const ExchangeApi* exchange = type_of(first).exchange; exchange != nullptr && !stream) {
+  if (const ExchangeApi* exchange = type_of(first).exchange; exchange != nullptr) {
     const int32_t type =
         device_.backend == KJ_BACKEND_CUDA ? nb::device::cuda::value : nb::device::rocm::value;
     if (exchange->current_stream(type, device_.index, &stream_) != 0) throw nb::python_error();
   } else {
-    stream_ = std::bit_cast<void*>(stream ? *stream
-                                          : nb::cast<uintptr_t>(framework_helper("current_stream")(first)));
+    stream_ = std::bit_cast<void*>(nb::cast<uintptr_t>(framework_helper("current_stream")(first)));
   }
 }
 
@@ -132,8 +136,10 @@ const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written
   }
   const kj_dtype dtype = dtype_of(source.dtype);
   if (dtype == 0) {
-    refuse("{}: {}: dtype {} is not float32, float16 or bfloat16", op_, name,
-           nb::str(nb::getattr(tensor, "dtype", nb::none())).c_str());
+    refuse(
+        "{}: {}: dtype {} is not float32, float16, bfloat16 or a quantized one (float8_e4m3fn, "
+        "float8_e4m3fnuz, int8)",
+        op_, name, nb::str(nb::getattr(tensor, "dtype", nb::none())).c_str());
   }
   if (source.ndim > KJ_MAX_RANK) refuse("{}: {}: rank {} is above {}", op_, name, source.ndim, KJ_MAX_RANK);
 
@@ -145,11 +151,23 @@ const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written
 
 nb::object Frame::or_like_first(nb::handle given) const {
   if (!given.is_none()) return nb::borrow(given);
-  if (const nb::handle empty_like = type_of(first_).empty_like; empty_like.is_valid() && is_dense(*first()))
+  if (const nb::handle empty_like = type_of(first_).empty_like;
+      empty_like.is_valid() && check_view(first_name_, *first()).dense)
     return empty_like(first_);
   nb::list shape;
   for (const int64_t extent : shape_of(*first())) shape.append(extent);
   return framework_helper("empty")(first_, nb::tuple(shape));
+}
+
+nb::object Frame::or_like(nb::handle given, nb::handle weight) {
+  if (!given.is_none() || weight.is_none()) return nb::borrow(given);
+  return framework_helper("empty")(weight, nb::tuple(weight.attr("shape")));
+}
+
+nb::object Frame::allocate(size_t bytes, void*& memory) {
+  nb::object tensor = framework_helper("empty")(first_, nb::make_tuple(bytes), "int8");
+  memory = output("workspace", tensor)->data;
+  return tensor;
 }
 
 }  // namespace kjit::python

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
 
 #include "dispatch/call.h"
 #include "shared_runtime.h"
@@ -11,7 +10,7 @@ namespace kjit::python {
 
 class Frame {
  public:
-  Frame(std::string_view op, const char* first_name, nb::handle first, std::optional<uintptr_t> stream);
+  Frame(std::string_view op, const char* first_name, nb::handle first);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 
@@ -26,17 +25,25 @@ class Frame {
 
   // `given`, or for None a new tensor of the first one's shape and dtype.
   [[nodiscard]] nb::object or_like_first(nb::handle given) const;
+  // The same for the gradient of a weight, which is None if the weight is.
+  [[nodiscard]] static nb::object or_like(nb::handle given, nb::handle weight);
 
   // Sets the fields that every op's arguments start with, and runs the op.
   template <class Args>
-  void run(kj_status (*op)(kj_runtime*, const Args*), Args& args) const {
+  void run(kj_status (*op)(kj_runtime*, const Args*), kj_status (*query)(kj_runtime*, const Args*, size_t*),
+           Args& args) {
     args.struct_size = sizeof args;
     args.device = device_;
     args.stream = stream_;
+    call_runtime(query, &args, &args.workspace_size);
+    const nb::object workspace =
+        args.workspace_size == 0 ? nb::object() : allocate(args.workspace_size, args.workspace);
     call_runtime(op, &args);
   }
 
  private:
+  // From the framework's allocator, which keeps it from other work until the stream has passed this call.
+  nb::object allocate(size_t bytes, void*& memory);
   const kj_tensor* import(const char* name, nb::handle tensor, bool written);
   nb::dlpack::dltensor through_capsule(const char* name, nb::handle tensor, bool written);
 
@@ -46,8 +53,8 @@ class Frame {
   kj_device device_{};
   void* stream_ = nullptr;
   size_t count_ = 0;
-  std::array<kj_tensor, kMaxOperands> views_;
-  std::array<nb::ndarray<nb::ro>, kMaxOperands> owners_;
+  std::array<kj_tensor, kMaxOperands + 1> views_;
+  std::array<nb::ndarray<nb::ro>, kMaxOperands + 1> owners_;
 };
 
 }  // namespace kjit::python

@@ -34,16 +34,16 @@ T& non_null(T* pointer, std::string_view name) {
 // Refuses a size below the first release's, or fields from a later header that are in use.
 void check_struct_size(std::string_view name, const void* given, size_t first_size, size_t own_size);
 
-// A copy in this release's layout: fields that the caller's header lacks are zero.
-// `first_size` is the struct's size in the release that introduced it.
+// The struct in this release's layout: itself, or `converted`, where fields that the caller's header lacks
+// are zero. `first_size` is the struct's size in the release that introduced it.
 template <class Struct>
-Struct read_struct(const Struct* given, std::string_view name, size_t first_size) {
+const Struct& read_struct(const Struct* given, std::string_view name, size_t first_size, Struct& converted) {
   const size_t size = non_null(given, name).struct_size;
   if (size == sizeof(Struct)) return *given;
   check_struct_size(name, given, first_size, sizeof(Struct));
-  Struct copy{};
-  std::memcpy(&copy, given, std::min(size, sizeof(Struct)));
-  return copy;
+  converted = {};
+  std::memcpy(&converted, given, std::min(size, sizeof(Struct)));
+  return converted;
 }
 
 }  // namespace kjit

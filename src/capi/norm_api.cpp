@@ -2,42 +2,44 @@
 #include "ops/norm/norm.h"
 #include "ops/registry.h"
 
-namespace kjit {
+namespace kjit::norm {
 namespace {
 
 template <class Args>
-void fill_norm_call(const Args& args, Call& call) {
-  call.tensors[norm::kX] = args.x;
-  call.tensors[norm::kWeight] = args.weight;
-  call.tensors[norm::kOut] = args.out;
-  call.tensors[norm::kRstd] = args.rstd;
-  call.scalars[norm::kEps] = args.eps;
+void fill_call(const Args& args, Call& call) {
+  call.tensors[kX] = args.x;
+  call.tensors[kWeight] = args.weight;
+  call.tensors[kOut] = args.out;
+  call.tensors[kRstd] = args.rstd;
+  call.tensors[kResidual] = args.residual;
+  call.tensors[kResidualOut] = args.residual_out;
+  call.tensors[kGate] = args.gate;
+  call.tensors[kScale] = args.scale;
+  call.tensors[kShift] = args.shift;
+  call.tensors[kStaticScale] = args.static_scale;
+  call.tensors[kDynamicScales] = args.dynamic_scales;
   if constexpr (std::is_same_v<Args, kj_layer_norm_args>) {
-    call.tensors[norm::kBias] = args.bias;
-    call.tensors[norm::kMean] = args.mean;
+    call.tensors[kBias] = args.bias;
+    call.tensors[kMean] = args.mean;
   }
+  call.scalars[kEps] = args.eps;
+  call.scalars[kWeightOffset] = args.weight_offset;
+  call.scalars[kGroupSize] = static_cast<double>(std::clamp<int64_t>(args.group_size, INT32_MIN, INT32_MAX));
+  call.scalars[kWantsRoundedSum] = is_on(args.options, KJ_ROUND_SUM);
+  call.scalars[kWantsEarlyRounding] = is_on(args.options, KJ_ROUND_BEFORE_WEIGHT);
+  call.scalars[kWantsEarlyGate] = is_on(args.options, KJ_GATE_BEFORE_NORM);
+  call.scalars[kWantsInvariance] = is_on(args.options, KJ_BATCH_INVARIANT);
 }
 
-constexpr OpBinding<kj_rms_norm_args> kRmsNorm{rms_norm_op, KJ_SIZE_THROUGH(kj_rms_norm_args, eps),
-                                               fill_norm_call};
-constexpr OpBinding<kj_layer_norm_args> kLayerNorm{layer_norm_op, KJ_SIZE_THROUGH(kj_layer_norm_args, eps),
-                                                   fill_norm_call};
+constexpr kj_options kOptions =
+    KJ_BATCH_INVARIANT | KJ_ROUND_BEFORE_WEIGHT | KJ_ROUND_SUM | KJ_GATE_BEFORE_NORM;
+constexpr OpBinding<kj_rms_norm_args> kRmsNorm{rms_norm_op, KJ_SIZE_THROUGH(kj_rms_norm_args, group_size),
+                                               kOptions, fill_call};
+constexpr OpBinding<kj_layer_norm_args> kLayerNorm{
+    layer_norm_op, KJ_SIZE_THROUGH(kj_layer_norm_args, group_size), kOptions, fill_call};
 
 }  // namespace
-}  // namespace kjit
+}  // namespace kjit::norm
 
-kj_status kj_rms_norm(kj_runtime* runtime, const kj_rms_norm_args* args) {
-  return kjit::kRmsNorm.run(runtime, args);
-}
-
-kj_status kj_rms_norm_workspace_size(kj_runtime* runtime, const kj_rms_norm_args* args, size_t* size) {
-  return kjit::kRmsNorm.workspace_size(runtime, args, size);
-}
-
-kj_status kj_layer_norm(kj_runtime* runtime, const kj_layer_norm_args* args) {
-  return kjit::kLayerNorm.run(runtime, args);
-}
-
-kj_status kj_layer_norm_workspace_size(kj_runtime* runtime, const kj_layer_norm_args* args, size_t* size) {
-  return kjit::kLayerNorm.workspace_size(runtime, args, size);
-}
+KJ_DEFINE_OP(rms_norm, kjit::norm::kRmsNorm)
+KJ_DEFINE_OP(layer_norm, kjit::norm::kLayerNorm)

@@ -8,9 +8,9 @@ const char* kj_version() { return KERNJIT_VERSION; }
 kj_status kj_runtime_create(const kj_settings* settings, kj_runtime** runtime) {
   return guarded("kj_runtime_create", [&] {
     non_null(runtime, "runtime") = nullptr;
-    const kj_settings given =
-        settings == nullptr ? kj_settings{}
-                            : read_struct(settings, "settings", KJ_SIZE_THROUGH(kj_settings, max_kernels));
+    kj_settings given{};
+    if (settings != nullptr)
+      given = read_struct(settings, "settings", KJ_SIZE_THROUGH(kj_settings, max_kernels), given);
     *runtime = new kj_runtime(resolve_settings(given), all_ops());
   });
 }

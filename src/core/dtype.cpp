@@ -15,8 +15,10 @@ struct DtypeFormat {
   std::array<std::string_view, 4> names;
   int exponent_bits;
   int fraction_bits;
+  double largest = 0;  // of a quantized type
+  int extra_bias = 0;
 
-  [[nodiscard]] constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+  [[nodiscard]] constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1 + extra_bias; }
   [[nodiscard]] constexpr uint32_t infinity() const { return ((1U << exponent_bits) - 1) << fraction_bits; }
   [[nodiscard]] constexpr uint32_t sign() const { return 1U << (exponent_bits + fraction_bits); }
 
@@ -27,11 +29,14 @@ struct DtypeFormat {
 };
 
 // Indexed by kj_dtype.
-constexpr std::array<DtypeFormat, 4> kDtypeFormats{{
+constexpr std::array<DtypeFormat, 7> kDtypeFormats{{
     {{"none"}, 1, 0},
     {{"f32", "fp32", "float32", "float"}, 8, 23},
     {{"f16", "fp16", "float16", "half"}, 5, 10},
     {{"bf16", "bfloat16"}, 8, 7},
+    {{"e4m3fn", "float8_e4m3fn", "fp8_e4m3fn"}, 4, 3, 448},
+    {{"e4m3fnuz", "float8_e4m3fnuz", "fp8_e4m3fnuz"}, 4, 3, 240, 1},
+    {{"i8", "int8"}, 1, 0, 127},
 }};
 
 double power_of_two(int exponent) {
@@ -57,9 +62,16 @@ double read_element(kj_dtype dtype, const void* address) {
   uint32_t bits = 0;
   if (dtype_size(dtype) == 4) std::memcpy(&bits, address, 4);
   if (dtype_size(dtype) == 2) std::memcpy(&bits, address, 2);
+  if (dtype_size(dtype) == 1) std::memcpy(&bits, address, 1);
+  if (dtype == KJ_I8) return static_cast<int8_t>(bits);
   const uint32_t magnitude = bits & (type.sign() - 1);
   const double sign = 1.0 - 2.0 * static_cast<int>((bits & type.sign()) != 0);
-  if (magnitude >= type.infinity()) return magnitude == type.infinity() ? sign * HUGE_VAL : std::nan("");
+  if (is_quantized(dtype)) {
+    if (dtype == KJ_E4M3FN ? magnitude == 0x7F : bits == 0x80)
+      return std::nan("");  // and neither has infinities
+  } else if (magnitude >= type.infinity()) {
+    return magnitude == type.infinity() ? sign * HUGE_VAL : std::nan("");
+  }
   const uint32_t exponent = std::max(magnitude >> type.fraction_bits, 1U);
   const uint32_t significand = magnitude - ((exponent - 1) << type.fraction_bits);
   return sign * significand * power_of_two(static_cast<int>(exponent) - type.bias() - type.fraction_bits);
@@ -78,7 +90,16 @@ void write_element(kj_dtype dtype, void* address, double value) {
   std::memcpy(address, &bits, dtype_size(dtype));
 }
 
+double rounded(kj_dtype dtype, double value) {
+  uint32_t element = 0;
+  write_element(dtype, &element, value);
+  return read_element(dtype, &element);
+}
+
+double largest_value(kj_dtype dtype) { return kDtypeFormats[dtype].largest; }
+
 double unit_in_last_place(kj_dtype dtype, double value) {
+  if (dtype == KJ_I8) return 1;
   const DtypeFormat& type = kDtypeFormats[dtype];
   return power_of_two(type.exponent_of(value) - type.fraction_bits);
 }

@@ -11,18 +11,25 @@ namespace kjit {
 // The dtype of an optional tensor that a call left out.
 inline constexpr kj_dtype kNoDtype = 0;
 
-constexpr bool is_dtype(kj_dtype dtype) { return dtype >= KJ_F32 && dtype <= KJ_BF16; }
-constexpr int64_t dtype_size(kj_dtype dtype) { return dtype == KJ_F32 ? 4 : dtype == kNoDtype ? 0 : 2; }
+constexpr bool is_dtype(kj_dtype dtype) { return dtype >= KJ_F32 && dtype <= KJ_I8; }
+constexpr bool is_quantized(kj_dtype dtype) { return dtype >= KJ_E4M3FN; }
+constexpr int64_t dtype_size(kj_dtype dtype) {
+  constexpr int64_t kSizes = 0x1112240;  // a hexadecimal digit for each
+  return kSizes >> 4 * dtype & 0xF;
+}
 
-// "f32", "f16", "bf16" or "none": also the types' names in the templates.
+// Such as "bf16", "e4m3fn" or "none": also the types' names in the templates.
 std::string_view dtype_name(kj_dtype dtype);
 
 // Also takes the spellings of frameworks and configs, such as "BF16" and "torch.bfloat16".
 std::optional<kj_dtype> parse_dtype(std::string_view text);
 
 double read_element(kj_dtype dtype, const void* address);
-// Rounds to nearest even.
+// Rounds to nearest even. Both this and `rounded` are for f32, f16 and bf16.
 void write_element(kj_dtype dtype, void* address, double value);
+double rounded(kj_dtype dtype, double value);
+// Of a quantized dtype.
+double largest_value(kj_dtype dtype);
 // The distance between neighbouring values of `dtype` around `value`.
 double unit_in_last_place(kj_dtype dtype, double value);
 

@@ -92,6 +92,7 @@ struct JsonNode::Document {
   nlohmann::json root;
   std::string origin;
   std::string digest;
+  std::string text;
 };
 
 JsonNode::JsonNode(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string path)
@@ -104,7 +105,7 @@ JsonNode JsonNode::parse(std::string text, std::string origin) {
   try {
     const auto document = std::make_shared<const Document>(
         Document{nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true),
-                 origin, digest(text)});
+                 origin, digest(text), text});
     return {document, &document->root, ""};
   } catch (const nlohmann::json::exception& error) {
     // Without the library's error number, and without the raw bytes it quotes, which may be anything.
@@ -209,6 +210,12 @@ void JsonNode::require_format(int64_t newest) const {
 }
 
 const std::string& JsonNode::document_digest() const { return document_->digest; }
+
+Json JsonNode::document_in_order() const {
+  return Json::parse(document_->text, nullptr, true, /*ignore_comments=*/true);
+}
+
+bool JsonNode::document_has_comments() const { return !Json::accept(document_->text); }
 
 std::string JsonNode::location() const { return document_->origin + (path_.empty() ? "" : ": " + path_); }
 

@@ -49,6 +49,9 @@ class JsonNode {
   void require_format(int64_t newest) const;
 
   [[nodiscard]] const std::string& document_digest() const;
+  // For rewriting a file: all of it, with its keys in their order.
+  [[nodiscard]] Json document_in_order() const;
+  [[nodiscard]] bool document_has_comments() const;
   // "h100.json: rules[3].variant"
   [[nodiscard]] std::string location() const;
   [[noreturn]] void refuse(std::string_view why) const;

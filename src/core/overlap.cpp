@@ -62,16 +62,6 @@ class Lattice {
 
 }  // namespace
 
-Footprint footprint(const kj_tensor& tensor) {
-  const int64_t size = dtype_size(tensor.dtype);
-  Footprint bytes{address_of(tensor), address_of(tensor) + size};
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size;
-    (reach < 0 ? bytes.begin : bytes.end) += reach;
-  }
-  return bytes;
-}
-
 bool same_view(const kj_tensor& a, const kj_tensor& b) {
   if (a.data != b.data || a.dtype != b.dtype || !same_shape(a, b)) return false;
   for (int axis = 0; axis < a.rank; ++axis) {
@@ -83,8 +73,8 @@ bool same_view(const kj_tensor& a, const kj_tensor& b) {
 // Counting a's elements up from its first byte and b's down from its last turns a shared byte into a sum
 // of strides that covers the distance between those two.
 bool may_overlap(const kj_tensor& a, const kj_tensor& b) {
-  const Footprint of_a = footprint(a);
-  const Footprint of_b = footprint(b);
+  const Footprint of_a = check_view("a", a).bytes;
+  const Footprint of_b = check_view("b", b).bytes;
   if (!of_a.meets(of_b)) return false;
   Lattice lattice;
   lattice.add_axes(a);

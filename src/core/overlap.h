@@ -5,16 +5,6 @@
 
 namespace kjit {
 
-// The bytes from a view's lowest element to the end of its highest.
-struct Footprint {
-  uintptr_t begin;
-  uintptr_t end;
-
-  [[nodiscard]] bool meets(const Footprint& other) const { return begin < other.end && other.begin < end; }
-};
-
-Footprint footprint(const kj_tensor& tensor);
-
 // Element for element the same memory.
 bool same_view(const kj_tensor& a, const kj_tensor& b);
 

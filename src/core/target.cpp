@@ -53,6 +53,10 @@ Target parse_target(std::string_view text) {
   return *target;
 }
 
+bool Target::is_nvidia_from(int version) const {
+  return backend == KJ_BACKEND_CUDA && parse_integer(arch.substr(arch.find('_') + 1)) >= version;
+}
+
 std::string_view backend_name(kj_backend backend) { return kBackendNames.at(backend); }
 
 kj_device parse_device(std::string_view text) {

@@ -12,7 +12,12 @@ struct Target {
   kj_backend backend = KJ_BACKEND_HOST;
   std::string arch;  // "sm_90", "gfx942", "host" or "host_wave64"
   int wave_size = 32;
-  std::string card;  // the driver's name for it, or empty; it only selects tuning tables
+  std::string card;           // the driver's name for it, or empty; it only selects tuning tables
+  int multiprocessors = 128;  // the card's, once it is known; only a tuner's search depends on it
+
+  // The host emulates them.
+  [[nodiscard]] bool has_clusters() const { return backend == KJ_BACKEND_HOST || is_nvidia_from(90); }
+  [[nodiscard]] bool is_nvidia_from(int version) const;
 };
 
 // The same on every supported target.

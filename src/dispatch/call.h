@@ -8,7 +8,8 @@
 
 namespace kjit {
 
-inline constexpr size_t kMaxOperands = 12;
+inline constexpr size_t kMaxOperands = 14;
+inline constexpr size_t kWorkspaceAlignment = 16;
 
 // One of an op's tensor arguments.
 struct Operand {
@@ -17,15 +18,22 @@ struct Operand {
   std::string_view name;
   Access access = Access::read;
   bool required = false;
-  int in_place_on = -1;  // the input that this output may be the very same view as
+  std::array<int, 2> in_place_on{-1, -1};  // the inputs that this output may be the very same view as
 };
 
 struct Call {
   std::array<const kj_tensor*, kMaxOperands> tensors{};  // in the order of Op::operands; null if left out
-  std::array<double, 4> scalars{};                       // in an order of the op's own
+  std::array<double, 8> scalars{};                       // and switches, in an order of the op's own
   void* stream = nullptr;
   void* workspace = nullptr;
   size_t workspace_size = 0;
+  bool dependent_launch = false;
+
+  [[nodiscard]] int32_t is_set(size_t scalar) const { return scalars[scalar] != 0 ? 1 : 0; }
+  [[nodiscard]] bool has_workspace(size_t bytes) const {
+    return workspace != nullptr && workspace_size >= bytes &&
+           reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment == 0;
+  }
 };
 
 struct Launch {
@@ -34,12 +42,15 @@ struct Launch {
   uint32_t threads = 1;
   const void* args = nullptr;  // the kernel's one parameter, a struct
   size_t args_size = 0;
+  uint32_t cluster =
+      1;  // neighbouring blocks along x that run together; the kernel has the same number compiled in
+  bool dependent = false;  // it may start before the kernel ahead of it ends, and waits for that itself
 };
 
 // Takes a call's launches one by one, so that an op needs no memory to hold them.
 class LaunchSink {
  public:
-  virtual void submit(const Launch& launch) = 0;
+  virtual void submit(Launch launch) = 0;
 
  protected:
   ~LaunchSink() = default;

@@ -15,7 +15,7 @@ struct Variant {
 
 struct Choice {
   const Variant* variant = nullptr;
-  std::array<int64_t, 4> params{kUnset, kUnset, kUnset, kUnset};
+  std::array<int64_t, 6> params{kUnset, kUnset, kUnset, kUnset, kUnset, kUnset};
 
   bool operator==(const Choice&) const = default;
 };

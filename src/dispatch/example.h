@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/dtype.h"
 #include "dispatch/call.h"
 
 namespace kjit {
@@ -13,12 +14,23 @@ struct Tolerance {
   double ulps = 0;         // of each element, in the output's dtype
   double relative_l2 = 0;  // of the whole tensor
   double absolute = 0;     // allowed to each element on top of either
+  // The share of elements that may miss `ulps`, though by no more than `exceptional` of the largest.
+  double exceptions = 0;
+  double exceptional = 0;
+
+  // For a result that was rounded to `dtype` on the way.
+  void allow_near_ties(kj_dtype dtype) {
+    const double step = unit_in_last_place(dtype, 1);
+    if (relative_l2 != 0) relative_l2 = step / 2;
+    exceptions = 0.02;
+    exceptional = 8 * step;
+  }
 };
 
 struct ExampleTensor {
   kj_tensor view{};          // `data` is left null
   int64_t misalignment = 0;  // bytes between a well-aligned address and the first element
-  bool in_place = false;     // an output that is its operand's `in_place_on`
+  bool in_place = false;     // an output that is the first of its operand's `in_place_on`
   double mean = 0;           // of an input's random values
   double deviation = 1;
   Tolerance tolerance{};  // of an output

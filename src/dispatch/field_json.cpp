@@ -1,5 +1,7 @@
 #include "dispatch/field_json.h"
 
+#include <nlohmann/json.hpp>
+
 #include "core/error.h"
 
 namespace kjit {
@@ -7,6 +9,7 @@ namespace kjit {
 const Op& read_op(const JsonNode& node, OpList ops) { return *ops[node.one_of("an op", op_names(ops))]; }
 
 int64_t read_value(const JsonNode& node, const Field& field) {
+  if (field.type == Field::Type::flag) return node.boolean() ? 1 : 0;
   const std::string text =
       field.type == Field::Type::integer ? std::to_string(node.integer(field.min, field.max)) : node.string();
   try {
@@ -14,6 +17,20 @@ int64_t read_value(const JsonNode& node, const Field& field) {
   } catch (const Error& error) {
     node.refuse(error.what());
   }
+}
+
+Json value_json(const Field& field, int64_t value) {
+  if (field.type == Field::Type::integer) return value;
+  if (field.type == Field::Type::flag) return value != 0;
+  return field.show(static_cast<double>(value));
+}
+
+Json choice_json(const Choice& choice) {
+  Json params = Json::object();
+  for (const Field& param : choice.variant->params) {
+    if (choice.params[param.slot] != kUnset) params[std::string(param.name)] = choice.params[param.slot];
+  }
+  return {{"variant", choice.variant->name}, {"params", params}};
 }
 
 }  // namespace kjit

@@ -10,5 +10,9 @@ const Op& read_op(const JsonNode& node, OpList ops);
 
 // One value of a field that is not derived.
 int64_t read_value(const JsonNode& node, const Field& field);
+Json value_json(const Field& field, int64_t value);
+
+// "variant", and "params" with those that are set.
+Json choice_json(const Choice& choice);
 
 }  // namespace kjit

@@ -20,9 +20,9 @@ struct KernelSpec {
     std::variant<bool, int64_t, ElementType> value;
   };
 
-  std::string name;         // what a profiler shows
-  std::string_view file;    // under templates/
-  std::string_view kernel;  // a class template in that file, which takes the Config
+  std::string name;                     // what a profiler shows
+  std::vector<std::string_view> files;  // under templates/
+  std::string kernel;                   // a type from those files, in terms of `Config`
   std::vector<Constant> config;
 };
 

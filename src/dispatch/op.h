@@ -4,7 +4,7 @@
 #include <span>
 
 #include "core/target.h"
-#include "dispatch/call.h"
+#include "dispatch/checked_call.h"
 #include "dispatch/choice.h"
 #include "dispatch/example.h"
 #include "dispatch/kernel_spec.h"
@@ -28,32 +28,42 @@ class Op {
 
   // ---- From a call, or from a description of one, to a problem ----
 
-  // Every call. Refuses wrong shapes, dtypes, strides and scalars, and does not look at the memory.
-  [[nodiscard]] Problem validate(const Call& call) const;
-  // Every call. Refuses null, misaligned and overlapping memory. False if there is nothing to write.
-  [[nodiscard]] bool check_memory(const Call& call) const;
+  // Every call, from CheckedCall's constructor: the required tensors are there, and each is a sound view.
+  // Refuses what else is wrong, and fills in checked.problem.
+  virtual void validate(CheckedCall& checked) const = 0;
 
   // Sets the fields that the shape of the main input, as in `--shape 64x4096`, stands for.
   virtual void apply_shape(std::span<const int64_t> shape, Problem& problem) const = 0;
   // Gives unset fields the values they have in a plain call, so that the problem equals that call's.
   virtual void complete(Problem& problem) const = 0;
+  // Completes a range. An op that compiles in a class of some size cuts the range where that class changes.
+  [[nodiscard]] virtual std::vector<ProblemRange> cover(const ProblemRange& stated) const;
+  // Whether the call asks that a row's bits not depend on the rest of the batch.
+  [[nodiscard]] virtual bool is_batch_invariant(const Problem& /*problem*/) const { return false; }
 
-  // ---- From a problem to launches. All but `launch` ignore Problem::sizes. ----
+  // ---- From a problem to launches. Only recipes, launch and workspace_size look at sizes. ----
 
   // Derives the parameters left unset. Returns why the choice cannot serve the problem, or "" if it can.
   [[nodiscard]] virtual std::string legalize(const Problem& problem, const Target& target,
                                              Choice& choice) const = 0;
-  // The legal choices that are worth timing.
-  [[nodiscard]] virtual std::vector<Choice> choices(const Problem& problem, const Target& target) const = 0;
+  // What a tuner should try, legal or not. Each leaves to `legalize` the parameters that follow the
+  // width, so that it can stand in a rule for many problems.
+  [[nodiscard]] virtual std::vector<Choice> recipes(const Problem& problem, const Target& target) const = 0;
+  // The distinct legal choices that they come to.
+  [[nodiscard]] std::vector<Choice> choices(const Problem& problem, const Target& target) const;
   // A wider problem whose kernels also serve this one's calls, if the op has such kernels. Every call
   // once the runtime is past its cap on kernels.
-  [[nodiscard]] virtual std::optional<Solution> generic(const Problem& problem) const = 0;
+  [[nodiscard]] virtual std::optional<Solution> generic(const Problem& /*problem*/) const {
+    return std::nullopt;
+  }
 
   [[nodiscard]] virtual std::vector<KernelSpec> kernels(const Solution& solution) const = 0;
   // Every call.
-  virtual void launch(const Call& call, const Choice& choice, LaunchSink& sink) const = 0;
+  virtual void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const = 0;
   // Enough for any choice, at any sizes up to the problem's.
   [[nodiscard]] virtual size_t workspace_size(const Problem& problem, const Target& target) const = 0;
+  // If not, a call that brings less takes a way that needs none.
+  [[nodiscard]] virtual bool needs_workspace() const { return false; }
 
   // ---- Checking and measuring ----
 
@@ -62,10 +72,6 @@ class Op {
   // Computes in fp64, from the inputs in `values`, every output that the call has.
   virtual void reference(const Call& call, Values& values) const = 0;
   [[nodiscard]] virtual Work work(const Problem& problem) const = 0;
-
- private:
-  // Every call. The required tensors are there, and each tensor has passed check_view.
-  [[nodiscard]] virtual Problem problem_of(const Call& call) const = 0;
 };
 
 using OpList = std::span<const Op* const>;

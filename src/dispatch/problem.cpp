@@ -23,6 +23,12 @@ int64_t Field::parse(std::string_view text) const {
     for (auto other = static_cast<kj_dtype>(min); other <= max; ++other) allowed.push_back(dtype_name(other));
     refuse("{}", not_one_of(text, "a dtype it takes", allowed));
   }
+  if (type == Type::flag)
+    return text == "1"   ? 1
+           : text == "0" ? 0
+                         : static_cast<int64_t>(position_of(text, "a switch's value", {"false", "true"}));
+  if (type == Type::word)
+    return static_cast<int64_t>(position_of(text, "a value it takes", {words.begin(), words.end()}));
   const std::optional<int64_t> number = parse_integer(text);
   if (!number) refuse("{} is not a whole number from {} to {}", quote(text), min, max);
   check(*number);
@@ -37,6 +43,8 @@ void Field::check(int64_t given) const {
 
 std::string Field::show(double given) const {
   if (type == Type::dtype) return std::string(dtype_name(static_cast<kj_dtype>(given)));
+  if (type == Type::flag) return given != 0 ? "true" : "false";
+  if (type == Type::word) return std::string(words[static_cast<size_t>(given)]);
   return stage == Stage::derived ? format("{:.12g}", given) : format("{:.0f}", given);
 }
 
@@ -48,10 +56,22 @@ Problem blank_problem(const Op& op) {
   return problem;
 }
 
+Problem plain_problem(const Problem& problem) {
+  Problem plain = blank_problem(*problem.op);
+  for (const Field& field : problem.op->fields()) {
+    if (field.required) field.set(plain, field.get(problem));
+  }
+  problem.op->complete(plain);
+  return plain;
+}
+
 std::string describe(const ProblemRange& range) {
-  std::string text(range.smallest.op->name());
-  for (const Field& field : range.smallest.op->fields()) {
-    if (field.stage == Field::Stage::derived) continue;
+  const Problem plain = plain_problem(range.smallest);
+  std::string text(plain.op->name());
+  for (const Field& field : plain.op->fields()) {
+    if (field.stage == Field::Stage::derived ||
+        (!field.required && field.get(plain) == field.get(range.smallest)))
+      continue;
     text += format(" {}={}", field.name, field.show(field.value(range.smallest)));
     if (field.get(range.largest) != field.get(range.smallest))
       text += format("..{}", field.get(range.largest));

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -16,7 +17,7 @@ inline constexpr int64_t kUnset = -1;
 struct Problem {
   const Op* op = nullptr;
   // What is compiled in. With the op and the device, these key the launch memo.
-  std::array<int64_t, 12> compiled{};
+  std::array<int32_t, 18> compiled{};
   // What arrives at run time, such as the row count. Tables cut these into ranges.
   std::array<int64_t, 4> sizes{};
 
@@ -37,7 +38,7 @@ struct ProblemRange {
 // A fact about a problem that its op publishes by name, for tables to test and workloads to state.
 struct Field {
   enum class Stage : uint8_t { compiled, size, derived };
-  enum class Type : uint8_t { integer, dtype };
+  enum class Type : uint8_t { integer, dtype, flag, word };
 
   std::string_view name;
   Stage stage = Stage::compiled;
@@ -47,6 +48,10 @@ struct Field {
   int64_t max = 1;
   bool power_of_two = false;
   bool required = false;  // otherwise Op::complete has a default for it
+  // It can differ between calls that hold the same row. A batch-invariant problem passes over rules that test
+  // it.
+  bool follows_batch = false;
+  std::span<const std::string_view> words{};  // of Type::word, for the values from 0 up
   // Derived fields only. It must never rise and then fall, or the reverse, as one size grows.
   double (*derive)(const Problem&) = nullptr;
 
@@ -54,7 +59,8 @@ struct Field {
     return stage == Stage::size ? problem.sizes[slot] : problem.compiled[slot];
   }
   void set(Problem& problem, int64_t value) const {
-    (stage == Stage::size ? problem.sizes[slot] : problem.compiled[slot]) = value;
+    if (stage == Stage::size) problem.sizes[slot] = value;
+    if (stage == Stage::compiled) problem.compiled[slot] = static_cast<int32_t>(value);
   }
   [[nodiscard]] double value(const Problem& problem) const {
     return stage == Stage::derived ? derive(problem) : static_cast<double>(get(problem));
@@ -69,7 +75,10 @@ struct Field {
 // A problem of `op` with every field unset.
 Problem blank_problem(const Op& op);
 
-// "rms_norm dtype=bf16 cols=4096 ... rows=1..64"
+// With only the required fields of `problem`, completed: the same call without its options.
+Problem plain_problem(const Problem& problem);
+
+// "rms_norm dtype=bf16 cols=4096 rows=1..64", and each other field that a plain call has otherwise.
 std::string describe(const ProblemRange& range);
 inline std::string describe(const Problem& problem) { return describe({problem, problem}); }
 

@@ -1,6 +1,7 @@
 #include "heuristics/tuning.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/embedded.h"
 #include "core/error.h"
@@ -16,6 +17,12 @@ bool more_specific(const Table& a, const Table& b) {
   fail(KJ_ERROR_INTERNAL, "no tuning rule covers {} on {}", describe(problem), target.arch);
 }
 
+bool is_ruled_out(const Rule& rule, const Problem& problem) {
+  return problem.op->is_batch_invariant(problem) &&
+         std::any_of(rule.when.begin(), rule.when.end(),
+                     [](const Condition& condition) { return condition.field->follows_batch; });
+}
+
 // A field takes its extremes at the range's corners, because each size moves it one way only.
 std::pair<double, double> extremes(const Field& field, const ProblemRange& range) {
   std::pair<double, double> found{HUGE_VAL, -HUGE_VAL};
@@ -29,31 +36,45 @@ std::pair<double, double> extremes(const Field& field, const ProblemRange& range
   return found;
 }
 
+// The widest of the range's sizes that the field depends on.
+size_t size_to_halve(const Field& field, const ProblemRange& range) {
+  size_t widest = 0;
+  int64_t greatest_width = 0;
+  for (size_t i = 0; i < range.smallest.sizes.size(); ++i) {
+    const int64_t width = range.largest.sizes[i] - range.smallest.sizes[i];
+    if (width <= greatest_width ||
+        (field.stage == Field::Stage::size && static_cast<size_t>(field.slot) != i))
+      continue;
+    widest = i;
+    greatest_width = width;
+  }
+  return widest;
+}
+
 // Halves the range until one route takes all of it, or it has none to offer that is not reached already.
 void mark_reachable(std::span<const Route> routes, const ProblemRange& range, std::vector<bool>& reached) {
-  bool contested = false;
+  const Field* contested = nullptr;  // what the first route that takes only a part of the range turns on
   bool anything_new = false;
   for (size_t i = 0; i < routes.size(); ++i) {
     bool some = true;
-    bool all = true;
+    const Field* undecided = nullptr;
     for (const Condition* condition : routes[i].remaining) {
       const auto [low, high] = extremes(*condition->field, range);
       some = some && condition->holds_for_some(low, high);
-      all = all && condition->holds_for_all(low, high);
+      if (!condition->holds_for_all(low, high)) undecided = condition->field;
     }
-    if (all && !contested) reached[i] = true;
-    anything_new = anything_new || (some && !reached[i]);
-    contested = contested || some;
-    if (all) break;
+    if (!some) continue;
+    if (contested == nullptr) contested = undecided;
+    if (contested == nullptr) reached[i] = true;
+    anything_new = anything_new || !reached[i];
+    if (undecided == nullptr) break;
   }
-  if (!anything_new) return;
+  if (!anything_new || contested == nullptr) return;
 
-  const auto width = [&](size_t i) { return range.largest.sizes[i] - range.smallest.sizes[i]; };
-  size_t widest = 0;
-  for (size_t i = 1; i < range.smallest.sizes.size(); ++i) widest = width(i) > width(widest) ? i : widest;
+  const size_t widest = size_to_halve(*contested, range);
   ProblemRange lower = range;
   ProblemRange upper = range;
-  lower.largest.sizes[widest] = range.smallest.sizes[widest] + width(widest) / 2;
+  lower.largest.sizes[widest] = std::midpoint(range.smallest.sizes[widest], range.largest.sizes[widest]);
   upper.smallest.sizes[widest] = lower.largest.sizes[widest] + 1;
   mark_reachable(routes, lower, reached);
   mark_reachable(routes, upper, reached);
@@ -107,7 +128,7 @@ std::vector<Route> Tuning::routes(const Problem& problem, const Target& target) 
   std::vector<Route> found;
   for (const Rule* rule : rules_for(*problem.op, target)) {
     Route route{rule, rule->choice, {}};
-    bool matches = true;
+    bool matches = !is_ruled_out(*rule, problem);
     for (const Condition& condition : rule->when) {
       if (condition.field->stage == Field::Stage::compiled) {
         matches = matches && condition.holds(condition.field->value(problem));
@@ -134,7 +155,9 @@ Explanation Tuning::explain(const Problem& problem, const Target& target) const 
     Choice choice = rule->choice;
     explanation.earlier.push_back(
         {rule, failed != rule->when.end() ? describe_mismatch(*failed, problem)
-                                          : "not legal: " + problem.op->legalize(problem, target, choice)});
+               : is_ruled_out(*rule, problem)
+                   ? "it tests what the batch decides, and the call is batch_invariant"
+                   : "not legal: " + problem.op->legalize(problem, target, choice)});
   }
   return explanation;
 }

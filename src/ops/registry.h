@@ -6,8 +6,18 @@ namespace kjit {
 
 const Op& rms_norm_op();
 const Op& layer_norm_op();
+const Op& softmax_op();
+const Op& rms_norm_backward_op();
+const Op& layer_norm_backward_op();
 
 // An op listed here gets every command, table, workload and test that is written against Op.
 OpList all_ops();
+
+// Never destroyed, because another thread may still be in a call while the process exits.
+template <class SomeOp, auto... kArguments>
+const Op& forever() {
+  static const Op* const op = new SomeOp(kArguments...);
+  return *op;
+}
 
 }  // namespace kjit

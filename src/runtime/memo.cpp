@@ -23,7 +23,10 @@ Memo::~Memo() {
 size_t Memo::bucket_of(const Device& device, const Problem& problem) {
   constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
   uint64_t mixed = reinterpret_cast<uintptr_t>(&device) ^ reinterpret_cast<uintptr_t>(problem.op);
-  for (const int64_t field : problem.compiled) mixed = std::rotl(mixed, 5) + static_cast<uint64_t>(field);
+  for (const uint64_t pair :
+       std::bit_cast<std::array<uint64_t, sizeof problem.compiled / sizeof(uint64_t)>>(problem.compiled)) {
+    mixed = std::rotl(mixed, 5) + pair;
+  }
   return (mixed ^ mixed >> 32) * kGoldenRatio >> (64 - kBucketBits);
 }
 

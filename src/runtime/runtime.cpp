@@ -10,21 +10,32 @@ namespace {
 
 class DeviceSink final : public LaunchSink {
  public:
-  DeviceSink(Device& device, const Kernels& kernels, void* stream)
-      : device_(device), kernels_(kernels), stream_(stream) {}
-  void submit(const Launch& launch) override { device_.launch(kernels_[launch.kernel], launch, stream_); }
+  DeviceSink(Device& device, const Kernels& kernels, const Call& call)
+      : device_(device), kernels_(kernels), call_(call) {}
+
+  void submit(Launch launch) override {
+    launch.dependent = call_.dependent_launch;
+    device_.launch(kernels_[launch.kernel], launch, call_.stream);
+  }
 
  private:
   Device& device_;
   const Kernels& kernels_;
-  void* stream_;
+  const Call& call_;
 };
+
+void require_workspace(const Call& call, size_t bytes) {
+  if (bytes == 0 || call.has_workspace(bytes)) return;
+  refuse("workspace: this call needs {} bytes at a multiple of {}, and it has {} at {}", bytes,
+         kWorkspaceAlignment, call.workspace_size, call.workspace);
+}
 
 }  // namespace
 
 void launch(Device& device, const Op& op, const Call& call, const Choice& choice, const Kernels& kernels) {
-  DeviceSink sink(device, kernels, call.stream);
-  op.launch(call, choice, sink);
+  CheckedCall checked(op, call);
+  DeviceSink sink(device, kernels, call);
+  op.launch(checked, choice, sink);
 }
 
 Runtime::Runtime(Settings settings, OpList ops)
@@ -33,9 +44,11 @@ Runtime::Runtime(Settings settings, OpList ops)
 }
 
 void Runtime::call(const Op& op, kj_device device_id, const Call& call) {
-  const Problem problem = op.validate(call);
-  if (!op.check_memory(call)) return;
+  CheckedCall checked(op, call);
+  if (!checked.check_memory()) return;
+  const Problem& problem = checked.problem;
   Device& device = find_device(device_id);
+  if (op.needs_workspace()) require_workspace(call, op.workspace_size(problem, device.target()));
 
   Plan* plan = memo_.find(device, problem);
   if (plan == nullptr && !(past_cap() && op.generic(problem))) plan = &plan_for(device, problem);
@@ -43,14 +56,15 @@ void Runtime::call(const Op& op, kj_device device_id, const Call& call) {
   if (recorder_ && slot != nullptr) recorder_->note(*plan, *slot, problem);
   if (slot == nullptr || !slot->ready()) slot = &serve_miss(device, problem, slot, call.stream);
 
-  launch(device, op, call, slot->route->choice, *slot->kernels.load(std::memory_order_acquire));
+  DeviceSink sink(device, *slot->kernels.load(std::memory_order_acquire), call);
+  op.launch(checked, slot->route->choice, sink);
   counters_.add(&kj_counters::launches);
   if (slot->route->rule == nullptr) counters_.add(&kj_counters::generic_launches);
 }
 
 size_t Runtime::workspace_size(const Op& op, kj_device device, const Call& call) {
-  const Problem problem = op.validate(call);
-  return op.workspace_size(problem, find_device(device).target());
+  const CheckedCall checked(op, call);
+  return op.workspace_size(checked.problem, find_device(device).target());
 }
 
 void Runtime::preload(Device& device, const Workload& workload) {

@@ -65,7 +65,8 @@ std::string declare(const KernelSpec::Constant& constant) {
 
 // Options that depend on the compiler's version are the compiler's to add: its identity covers them.
 std::vector<std::string> compile_options(const Target& target) {
-  if (target.backend == KJ_BACKEND_CUDA) return {"--std=c++17", "--gpu-architecture=" + target.arch};
+  if (target.backend == KJ_BACKEND_CUDA)
+    return {"--std=c++17", "--device-as-default-execution-space", "--gpu-architecture=" + target.arch};
   const std::string wave = format("-DKJ_WAVE_SIZE={}", target.wave_size);
   if (target.backend == KJ_BACKEND_HIP) return {"-std=c++17", "-O3", "--offload-arch=" + target.arch, wave};
   // Host code is for one kind of CPU, which the arch's name does not tell. Naming it keeps keys apart.
@@ -80,10 +81,12 @@ std::vector<std::string> compile_options(const Target& target) {
 }  // namespace
 
 std::string instantiation(const KernelSpec& spec, const Target& target) {
+  const auto include = [](std::string_view file) { return format("#include \"{}\"\n", file); };
   return format(
-      "#include \"device/{}.h\"\n#include \"{}\"\n\nstruct Config {{\n  {}\n}};\n\nKJ_KERNEL({}, "
-      "{}<Config>)\n",
-      backend_name(target.backend), spec.file, join(spec.config, "\n  ", declare), spec.name, spec.kernel);
+      "#include \"device/{}.h\"\n{}\nstruct Config {{\n  {}\n}};\nusing Kernel = {};\n\nKJ_KERNEL({}, "
+      "Kernel)\n",
+      backend_name(target.backend), join(spec.files, "", include), join(spec.config, "\n  ", declare),
+      spec.kernel, spec.name);
 }
 
 Source specialize(const KernelSpec& spec, const Target& target, std::span<const EmbeddedFile> templates) {

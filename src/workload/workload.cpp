@@ -59,10 +59,14 @@ void read_problems(const JsonNode& node, const Op& op, Workload& workload) {
     }
     ranges = std::move(product);
   }
-  for (ProblemRange& range : ranges) {
-    op.complete(range.smallest);
-    op.complete(range.largest);
-    workload.push_back(range);
+  try {
+    for (const ProblemRange& stated : ranges) {
+      for (const ProblemRange& range : op.cover(stated)) workload.push_back(range);
+      if (workload.size() > kMaxProblems)
+        refuse("this takes the workload past the limit of {} problems", kMaxProblems);
+    }
+  } catch (const Error& error) {
+    node.refuse(error.what());
   }
 }
 
@@ -105,10 +109,8 @@ Json problem_json(const ProblemRange& range) {
   for (const Field& field : range.smallest.op->fields()) {
     if (field.stage == Field::Stage::derived) continue;
     Json& value = json[std::string(field.name)];
-    if (field.type != Field::Type::integer) {
-      value = field.show(field.value(range.smallest));
-    } else if (field.stage == Field::Stage::compiled) {
-      value = field.get(range.smallest);
+    if (field.stage == Field::Stage::compiled) {
+      value = value_json(field, field.get(range.smallest));
     } else {
       value = {{"min", field.get(range.smallest)}, {"max", field.get(range.largest)}};
     }

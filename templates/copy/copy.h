@@ -6,7 +6,6 @@
 
 namespace kj {
 
-template <class Config>
 struct Copy {
   using Args = CopyArgs;
   static constexpr int kThreads = kCopyThreads;
@@ -15,8 +14,8 @@ struct Copy {
     const u64 index = u64{block_x()} * kThreads + thread_index();
     if (index >= args.vectors) return;
     const auto vector =
-        Vector<f32, 4>::load<16, Reuse::normal>(static_cast<const f32*>(args.source) + 4 * index);
-    vector.store<16, Reuse::normal>(static_cast<f32*>(args.destination) + 4 * index);
+        Vector<f32, 4>::load<4, Reuse::normal>(static_cast<const f32*>(args.source) + 4 * index);
+    vector.store<4, Reuse::normal>(static_cast<f32*>(args.destination) + 4 * index);
   }
 };
 

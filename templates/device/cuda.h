@@ -8,10 +8,12 @@
 #define KJ_NO_UNROLL _Pragma("unroll 1")
 
 // Defines the entry point `name` for a type that has Args, kThreads and run(args).
-#define KJ_KERNEL(name, Kernel)                                                                  \
-  extern "C" __global__ void __launch_bounds__(Kernel::kThreads) name(const Kernel::Args args) { \
-    Kernel::run(args);                                                                           \
+#define KJ_KERNEL(name, Kernel)                                                               \
+  extern "C" __global__ void KJ_KERNEL_ATTRIBUTES(Kernel) __launch_bounds__(Kernel::kThreads) \
+      name(const Kernel::Args args) {                                                         \
+    Kernel::run(args);                                                                        \
   }
+#define KJ_KERNEL_ATTRIBUTES(Kernel)  // device/cluster.h adds the cluster's size
 
 namespace kj {
 
@@ -45,10 +47,24 @@ KJ_DEVICE float first_lane(float value) {
 // __syncwarp, but nothing across a profiler event, which costs one issue slot and does nothing else.
 KJ_DEVICE void pin_loads() { asm volatile("pmevent 15;" ::: "memory"); }
 
+// Comes before a kernel's first access. Under programmatic dependent launch it waits for the kernel before,
+// and lets the one after get as far as its own wait. Otherwise it does nothing.
+KJ_DEVICE void follow_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // The same bits, unknown to the compiler. ptxas sees through empty assembly, but not that blocks are 1-D.
 KJ_DEVICE u32 opaque(u32 word) { return word ^ (blockDim.z >> 1); }
 
 KJ_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+// Never fused into a later addition.
+KJ_DEVICE float product(float a, float b) { return __fmul_rn(a, b); }
+KJ_DEVICE float absolute(float value) { return fabsf(value); }
+KJ_DEVICE float logarithm(float value) { return logf(value); }
+// The 32 bits from bit `bits` up, for `bits` below 32.
+KJ_DEVICE u32 funnel_shift(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
 KJ_DEVICE float rsqrt(float value) { return rsqrtf(value); }
 KJ_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 
@@ -56,6 +72,22 @@ KJ_DEVICE float approximate_reciprocal(float value) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
   return result;
+}
+
+// Results below the normal range are zero.
+KJ_DEVICE float exponential(float value) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value * kLog2OfE));
+  return result;
+}
+
+KJ_DEVICE float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
 }
 
 KJ_DEVICE float float_from_bits(u32 bits) { return __uint_as_float(bits); }
@@ -94,6 +126,15 @@ KJ_DEVICE u32 pack_bf16(float low, float high) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 890
+#define KJ_HARDWARE_E4M3FN
+KJ_DEVICE u32 pack_e4m3fn(float low, float high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+#endif
+
 #define KJ_LOAD_WITH(cache)                                                                      \
   if constexpr (kBytes == 16) {                                                                  \
     asm volatile("ld.global" cache ".v4.b32 {%0, %1, %2, %3}, [%4];"                             \
@@ -111,12 +152,10 @@ KJ_DEVICE u32 pack_bf16(float low, float high) {
     asm volatile("ld.global" cache ".u16 %0, [%1];" : "=r"(words[0]) : "l"(address) : "memory"); \
   }
 
-// One access of 2, 4, 8 or 16 bytes at an address aligned to that size.
+// One access of 2, 4, 8 or 16 bytes, or for a store also of 1, at an address aligned to that size.
 template <int kBytes, Reuse kReuse>
 KJ_DEVICE void load_words(u32* words, const void* address) {
-  if constexpr (kReuse == Reuse::once) {
-    KJ_LOAD_WITH(".L1::no_allocate")
-  } else if constexpr (kReuse == Reuse::last_use) {
+  if constexpr (kReuse == Reuse::last_use) {
     KJ_LOAD_WITH(".cs")
   } else {
     KJ_LOAD_WITH("")
@@ -133,8 +172,10 @@ KJ_DEVICE void load_words(u32* words, const void* address) {
                  : "memory");                                                                             \
   } else if constexpr (kBytes == 4) {                                                                     \
     asm volatile("st.global" cache ".b32 [%0], %1;" ::"l"(address), "r"(words[0]) : "memory");            \
-  } else {                                                                                                \
+  } else if constexpr (kBytes == 2) {                                                                     \
     asm volatile("st.global" cache ".u16 [%0], %1;" ::"l"(address), "r"(words[0]) : "memory");            \
+  } else {                                                                                                \
+    asm volatile("st.global" cache ".u8 [%0], %1;" ::"l"(address), "r"(words[0]) : "memory");             \
   }
 
 template <int kBytes, Reuse kReuse>

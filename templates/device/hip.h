@@ -74,12 +74,22 @@ KJ_DEVICE float first_lane(float value) {
 
 KJ_DEVICE void pin_loads() { __builtin_amdgcn_sched_barrier(0); }
 
+KJ_DEVICE void follow_earlier_kernel() {}
+
 KJ_DEVICE u32 opaque(u32 word) {
   asm("" : "+v"(word));
   return word;
 }
 
 KJ_DEVICE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+KJ_DEVICE float absolute(float value) { return __builtin_fabsf(value); }
+KJ_DEVICE float max_or_nan(float a, float b) { return a > b || __builtin_isnan(a) ? a : b; }
+KJ_DEVICE u32 funnel_shift(u32 low, u32 high, u32 bits) {
+  return static_cast<u32>((u64{high} << 32 | low) >> bits);
+}
+KJ_DEVICE float product(float a, float b) { return __builtin_fmaf(a, b, 0.0F); }
+KJ_DEVICE float exponential(float value) { return __builtin_amdgcn_exp2f(value * kLog2OfE); }
+KJ_DEVICE float logarithm(float value) { return __builtin_logf(value); }
 KJ_DEVICE float approximate_reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 KJ_DEVICE u64 multiply_high(u64 a, u64 b) {
   return static_cast<u64>(static_cast<unsigned __int128>(a) * b >> 64);
@@ -141,8 +151,8 @@ KJ_DEVICE void load_words(u32* words, const void* address) {
 
 template <int kBytes, Reuse kReuse>
 KJ_DEVICE void store_words(void* address, const u32* words) {
-  if constexpr (kBytes == 2) {
-    store_global<u16, kReuse>(address, static_cast<u16>(words[0]));
+  if constexpr (kBytes < 4) {
+    store_global<Choose<kBytes == 1, u8, u16>, kReuse>(address, words[0]);
   } else {
     Lanes<u32, kBytes / 4> stored;
     KJ_UNROLL

@@ -29,6 +29,19 @@ inline float read_lane(float offered, u32 lane) {
   return value;
 }
 
+inline void sync_cluster() {
+  Thread* self = current;
+  self->sync_cluster(self);
+  current = self;
+}
+
+// The instance of T in one of the cluster's blocks.
+template <class T>
+T& shared_of(u32 block) {
+  static char name;
+  return *static_cast<T*>(current->shared(current, block, &name, sizeof(T)));
+}
+
 inline u32 round_to_f16(float value) {
   const u32 bits = __builtin_bit_cast(u32, value);
   const u32 sign = bits >> 16 & 0x8000;
@@ -55,8 +68,7 @@ inline void sync_block() {
 
 template <class T>
 T& shared() {
-  static char name;
-  return *static_cast<T*>(host::current->shared(host::current, &name, sizeof(T)));
+  return host::shared_of<T>(host::current->block_in_cluster);
 }
 
 template <int kDistance>
@@ -70,9 +82,18 @@ float first_lane(float value) {
 }
 
 inline void pin_loads() {}
+inline void follow_earlier_kernel() {}
 inline u32 opaque(u32 word) { return word; }
 
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float absolute(float value) { return __builtin_fabsf(value); }
+inline float max_or_nan(float a, float b) { return a > b || __builtin_isnan(a) ? a : b; }
+inline u32 funnel_shift(u32 low, u32 high, u32 bits) {
+  return static_cast<u32>((u64{high} << 32 | low) >> bits);
+}
+inline float product(float a, float b) { return __builtin_fmaf(a, b, 0.0F); }
+inline float exponential(float value) { return __builtin_exp2f(value * kLog2OfE); }
+inline float logarithm(float value) { return __builtin_logf(value); }
 inline float rsqrt(float value) { return 1.0F / __builtin_sqrtf(value); }
 inline float approximate_reciprocal(float value) { return 1.0F / value; }
 inline u64 multiply_high(u64 a, u64 b) { return static_cast<u64>(static_cast<__uint128_t>(a) * b >> 64); }

@@ -9,11 +9,13 @@ struct Thread {
   u32 index;
   u32 block_x;
   u32 block_y;
-  // Each of these suspends the fiber until its block, or its wave, has arrived.
+  u32 block_in_cluster;
+  // Each of these suspends the fiber until its cluster, its block or its wave has arrived.
+  void (*sync_cluster)(Thread* self);
   void (*sync_block)(Thread* self);
   float (*read_lane)(Thread* self, float offered, u32 lane);
-  // The block's storage for the variable that `name` identifies.
-  void* (*shared)(Thread* self, const void* name, u32 bytes);
+  // A block's storage for the variable that `name` identifies.
+  void* (*shared)(Thread* self, u32 block_in_cluster, const void* name, u32 bytes);
 };
 
 using Entry = void (*)(const void* args, Thread* self);

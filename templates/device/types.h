@@ -3,18 +3,28 @@
 
 namespace kj {
 
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 using i64 = long long;
 
-// Element types. The 16-bit ones are storage only: arithmetic is always in f32.
+// Element types. The narrow ones are storage only: arithmetic is always in f32.
 using f32 = float;
 struct f16 {
   u16 bits;
 };
 struct bf16 {
   u16 bits;
+};
+struct e4m3fn {
+  u8 bits;
+};
+struct e4m3fnuz {
+  u8 bits;
+};
+struct i8 {
+  u8 bits;
 };
 // The element type of an optional tensor that the call left out.
 struct none {};
@@ -27,11 +37,29 @@ inline constexpr bool kSame<A, A> = true;
 template <class T>
 inline constexpr bool kPresent = !kSame<T, none>;
 
+template <bool kFirst, class A, class B>
+struct Chosen {
+  using Type = A;
+};
+template <class A, class B>
+struct Chosen<false, A, B> {
+  using Type = B;
+};
+template <bool kFirst, class A, class B>
+using Choose = typename Chosen<kFirst, A, B>::Type;
+
+// The largest finite value, of f32 and of the types that outputs are quantized to.
+template <class T>
+inline constexpr float kLargest = kSame<T, e4m3fn>     ? 448.0F
+                                  : kSame<T, e4m3fnuz> ? 240.0F
+                                  : kSame<T, i8>       ? 127.0F
+                                                       : 0x1.FFFFFEp127F;
+
+inline constexpr float kLog2OfE = 1.44269504F;
+
 // What the caches should expect of an access. A back end may ignore it.
 enum class Reuse {
   normal,
-  shared,    // read by many blocks and written by none during this kernel
-  once,      // this multiprocessor will not read it again
   last_use,  // nobody will read it again: first in line for eviction
 };
 

@@ -1,46 +1,67 @@
 // Runs of elements that move between memory and registers in the widest accesses their alignment allows.
 #pragma once
 
-#include "device/types.h"
+#include "device/convert.h"
 
 namespace kj {
 
-template <class T>
-KJ_DEVICE constexpr T lesser(T a, T b) {
-  return b < a ? b : a;
-}
+template <int N>
+struct Floats {
+  float at[N];
 
-template <class T>
-KJ_DEVICE constexpr T greater(T a, T b) {
-  return a < b ? b : a;
-}
-
-#ifndef KJ_HARDWARE_BF16
-// Rounds to nearest even. A NaN is tested for first: the carry would turn some into zero or infinity.
-KJ_DEVICE u32 round_to_bf16(float value) {
-  const u32 bits = bits_of(value);
-  return (bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
-KJ_DEVICE u32 pack_bf16(float low, float high) { return round_to_bf16(low) | round_to_bf16(high) << 16; }
-#endif
+  KJ_DEVICE float& operator[](int i) { return at[i]; }
+  KJ_DEVICE float operator[](int i) const { return at[i]; }
+};
 
 // N elements exactly as they lie in memory, so 16-bit data costs half a register each until it is used.
 template <class T, int N>
 struct Vector {
-  static constexpr int kSize = N;
   static constexpr int kBytes = N * sizeof(T);
+  static constexpr int kWords = (kBytes + 3) / 4;
+  static constexpr int kPerWord = 4 / sizeof(T);
 
-  u32 words[(kBytes + 3) / 4];
+  u32 words[kWords];
 
-  // `source` is aligned to kAlign bytes, or to the whole vector if that is less.
+  // `source` is aligned to kAlign elements, to the whole vector, or to 16 bytes.
   template <int kAlign, Reuse kReuse>
   static KJ_DEVICE Vector load(const T* source) {
     constexpr int kAccess = access_bytes(kAlign);
     Vector vector;
     KJ_UNROLL
     for (int byte = 0; byte < kBytes; byte += kAccess) {
-      load_words<kAccess, kReuse>(vector.words + byte / 4, source + byte / sizeof(T));
+      if (byte % 4 == 0) {
+        load_words<kAccess, kReuse>(vector.words + byte / 4, source + byte / sizeof(T));
+      } else if constexpr (kAccess < 4) {
+        u32 piece;
+        load_words<kAccess, kReuse>(&piece, source + byte / sizeof(T));
+        vector.words[byte / 4] |= piece << byte % 4 * 8;
+      }
+    }
+    return vector;
+  }
+
+  // From any address, by full-width accesses: it reads the aligned ones around the vector and shifts them.
+  // So the N elements on either side must be readable too.
+  template <Reuse kReuse>
+  static KJ_DEVICE Vector load_straddling(const T* source) {
+    constexpr int kAccess = access_bytes(N);
+    const u32 skew = reinterpret_cast<u64>(source) % kAccess;
+    u32 around[kWords + kAccess / 4];
+    KJ_UNROLL
+    for (int byte = 0; byte <= kBytes; byte += kAccess) {
+      load_words<kAccess, kReuse>(around + byte / 4, reinterpret_cast<const char*>(source) - skew + byte);
+    }
+    // Registers cannot be indexed at run time, so each bit of the skew selects a shift of its own.
+    KJ_UNROLL
+    for (int step = kAccess / 8; step > 0; step /= 2) {
+      KJ_UNROLL
+      for (int i = 0; i < kWords + step; ++i)
+        around[i] = (skew & 4 * step) != 0 ? around[i + step] : around[i];
+    }
+    Vector vector;
+    KJ_UNROLL
+    for (int i = 0; i < kWords; ++i) {
+      vector.words[i] = kPerWord == 1 ? around[i] : funnel_shift(around[i], around[i + 1], skew % 4 * 8);
     }
     return vector;
   }
@@ -50,33 +71,41 @@ struct Vector {
     constexpr int kAccess = access_bytes(kAlign);
     KJ_UNROLL
     for (int byte = 0; byte < kBytes; byte += kAccess) {
-      store_words<kAccess, kReuse>(destination + byte / sizeof(T), words + byte / 4);
+      const u32 piece = words[byte / 4] >> byte % 4 * 8;
+      store_words<kAccess, kReuse>(destination + byte / sizeof(T), kAccess < 4 ? &piece : words + byte / 4);
     }
   }
 
-  static KJ_DEVICE Vector round(const float (&values)[N]) {
+  static KJ_DEVICE Vector round(const Floats<N>& values) {
     Vector vector;
     KJ_UNROLL
-    for (int word = 0; word < (kBytes + 3) / 4; ++word) {
-      if constexpr (kSame<T, f32>) {
-        vector.words[word] = bits_of(values[word]);
+    for (int word = 0; word < kWords; ++word) {
+      const auto at = [&](int i) { return values[lesser(word * kPerWord + i, N - 1)]; };
+      if constexpr (kPerWord == 1) {
+        vector.words[word] = bits_of(at(0));
+      } else if constexpr (kPerWord == 2) {
+        vector.words[word] = pack_pair<T>(at(0), at(1));
       } else {
-        const float low = values[2 * word];
-        const float high = values[lesser(2 * word + 1, N - 1)];
-        vector.words[word] = kSame<T, f16> ? pack_f16(low, high) : pack_bf16(low, high);
+        vector.words[word] = pack_pair<T>(at(0), at(1)) | pack_pair<T>(at(2), at(3)) << 16;
       }
     }
     return vector;
   }
 
-  KJ_DEVICE float operator[](int i) const {
-    if constexpr (kSame<T, f32>) {
-      return float_from_bits(words[i]);
-    } else if constexpr (kSame<T, f16>) {
-      return i % 2 == 0 ? unpack_f16<0>(words[i / 2]) : unpack_f16<1>(words[i / 2]);
-    } else {
-      return float_from_bits(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000);
+  KJ_DEVICE Floats<N> floats() const {
+    Floats<N> values;
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const u32 word = words[i / kPerWord];
+      if constexpr (kSame<T, f32>) {
+        values[i] = float_from_bits(word);
+      } else if constexpr (kSame<T, f16>) {
+        values[i] = i % 2 == 0 ? unpack_f16<0>(word) : unpack_f16<1>(word);
+      } else {
+        values[i] = float_from_bits(i % 2 == 0 ? word << 16 : word & 0xFFFF0000);
+      }
     }
+    return values;
   }
 
   // Makes later reads convert afresh. Left alone, the compiler keeps each f32 it made, at twice the
@@ -90,17 +119,17 @@ struct Vector {
 
  private:
   static KJ_DEVICE constexpr int access_bytes(int align) {
-    return lesser(kBytes, greater<int>(align, sizeof(T)));
+    return lesser<int>(lesser(N, align) * sizeof(T), 16);
   }
 };
 
-// An absent tensor loads nothing.
+// An absent tensor takes no registers, and reads as zeros.
 template <int N>
 struct Vector<none, N> {
-  template <int kAlign, Reuse kReuse>
-  static KJ_DEVICE Vector load(const none* /*source*/) {
-    return {};
-  }
+  static constexpr int kWords = 0;
+
+  KJ_DEVICE Floats<N> floats() const { return {}; }
+  KJ_DEVICE void drop_conversions() {}
 };
 
 }  // namespace kj

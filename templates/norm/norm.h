@@ -1,44 +1,56 @@
-// RMSNorm and LayerNorm as one row of the skeleton in rows/.
+// RMSNorm and LayerNorm, with all their fusions, as a Row of the skeleton in rows/tile.h.
 //
-// Config has the element types X, Weight and Bias; kCentred (LayerNorm); kCols (0: a run-time width);
-// kOuterDims; and kAlign, the bytes that every address and the row's length are a multiple of.
+// Config has a type for each tensor, `none` where the call has no such tensor, and the options.
 #pragma once
 
-#include "device/vector.h"
-#include "norm/args.h"
+#include "norm/operands.h"
 #include "norm/statistics.h"
-#include "rows/position.h"
+#include "rows/tile.h"
 
-namespace kj {
+namespace kj::norm {
 
-template <bool kCentred>
-struct NormPartial {
-  using Type = SumOfSquares;
-};
-template <>
-struct NormPartial<true> {
-  using Type = Moments;
-};
-
-template <class Config, int kAlign = Config::kAlign>
-class NormRow {
+template <class Config>
+class Row : public RowAccess<Config, kTensors> {
+  using Base = RowAccess<Config, kTensors>;
   using X = typename Config::X;
+  using Out = typename Config::Out;
   using Weight = typename Config::Weight;
   using Bias = typename Config::Bias;
+  using Residual = typename Config::Residual;
+  using ModulationScale = typename Config::Scale;
+  using ModulationShift = typename Config::Shift;
+  using EarlyGate = Choose<Config::kGating == kGateBefore, X, none>;
+  using LateGate = Choose<Config::kGating == kGateAfter, X, none>;
+  static constexpr int kGroup = Config::kQuantization == kPerGroupOf64    ? 64
+                                : Config::kQuantization == kPerGroupOf128 ? 128
+                                                                          : 0;
 
  public:
-  static constexpr int kCols = Config::kCols;
-  static constexpr int kVector = greater<int>(kAlign / sizeof(X), 1);
+  using Partial = Choose<Config::kCentred, Moments, SumOfSquares>;
+  static constexpr bool kNeedsPeak = Config::kQuantization == kPerToken;
 
-  template <int kOtherAlign>
-  using WithAlign = NormRow<Config, kOtherAlign>;
-  using Args = NormArgs;
-  using Partial = typename NormPartial<Config::kCentred>::Type;
-  using Input = Vector<X, kVector>;
+  template <int N>
+  struct Input {
+    Vector<X, N> x;
+    Vector<Residual, N> residual;
+    Vector<EarlyGate, N> gate;
 
+    KJ_DEVICE void drop_conversions() {
+      if constexpr (!kPresent<Residual> && !kPresent<EarlyGate>)
+        x.drop_conversions();  // else f32 is no larger
+    }
+  };
+
+  template <int N>
   struct Weights {
-    Vector<Weight, kVector> weight;
-    Vector<Bias, kVector> bias;
+    Vector<Weight, N> weight;
+    Vector<Bias, N> bias;
+    Vector<LateGate, N> gate;
+    Vector<ModulationScale, N> scale;
+    Vector<ModulationShift, N> shift;
+
+    static constexpr int kWords = decltype(weight)::kWords + decltype(bias)::kWords + decltype(gate)::kWords +
+                                  decltype(scale)::kWords + decltype(shift)::kWords;
   };
 
   // normalized = (x - pivot) * rstd + shift
@@ -47,69 +59,151 @@ class NormRow {
     float rstd;
     float shift;
     float mean;
+    float peak;
   };
 
-  KJ_DEVICE NormRow(const Args& args, u64 row) : args_(args), row_(row) {
-    const RowPosition<Config::kOuterDims> position(args.grid, row);
-    x_ = position.in(static_cast<const X*>(args.x), args.x_strides);
-    out_ = position.in(static_cast<X*>(args.out), args.out_strides);
+  KJ_DEVICE Row(const typename Base::Args& args, u64 row) : Base(args, row) {
+    this->peel_for(in<Out>(kOut));
+    if constexpr (Config::kQuantization == kStatic) static_scale_ = *this->template data<float>(kStaticScale);
   }
 
-  template <Reuse kReuse>
-  KJ_DEVICE Input load_input(u32 col) const {
-    return Input::template load<kAlign, kReuse>(x_ + col);
+  KJ_DEVICE bool inputs_are_aligned() const {
+    return this->is_aligned(in<X>(kX)) && this->is_aligned(in<Residual>(kResidual)) &&
+           this->is_aligned(in<EarlyGate>(kGate));
   }
 
-  KJ_DEVICE Weights load_weights(u32 col) const {
-    return {load_shared<Weight>(args_.weight, col), load_shared<Bias>(args_.bias, col)};
+  template <int N, Reuse kReuse, Phase kPhase>
+  KJ_DEVICE Input<N> load_input(u32 col) const {
+    const auto from = [&](const auto* row) { return Base::template load<N, kReuse, kPhase>(row, col); };
+    return {from(in<X>(kX)), from(in<Residual>(kResidual)), from(in<EarlyGate>(kGate))};
+  }
+
+  template <int N>
+  KJ_DEVICE Weights<N> load_weights(u32 col) const {
+    const auto from = [&](const auto* row) {
+      return Base::template load<N, Reuse::normal, Phase::any>(row, col);
+    };
+    return {from(per_column<Weight>(kWeight)), from(per_column<Bias>(kBias)), from(in<LateGate>(kGate)),
+            from(in<ModulationScale>(kScale)), from(in<ModulationShift>(kShift))};
+  }
+
+  // What is normalized.
+  template <int N>
+  KJ_DEVICE Floats<N> values(const Input<N>& input) const {
+    Floats<N> x = input.x.floats();
+    const Floats<N> residual = input.residual.floats();
+    const Floats<N> gate = input.gate.floats();
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if constexpr (kPresent<Residual>) x[i] += residual[i];
+      if constexpr (kPresent<EarlyGate>) x[i] = product(x[i], silu(gate[i]));
+    }
+    if constexpr (Config::kRoundSum) x = Vector<Residual, N>::round(x).floats();
+    return x;
   }
 
   KJ_DEVICE Scale scale_from(const SumOfSquares& total) const {
-    return {0.0F, rsqrt(fma(total.squares, args_.inverse_cols, args_.eps)), 0.0F, 0.0F};
+    return {0.0F, rsqrt(fma(total.squares, inverse_cols(), eps())), 0.0F, 0.0F, 0.0F};
   }
 
   KJ_DEVICE Scale scale_from(const Moments& total) const {
-    const float offset = total.sum * args_.inverse_cols;
-    const float variance = fma(-offset, offset, total.squares * args_.inverse_cols);
+    const float offset = total.sum * inverse_cols();
+    const float variance = fma(-offset, offset, total.squares * inverse_cols());
     // Rounding can leave a variance just below zero. This order of comparison lets a NaN through.
-    const float rstd = rsqrt((variance < 0.0F ? 0.0F : variance) + args_.eps);
-    return {total.pivot, rstd, -offset * rstd, total.pivot + offset};
+    const float rstd = rsqrt((variance < 0.0F ? 0.0F : variance) + eps());
+    return {total.pivot, rstd, -offset * rstd, total.pivot + offset, 0.0F};
   }
 
-  template <Reuse kReuse>
-  KJ_DEVICE void store(u32 col, const Input& input, const Weights& weights, const Scale& scale) const {
-    float y[kVector];
+  template <int N>
+  KJ_DEVICE Floats<N> result(const Input<N>& input, const Weights<N>& weights, const Scale& scale) const {
+    Floats<N> y = values(input);
     KJ_UNROLL
-    for (int i = 0; i < kVector; ++i) {
-      y[i] = Config::kCentred ? fma(input[i] - scale.pivot, scale.rstd, scale.shift) : input[i] * scale.rstd;
-      if constexpr (kPresent<Weight> && kPresent<Bias>) {
-        y[i] = fma(y[i], weights.weight[i], weights.bias[i]);
-      } else if constexpr (kPresent<Weight>) {
-        y[i] *= weights.weight[i];
-      } else if constexpr (kPresent<Bias>) {
-        y[i] += weights.bias[i];
+    for (int i = 0; i < N; ++i)
+      y[i] = Config::kCentred ? fma(y[i] - scale.pivot, scale.rstd, scale.shift) : y[i] * scale.rstd;
+    if constexpr (Config::kRoundBeforeWeight) y = Vector<X, N>::round(y).floats();
+
+    apply<Config::kOffsetWeight>(y, weights.weight, this->args_.second_scalar, weights.bias);
+    if constexpr (kPresent<LateGate>) {
+      const Floats<N> gate = weights.gate.floats();
+      KJ_UNROLL
+      for (int i = 0; i < N; ++i) y[i] *= silu(gate[i]);
+    }
+    apply<true>(y, weights.scale, 1.0F, weights.shift);
+    return y;
+  }
+
+  template <Reuse kReuse, int N>
+  KJ_DEVICE void store_result(u32 col, bool held, const Input<N>& input, Floats<N> y,
+                              const Scale& scale) const {
+    if constexpr (Config::kQuantization != kUnquantized) quantize(y, col, held, scale);
+    if (!held) return;
+    if constexpr (kPresent<Residual>) {
+      if (this->template data<Residual>(kResidualOut) != nullptr) {
+        this->template store<kReuse, Phase::any>(in<Residual>(kResidualOut), col, values(input));
       }
     }
-    Input::round(y).template store<kAlign, kReuse>(out_ + col);
+    this->template store<kReuse, Phase::aligned>(in<Out>(kOut), col, y);
   }
 
   // One thread of the row calls this.
   KJ_DEVICE void store_statistics(const Scale& scale) const {
-    if (Config::kCentred && args_.mean != nullptr) args_.mean[row_] = scale.mean;
-    if (args_.rstd != nullptr) args_.rstd[row_] = scale.rstd;
+    float* const mean = this->template data<float>(kMean);
+    float* const rstd = this->template data<float>(kRstd);
+    if (Config::kCentred && mean != nullptr) mean[this->row_] = scale.mean;
+    if (rstd != nullptr) rstd[this->row_] = scale.rstd;
+    if constexpr (kNeedsPeak) *in<float>(kDynamicScales) = dynamic_scale(scale.peak);
   }
 
  private:
   template <class T>
-  static KJ_DEVICE Vector<T, kVector> load_shared(const void* tensor, u32 col) {
-    const T* source = static_cast<const T*>(tensor);
-    return Vector<T, kVector>::template load<kAlign, Reuse::shared>(kPresent<T> ? source + col : source);
+  KJ_DEVICE T* in(Tensor tensor) const {
+    return this->template row_in<T>(tensor);
   }
 
-  const Args& args_;
-  u64 row_;
-  const X* x_;
-  X* out_;
+  template <class T>
+  KJ_DEVICE T* per_column(Tensor tensor) const {
+    return Config::kPerHeadWeights ? in<T>(tensor) : this->template data<T>(tensor);
+  }
+
+  KJ_DEVICE float eps() const { return this->args_.scalar; }
+  KJ_DEVICE float inverse_cols() const { return 1.0F / static_cast<float>(this->cols()); }
+
+  static KJ_DEVICE float silu(float x) { return x * approximate_reciprocal(1.0F + exponential(-x)); }
+
+  // y = y * (offset + factor) + addend, without whichever of them is absent.
+  template <bool kOffset, int N, class Factor, class Addend>
+  static KJ_DEVICE void apply(Floats<N>& y, const Vector<Factor, N>& factor, float offset,
+                              const Vector<Addend, N>& addend) {
+    const Floats<N> factors = factor.floats();
+    const Floats<N> addends = addend.floats();
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const float times = !kPresent<Factor> ? 1.0F : kOffset ? offset + factors[i] : factors[i];
+      y[i] = kPresent<Addend> ? fma(y[i], times, addends[i]) : y[i] * times;
+    }
+  }
+
+  static KJ_DEVICE float dynamic_scale(float peak) {
+    return max_or_nan(peak, kSmallestPeak) * (1.0F / kLargest<Out>);
+  }
+
+  // A group of columns lies in neighbouring lanes, so its peak takes only shuffles.
+  template <int N>
+  KJ_DEVICE void quantize(Floats<N>& y, u32 col, bool held, const Scale& scale) const {
+    float step = Config::kQuantization == kStatic ? static_scale_ : dynamic_scale(scale.peak);
+    if constexpr (kGroup != 0) {
+      Peak peak{};
+      peak.add(y);
+      step = dynamic_scale(lane_max<kGroup / N>(peak.magnitude));
+      if (held && col % kGroup == 0)
+        in<float>(kDynamicScales)[col / kGroup * this->args_.inner_stride] = step;
+    }
+    const float inverse = approximate_reciprocal(step);
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) y[i] *= inverse;
+  }
+
+  float static_scale_ = 0.0F;
 };
 
-}  // namespace kj
+}  // namespace kj::norm

@@ -2,19 +2,22 @@
 #pragma once
 
 #include "device/reduce.h"
+#include "device/vector.h"
 
-namespace kj {
+namespace kj::norm {
 
 // RMSNorm's statistic.
 struct SumOfSquares {
   float squares;
 
+  static KJ_DEVICE SumOfSquares empty() { return {}; }
+
   // Takes in a thread's kNth vector, counting from one.
-  template <class Values>
-  KJ_DEVICE void add(const Values& values, int /*nth*/) {
+  template <int N>
+  KJ_DEVICE void add(const Floats<N>& values, int /*nth*/) {
     float own = 0.0F;
     KJ_UNROLL
-    for (int i = 0; i < Values::kSize; ++i) own = fma(values[i], values[i], own);
+    for (int i = 0; i < N; ++i) own = fma(values[i], values[i], own);
     squares += own;
   }
 
@@ -32,24 +35,26 @@ struct SumOfSquares {
 // One float cannot hold the mean of values like 100 ± 0.01 closely enough to centre them. Deviations from
 // a nearby pivot are exact, so they lose nothing to a common offset and are all zero in a constant row.
 // Moving the pivot is exact algebra wherever it goes; keeping it near the mean is what avoids cancellation.
-struct Moments {
+struct alignas(16) Moments {
   float count;
   float pivot;
   float sum;      // of x - pivot
   float squares;  // of x - pivot
 
-  template <class Values>
-  KJ_DEVICE void add(const Values& values, int nth) {
+  static KJ_DEVICE Moments empty() { return {}; }
+
+  template <int N>
+  KJ_DEVICE void add(const Floats<N>& values, int nth) {
     if (nth == 1) pivot = values[0];
     KJ_UNROLL
-    for (int i = 0; i < Values::kSize; ++i) {
+    for (int i = 0; i < N; ++i) {
       const float deviation = values[i] - pivot;
       sum += deviation;
       squares = fma(deviation, deviation, squares);
     }
-    count = static_cast<float>(nth * Values::kSize);
+    count = static_cast<float>(nth * N);
     // The mean of the first half is close enough for the second, so the pivot moves less and less often.
-    if ((nth & (nth - 1)) == 0) centre(1.0F / static_cast<float>(nth * Values::kSize));
+    if ((nth & (nth - 1)) == 0) centre(1.0F / static_cast<float>(nth * N));
   }
 
   KJ_DEVICE void move_pivot(float to) {
@@ -90,4 +95,4 @@ struct Moments {
   }
 };
 
-}  // namespace kj
+}  // namespace kj::norm

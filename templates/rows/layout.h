@@ -1,11 +1,11 @@
-// How a kernel finds its row. The library includes this too, to fill in the arguments.
+// The arguments of every row kernel. The library includes this too, to fill them in.
 #pragma once
 
 #include "device/types.h"
 
 namespace kj {
 
-// The most axes that rows may be spread over, once adjacent ones are merged.
+// The most axes that rows may be spread over, once adjacent ones are merged. They count from the fastest.
 inline constexpr int kMaxOuterDims = 3;
 
 // Divides any n < 2^63 by `value` as (multiply_high(n, multiplier) + n) >> shift.
@@ -15,17 +15,33 @@ struct Divisor {
   u64 shift;
 };
 
-// The rows of a call. Outer axes are numbered from the fastest.
-struct RowGrid {
-  u64 rows;
-  u32 blocks_x;  // blocks are numbered y * blocks_x + x, since neither axis alone holds every count
-  u32 cols;
-  Divisor extents[kMaxOuterDims - 1];
+struct RowTensor {
+  void* data;
+  i64 stride;  // between rows along the fastest outer axis, in elements
 };
 
-// One tensor's distance between rows along each outer axis, in elements.
-struct RowStrides {
-  i64 along[kMaxOuterDims];
+using SlowerStrides = i64[kMaxOuterDims - 1];
+
+// No one axis of a grid holds every count, so group x * count + y - spare goes to block (x, y).
+struct Lines {
+  u16 count;
+  u16 spare;
+};
+
+// What a plain kernel reads comes first, in one line of the constant cache.
+template <int kTensors>
+struct RowArgs {
+  Lines lines;
+  float scalar;  // the op's first: eps, or a scale
+  RowTensor tensors[kTensors];
+  u64 rows;
+  u32 cols;
+  float second_scalar;
+  i64 inner_stride;  // of the one tensor whose last axis may have any
+  void* workspace;
+  u64 blocks;  // of a kernel whose blocks take rows in turn
+  Divisor extents[kMaxOuterDims - 1];
+  SlowerStrides slower_strides[kTensors];
 };
 
 }  // namespace kj

@@ -1,111 +1,114 @@
 // The `looped` variant: a block sweeps a row of any length twice, a tile at a time.
-// rows/resident.h says what a Row is.
+// With a run-time width, and peeled, it is also the generic kernel.
 #pragma once
 
-#include "device/reduce.h"
-#include "device/vector.h"
-#include "rows/position.h"
+#include "rows/tile.h"
 
 namespace kj {
 
-template <class Row, int kBlockSize, int kSlots, int kX = 0>
-struct LoopedRow {
-  using Args = typename Row::Args;
-  using Partial = typename Row::Partial;
-  static constexpr int kThreads = kBlockSize;
-  static constexpr u32 kStep = kThreads * Row::kVector;
-  static constexpr u32 kTile = kStep * kSlots;
+// One block's sweeps over the columns from `begin` to `end` of a row's body.
+// The last tile, the only one that is masked, stays in registers between them, and so do the edges.
+template <class Row, class Config>
+class Sweeps {
+  static constexpr u32 kStep = Config::kTeamSize * Row::kVector;
+  static constexpr u32 kTile = kStep * Config::kSlots;
+  template <int kSureSlots>
+  using TileWith = Tile<Row, VectorSlots<Row::kVector, kStep, Config::kSlots, kSureSlots>>;
+  using Scale = typename Row::Scale;
 
-  // A thread's share of one tile. Only the tail, a row's last and partial tile, is masked.
-  template <bool kTail>
-  struct Tile {
-    u32 first_col;
-    u32 cols;
-    typename Row::Input input[kSlots];
+ public:
+  // `member` counts this thread among all that work on the row.
+  KJ_DEVICE Sweeps(const Row& row, u32 begin, u32 end, u32 member)
+      : row_(row),
+        has_body_(begin < end),
+        first_col_(begin + thread_index() * Row::kVector),
+        whole_tiles_(has_body_ ? (end - begin - 1) / kTile : 0),
+        last_(row, {first_col_ + whole_tiles_ * kTile, end}),
+        edges_(row, member) {}
 
-    KJ_DEVICE bool holds(int slot) const { return !kTail || first_col + slot * kStep < cols; }
-    KJ_DEVICE u32 col(int slot) const { return holds(slot) ? first_col + slot * kStep : cols - Row::kVector; }
-
-    template <Reuse kReuse>
-    KJ_DEVICE void load(const Row& row) {
-      KJ_UNROLL
-      for (int slot = 0; slot < kSlots; ++slot) input[slot] = row.template load_input<kReuse>(col(slot));
-    }
-
-    KJ_DEVICE void add_to(Partial& running) const {
-      Partial own{};
-      KJ_UNROLL
-      for (int slot = 0; slot < kSlots; ++slot) {
-        if (holds(slot)) own.add(input[slot], slot + 1);
-      }
-      if (holds(0)) running.extend(own);
-    }
-
-    KJ_DEVICE void store(const Row& row, const typename Row::Scale& scale) const {
-      typename Row::Weights weights[kSlots];
-      KJ_UNROLL
-      for (int slot = 0; slot < kSlots; ++slot) weights[slot] = row.load_weights(col(slot));
-      pin_loads();
-      KJ_UNROLL
-      for (int slot = 0; slot < kSlots; ++slot) {
-        if (holds(slot))
-          row.template store<(kX & 4) ? Reuse::normal : Reuse::last_use>(col(slot), input[slot],
-                                                                         weights[slot], scale);
-      }
-    }
-  };
-
-  static KJ_DEVICE void run(const Args& args) {
-    const u64 row_number = block_number(args.grid);
-    if (row_number >= args.grid.rows) return;
-    const Row row(args, row_number);
-    const u32 cols = Row::kCols != 0 ? Row::kCols : args.grid.cols;
-    const u32 first_col = thread_index() * Row::kVector;
-    const u32 tail_start = cols / kTile * kTile;
-
-    Partial partial{};
+  // Reads the columns, and gives this thread's partial.
+  KJ_DEVICE typename Row::Partial gather() {
+    auto partial = Row::Partial::empty();
     KJ_NO_UNROLL
-    for (u32 start = 0; start < tail_start; start += kTile) {
-      Tile<false> tile{start + first_col, cols, {}};
-      tile.template load<Reuse::normal>(row);
+    for (u32 number = 0; number < whole_tiles_; ++number) {
+      auto tile = whole_tile<Reuse::normal>(number);
       pin_loads();
-      tile.add_to(partial);
+      partial.extend(tile.partial());
     }
-
-    // The tail stays in registers across the reduction.
-    Tile<true> tail{tail_start + first_col, cols, {}};
-    if (tail_start < cols) {
-      tail.template load<Reuse::last_use>(row);
-      pin_loads();
-      tail.add_to(partial);
-    }
-    const auto scale = row.scale_from(team_total<kThreads, 1, false>(partial));
-    if (tail_start < cols) tail.store(row, scale);
-
-    // Backwards, the tiles read last come first, while L2 still has them. Marking each as used up
-    // leaves the room to tiles that are still to come.
-    KJ_NO_UNROLL
-    for (u32 end = tail_start; end > 0; end -= kTile) {
-      Tile<false> tile{end - kTile + first_col, cols, {}};
-      tile.template load<Reuse::last_use>(row);
-      tile.store(row, scale);
-    }
-    if (thread_index() == 0) row.store_statistics(scale);
+    load_last<Reuse::normal>();
+    if (!last_.is_empty()) partial.extend(last_.partial());
+    edges_.add_to(partial);
+    return partial;
   }
+
+  // For a kernel that has not gathered.
+  template <Reuse kReuse>
+  KJ_DEVICE void load_last() {
+    if (has_body_) last_.template load_inputs<kReuse>();
+    pin_loads();
+  }
+
+  KJ_DEVICE Peak peak(const Scale& scale) {
+    Peak peak{};
+    edges_.raise(peak, scale);
+    backwards<Reuse::normal>([&](auto& tile) { tile.raise(peak, scale); });
+    return peak;
+  }
+
+  // Marking each tile as used up leaves L2 to those that are still to come.
+  KJ_DEVICE void store(const Scale& scale) {
+    edges_.store(scale);
+    backwards<Reuse::last_use>([&](auto& tile) { tile.template store<Reuse::last_use>(scale); });
+  }
+
+ private:
+  template <Reuse kReuse>
+  KJ_DEVICE TileWith<Config::kSlots> whole_tile(u32 number) const {
+    TileWith<Config::kSlots> tile(row_, {first_col_ + number * kTile, 0});
+    tile.template load_inputs<kReuse>();
+    return tile;
+  }
+
+  // The tiles that were read last come first, while L2 still has them.
+  template <Reuse kReuse, class Visit>
+  KJ_DEVICE void backwards(Visit visit) {
+    if (has_body_) {
+      last_.load_weights();
+      visit(last_);
+    }
+    KJ_NO_UNROLL
+    for (u32 number = whole_tiles_; number > 0; --number) {
+      auto tile = whole_tile<kReuse>(number - 1);
+      tile.load_weights();
+      pin_loads();
+      visit(tile);
+    }
+  }
+
+  const Row& row_;
+  bool has_body_;
+  u32 first_col_;
+  u32 whole_tiles_;
+  TileWith<0> last_;
+  Edges<Row> edges_;
 };
 
-// The generic kernel: with neither width nor alignment compiled in, one binary serves every call.
-template <class Row, int kBlockSize, int kSlots>
-struct GenericRow {
+template <class Row, class Config>
+struct LoopedRow {
   using Args = typename Row::Args;
-  static constexpr int kThreads = kBlockSize;
+  static constexpr int kThreads = Config::kTeamSize;
 
   static KJ_DEVICE void run(const Args& args) {
-    if (args.align == 16) {
-      LoopedRow<typename Row::template WithAlign<16>, kThreads, kSlots>::run(args);
-    } else {
-      LoopedRow<typename Row::template WithAlign<1>, kThreads, kSlots>::run(args);
-    }
+    const i64 row_number = group_number<1>(args.lines);
+    if (row_number < 0) return;
+    follow_earlier_kernel();
+    const Row row(args, row_number);
+    Sweeps<Row, Config> sweeps(row, row.body_begin(), row.body_end(), thread_index());
+
+    auto scale = row.scale_from(team_total<kThreads, 1, false>(sweeps.gather()));
+    if constexpr (Row::kNeedsPeak) scale.peak = team_total<kThreads, 1, false>(sweeps.peak(scale)).magnitude;
+    sweeps.store(scale);
+    if (thread_index() == 0) row.store_statistics(scale);
   }
 };
 

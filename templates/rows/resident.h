@@ -1,72 +1,80 @@
 // The `persistent` and `multi_row` variants: a team of threads holds a row in registers, so it is read once.
-//
-// A Row gives the skeleton its op: load_input and load_weights for one vector of columns, a Partial that
-// takes inputs in, scale_from for their total, and store, the epilogue. norm/norm.h is one.
 #pragma once
 
-#include "device/reduce.h"
-#include "device/vector.h"
-#include "rows/position.h"
+#include "rows/tile.h"
 
 namespace kj {
 
-template <class Row, int kTeamSize, int kRowsPerBlock, int kX = 0>
+// The threads of one block, as Config::kRowsPerBlock teams.
+template <class Config>
+struct BlockTeams {
+  static constexpr int kBlocks = 1;
+  static constexpr int kSize = Config::kTeamSize;
+  static constexpr int kTeams = Config::kRowsPerBlock;
+
+  static KJ_DEVICE u32 member() { return kTeams == 1 ? thread_index() : thread_index() % kSize; }
+  static KJ_DEVICE u32 number() { return kTeams == 1 ? 0 : thread_index() / kSize; }
+
+  template <class Row>
+  static KJ_DEVICE void assemble() {}
+  static KJ_DEVICE void await_members() {}
+
+  template <bool kEven, class Partial>
+  static KJ_DEVICE Partial total(const Partial& own) {
+    return team_total<kSize, kTeams, kEven>(own);
+  }
+};
+
+template <class Row, class Config, class Team = BlockTeams<Config>>
 struct ResidentRows {
   using Args = typename Row::Args;
-  static constexpr int kThreads = kTeamSize * kRowsPerBlock;
+  static constexpr int kBlocks = Team::kBlocks;
+  static constexpr int kThreads = Team::kSize * Team::kTeams / kBlocks;
 
-  // A thread holds every kTeamSize-th vector of the row, one to a slot. Only the last slot can be empty.
-  static constexpr int kStep = kTeamSize * Row::kVector;
-  static constexpr int kSlots = (Row::kCols + kStep - 1) / kStep;
-  static constexpr bool kFull = Row::kCols % kStep == 0;
+  // A thread holds every Team::kSize-th vector of the row, one to a slot.
+  static constexpr int kStep = Team::kSize * Row::kVector;
+  static constexpr int kSlots = Config::kSlots;
+  static constexpr int kSureSlots = Row::kMinBody / kStep;
+  static constexpr bool kEven = kSureSlots == kSlots && !Row::kPeeled;
 
   // With few loads a lane, other teams hide the wait better than a scheduling barrier does.
-  static constexpr bool kPinLoads = kRowsPerBlock == 1 || kSlots > 3;
+  static constexpr bool kPinLoads = Team::kTeams == 1 || kSlots > 3;
+  // Converting twice costs time, so it is worth it only where registers would keep a second block out.
+  static constexpr int kWordsAsFloats = kSlots * (Row::kVector + Row::template Weights<Row::kVector>::kWords);
+  static constexpr bool kConvertTwice = kWordsAsFloats > (kThreads > 512 ? 16 : 48);
 
   static KJ_DEVICE void run(const Args& args) {
-    const u32 member = kRowsPerBlock == 1 ? thread_index() : thread_index() % kTeamSize;
-    const u32 team = kRowsPerBlock == 1 ? 0 : thread_index() / kTeamSize;
-    const u64 row_number = block_number(args.grid) * kRowsPerBlock + team;
+    const i64 group = group_number<kBlocks>(args.lines);
+    if (group < 0) return;
+    const u64 row_number = group * Team::kTeams + Team::number();
+    Team::template assemble<Row>();
+    follow_earlier_kernel();
 
-    // Spare teams and empty slots load the last row or vector again and drop it. Thus no load is behind a
-    // branch, and the whole block reaches the reduction.
-    const Row row(args, lesser(row_number, args.grid.rows - 1));
-    const u32 first_col = member * Row::kVector;
-    const auto holds = [&](int slot) {
-      return kFull || slot + 1 < kSlots || first_col + slot * kStep < Row::kCols;
-    };
-    const auto col = [&](int slot) -> u32 {
-      return holds(slot) ? first_col + slot * kStep : Row::kCols - Row::kVector;
-    };
-
-    typename Row::Input input[kSlots];
-    typename Row::Weights weights[kSlots];
-    KJ_UNROLL
-    for (int slot = 0; slot < kSlots; ++slot)
-      input[slot] = row.template load_input<(kX & 1) ? Reuse::once : Reuse::normal>(col(slot));
-    if constexpr (!(kX & 2)) {
-      KJ_UNROLL
-      for (int slot = 0; slot < kSlots; ++slot) weights[slot] = row.load_weights(col(slot));
-    }
+    // A spare team works on the last row again and stores nothing, so the whole block reaches the reduction.
+    const bool live = Team::kTeams == 1 || row_number < args.rows;
+    const Row row(args, live ? row_number : args.rows - 1);
+    Tile<Row, VectorSlots<Row::kVector, kStep, kSlots, kSureSlots>> tile(
+        row, {row.body_begin() + Team::member() * Row::kVector, row.body_end()});
+    tile.template load_inputs<Reuse::normal>();
+    Edges<Row> edges(row, Team::member());
+    if constexpr (!Config::kLateWeights) tile.load_weights();
     if constexpr (kPinLoads) pin_loads();
+    Team::await_members();
 
-    typename Row::Partial partial{};
-    KJ_UNROLL
-    for (int slot = 0; slot < kSlots; ++slot) {
-      if (holds(slot)) partial.add(input[slot], slot + 1);
-    }
-    const auto scale = row.scale_from(team_total<kTeamSize, kRowsPerBlock, kFull>(partial));
+    auto partial = tile.partial();
+    edges.add_to(partial);
+    auto scale = row.scale_from(Team::template total<kEven>(partial));
+    if constexpr (kConvertTwice) tile.drop_conversions();
 
-    if (row_number >= args.grid.rows) return;
-    KJ_UNROLL
-    for (int slot = 0; slot < kSlots; ++slot) {
-      if constexpr (!(kX & 8)) input[slot].drop_conversions();
-      if constexpr (kX & 2) weights[slot] = row.load_weights(col(slot));
-      if (holds(slot))
-        row.template store<(kX & 4) ? Reuse::last_use : Reuse::normal>(col(slot), input[slot], weights[slot],
-                                                                       scale);
+    if constexpr (Row::kNeedsPeak) {
+      Peak peak{};
+      tile.raise(peak, scale);
+      edges.raise(peak, scale);
+      scale.peak = Team::template total<kEven>(peak).magnitude;
     }
-    if (member == 0) row.store_statistics(scale);
+    tile.template store<Reuse::normal, Config::kLateWeights>(scale, live);
+    edges.store(scale, live);
+    if (live && Team::member() == 0) row.store_statistics(scale);
   }
 };
 

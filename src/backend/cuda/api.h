@@ -1,6 +1,9 @@
 // The CUDA calls and values that HIP has no twin of, in the form of gpu/api.h.
 #pragma once
 
+#include <array>
+#include <cstdint>
+
 // clang-format off
 #define KJ_CUDA_DRIVER_CALLS(X)                                           \
   X(init,            cuInit,                   , unsigned)                \
@@ -12,6 +15,7 @@
   X(current_context, cuCtxGetCurrent,          , void**)                  \
   X(context_id,      cuCtxGetId,               , void*, unsigned long long*) \
   X(context_device,  cuCtxGetDevice,           , int*)                    \
+  X(launch_with_attributes, cuLaunchKernelEx,  , const kjit::cuda::LaunchConfig*, void*, void**, void**) \
   X(push_context,    cuCtxPushCurrent_v2,      , void*)                   \
   X(pop_context,     cuCtxPopCurrent_v2,       , void**)
 
@@ -23,6 +27,25 @@
 
 namespace kjit::cuda {
 
+// CUlaunchAttribute, for an attribute whose value is an int.
+struct alignas(8) LaunchAttribute {
+  int id;
+  alignas(8) int value;
+  std::array<int, 15> rest_of_union;
+};
+
+// CUlaunchConfig
+struct LaunchConfig {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+inline constexpr int kLaunchProgrammaticSerialization = 6;
+inline constexpr int kAttributeMultiprocessors = 16;
 inline constexpr int kAttributeCapabilityMajor = 75;
 inline constexpr int kAttributeCapabilityMinor = 76;
 

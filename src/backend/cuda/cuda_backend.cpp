@@ -40,6 +40,7 @@ struct CudaDriver final : gpu::Driver {
     check(get_name(card.data(), card.size() - 1, device), "query the device");
     Target target = parse_target(format("sm_{}{}", major, minor));
     target.card = card.data();
+    check(get_attribute(&target.multiprocessors, kAttributeMultiprocessors, device), "query the device");
     return target;
   }
 };
@@ -56,7 +57,13 @@ class Context final : public gpu::GpuDevice {
 
   void launch(KernelHandle kernel, const Launch& launch, void* stream) override {
     void* parameter = const_cast<void*>(launch.args);
-    launch_with(kernel, launch, stream, &parameter, nullptr);
+    if (!launch.dependent || !has_dependent_launch_)
+      return launch_with(kernel, launch, stream, &parameter, nullptr);
+    const LaunchAttribute dependent{kLaunchProgrammaticSerialization, 1, {}};
+    const LaunchConfig config{
+        {launch.blocks[0], launch.blocks[1], 1}, {launch.threads, 1, 1}, 0, stream, &dependent, 1};
+    const Current current(*this);
+    api_.check(api_.launch_with_attributes(&config, kernel, &parameter, nullptr), "launch a kernel");
   }
 
   void* const handle;
@@ -79,6 +86,7 @@ class Context final : public gpu::GpuDevice {
   }
 
   const CudaDriver& api_ = cuda();
+  bool has_dependent_launch_ = target().is_nvidia_from(90);
 };
 
 // Every context seen so far. The list only grows at its head, so reading it takes no lock.

@@ -31,6 +31,8 @@ class Nvrtc final : public gpu::RtcCompiler {
     oldest_driver_ = 1000 * major;  // a cubin loads on any driver of its major release
     // NVRTC's own cache initializes the driver, which breaks a later fork.
     if (std::pair(major, minor) >= std::pair(12, 9)) own_options_.push_back("--no-cache");
+    // Templates use little of the built-in header, and a smaller one saves a tenth of a compile.
+    if (std::pair(major, minor) >= std::pair(12, 4)) own_options_.push_back("--minimal");
 
     int count = 0;
     arch_count(&count);

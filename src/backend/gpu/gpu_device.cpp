@@ -2,21 +2,6 @@
 
 namespace kjit::gpu {
 
-// Makes the device current for a scope, and leaves the thread as it found it.
-class GpuDevice::Current {
- public:
-  explicit Current(GpuDevice& device) : device_(device), previous_(device.make_current()) {}
-  Current(const Current&) = delete;
-  Current& operator=(const Current&) = delete;
-  ~Current() {
-    if (previous_) device_.restore(*previous_);
-  }
-
- private:
-  GpuDevice& device_;
-  std::optional<Previous> previous_;
-};
-
 class GpuDevice::Graph final : public Replay {
  public:
   Graph(GpuDevice& device, const std::function<void(void* stream)>& work)

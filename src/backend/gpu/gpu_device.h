@@ -21,11 +21,25 @@ class GpuDevice : public Device {
   // What make_current gives restore: the context or device that the thread had.
   using Previous = intptr_t;
 
+  // Makes the device current for a scope, and leaves the thread as it found it.
+  class Current {
+   public:
+    explicit Current(GpuDevice& device) : device_(device), previous_(device.make_current()) {}
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+    ~Current() {
+      if (previous_) device_.restore(*previous_);
+    }
+
+   private:
+    GpuDevice& device_;
+    std::optional<Previous> previous_;
+  };
+
   // The kernel's parameter goes in `parameters` or in `extra`, as the vendor wants it.
   void launch_with(KernelHandle kernel, const Launch& launch, void* stream, void** parameters, void** extra);
 
  private:
-  class Current;
   class Graph;
 
   virtual std::optional<Previous> make_current() = 0;

@@ -24,7 +24,9 @@ namespace kjit::hip {
 // hipDeviceProp_tR0600, the layout since ROCm 6, with only the fields that we read.
 struct alignas(8) DeviceProperties {
   std::array<char, 256> name;
-  std::array<std::byte, 904> unread;
+  std::array<std::byte, 132> unread_before;
+  int multiprocessors;
+  std::array<std::byte, 768> unread;
   std::array<char, 256> arch_name;  // gcnArchName
   std::array<std::byte, 56> unread_after;
 };

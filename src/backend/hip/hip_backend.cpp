@@ -35,6 +35,7 @@ struct HipRuntime final : gpu::Driver {
     check(get_properties(&properties, device), "query the device");
     Target target = parse_target(properties.arch_name.data());
     target.card = properties.name.data();
+    target.multiprocessors = properties.multiprocessors;
     return target;
   }
 };

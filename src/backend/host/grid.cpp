@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -17,17 +18,20 @@ constexpr size_t kFiberStackBytes = size_t{128} << 10;
 // Staggers the stacks, whose busy tops would otherwise all fall into the same cache sets.
 constexpr size_t kFiberStackSpacing = kFiberStackBytes + 320;
 
-class Block {
+// One block, or the blocks of one cluster.
+class Cluster {
  public:
-  Block(kj::host::Entry kernel, const Launch& launch, int wave_size)
+  Cluster(kj::host::Entry kernel, const Launch& launch, int wave_size)
       : wave_size_(wave_size),
-        stacks_(std::make_unique_for_overwrite<std::byte[]>(launch.threads *
+        block_size_(launch.threads),
+        stacks_(std::make_unique_for_overwrite<std::byte[]>(block_size_ * launch.cluster *
                                                             kFiberStackSpacing)),  // NOLINT(*-c-arrays)
-        threads_(launch.threads) {
-    for (uint32_t index = 0; index < launch.threads; ++index) {
+        threads_(block_size_ * launch.cluster) {
+    for (uint32_t index = 0; index < threads_.size(); ++index) {
       GpuThread& thread = threads_[index];
-      static_cast<kj::host::Thread&>(thread) = {index, 0, 0, sync_block, read_lane, shared};
-      thread.block = this;
+      static_cast<kj::host::Thread&>(thread) = {
+          index % launch.threads, 0, 0, index / launch.threads, sync_cluster, sync_block, read_lane, shared};
+      thread.cluster = this;
       const std::span stack(stacks_.get() + index * kFiberStackSpacing, kFiberStackBytes);
       thread.fiber.emplace(stack, [this, kernel, &thread, args = launch.args] {
         while (!closing_) {
@@ -37,40 +41,34 @@ class Block {
       });
     }
   }
-  Block(const Block&) = delete;
-  Block& operator=(const Block&) = delete;
+  Cluster(const Cluster&) = delete;
+  Cluster& operator=(const Cluster&) = delete;
 
   // After a divergence some threads are still inside the kernel: they run on to its end without waiting.
-  ~Block() {
+  ~Cluster() {
     closing_ = true;
     for (GpuThread& thread : threads_) thread.fiber->resume();
   }
 
-  // Each wave gets all the way to a barrier before the next one starts, so a missing barrier shows.
-  void run(uint32_t x, uint32_t y) {
+  // Each block gets all the way to a cluster barrier before the next one starts, and each wave to a block
+  // barrier, so a missing one shows.
+  void run(uint32_t first_x, uint32_t y) {
     // Shared memory starts as NaNs, not as what the last block left.
     for (auto& [name, bytes] : shared_) std::fill(bytes.begin(), bytes.end(), std::byte{0xFF});
     for (GpuThread& thread : threads_) {
-      thread.block_x = x;
+      thread.block_x = first_x + thread.block_in_cluster;
       thread.block_y = y;
     }
-    Wait reached = Wait::barrier;
-    while (reached == Wait::barrier) {
-      for (size_t first = 0; first < threads_.size(); first += wave_size_) {
-        const Wait wait =
-            run_wave(std::span(threads_).subspan(first, std::min(wave_size_, threads_.size() - first)));
-        if (first != 0 && wait != reached)
-          fail(KJ_ERROR_DEVICE, "part of a block left while the rest was at a barrier");
-        reached = wait;
-      }
-    }
+    run_parts(threads_, block_size_, Wait::cluster_barrier, [this](std::span<GpuThread> block) {
+      return run_parts(block, wave_size_, Wait::barrier, run_wave);
+    });
   }
 
  private:
-  enum class Wait : uint8_t { shuffle, barrier, finished };
+  enum class Wait : uint8_t { shuffle, barrier, cluster_barrier, finished };
 
   struct GpuThread : kj::host::Thread {
-    Block* block = nullptr;
+    Cluster* cluster = nullptr;
     std::optional<Fiber> fiber;
     Wait waiting = Wait::finished;
     uint32_t source_lane = 0;
@@ -79,9 +77,24 @@ class Block {
 
     void wait(Wait what) {
       waiting = what;
-      if (!block->closing_) fiber->suspend();
+      if (!cluster->closing_) fiber->suspend();
     }
   };
+
+  // Runs the parts in turn, again and again while they all stop at `own_barrier`.
+  template <class RunPart>
+  static Wait run_parts(std::span<GpuThread> threads, size_t part_size, Wait own_barrier, RunPart run_part) {
+    Wait reached = own_barrier;
+    while (reached == own_barrier) {
+      for (size_t first = 0; first < threads.size(); first += part_size) {
+        const Wait wait = run_part(threads.subspan(first, std::min(part_size, threads.size() - first)));
+        if (first != 0 && wait != reached)
+          fail(KJ_ERROR_DEVICE, "some threads left while the rest were at a barrier");
+        reached = wait;
+      }
+    }
+    return reached;
+  }
 
   static Wait run_wave(std::span<GpuThread> lanes) {
     while (true) {
@@ -98,6 +111,9 @@ class Block {
     }
   }
 
+  static void sync_cluster(kj::host::Thread* self) {
+    static_cast<GpuThread*>(self)->wait(Wait::cluster_barrier);
+  }
   static void sync_block(kj::host::Thread* self) { static_cast<GpuThread*>(self)->wait(Wait::barrier); }
 
   static float read_lane(kj::host::Thread* self, float offered, uint32_t lane) {
@@ -109,25 +125,26 @@ class Block {
   }
 
   // Each variable is an allocation of its own, so that AddressSanitizer sees an overrun.
-  static void* shared(kj::host::Thread* self, const void* name, uint32_t bytes) {
+  static void* shared(kj::host::Thread* self, uint32_t block, const void* name, uint32_t bytes) {
     return static_cast<GpuThread*>(self)
-        ->block->shared_.try_emplace(name, bytes, std::byte{0xFF})
+        ->cluster->shared_.try_emplace({block, name}, bytes, std::byte{0xFF})
         .first->second.data();
   }
 
   size_t wave_size_;
+  size_t block_size_;
   bool closing_ = false;
   std::unique_ptr<std::byte[]> stacks_;  // NOLINT(*-c-arrays)
   std::vector<GpuThread> threads_;
-  std::map<const void*, std::vector<std::byte>> shared_;
+  std::map<std::pair<uint32_t, const void*>, std::vector<std::byte>> shared_;
 };
 
 }  // namespace
 
 void run_grid(kj::host::Entry kernel, const Launch& launch, int wave_size) {
-  Block block(kernel, launch, wave_size);
+  Cluster cluster(kernel, launch, wave_size);
   for (uint32_t y = 0; y < launch.blocks[1]; ++y) {
-    for (uint32_t x = 0; x < launch.blocks[0]; ++x) block.run(x, y);
+    for (uint32_t x = 0; x < launch.blocks[0]; x += launch.cluster) cluster.run(x, y);
   }
 }
 

@@ -1,225 +1,234 @@
-// From a call to a problem, and from a choice to a launch.
+// From a call to a problem, and from a problem to the template.
 #include "ops/norm/norm.h"
 
-#include <cfloat>
-
-#include "core/dtype.h"
 #include "core/error.h"
 #include "core/tensor.h"
-#include "norm/args.h"
 #include "ops/registry.h"
-#include "ops/rows/row_variants.h"
-#include "ops/rows/row_views.h"
 
-namespace kjit {
-namespace norm {
+namespace kjit::norm {
 namespace {
 
-using Access = Operand::Access;
-using Stage = Field::Stage;
-using Type = Field::Type;
+using enum Operand::Access;
 
-// LayerNorm's own operands and fields come last, so RMSNorm's are a prefix of these.
-constexpr std::array kOperands{
-    Operand{"x", Access::read, true}, Operand{"weight"}, Operand{"out", Access::write, true, kX},
-    Operand{"rstd", Access::write},   Operand{"bias"},   Operand{"mean", Access::write},
-};
+// A thread has read all its inputs at a column before it writes there, so either output may be either input.
+constexpr std::array<Operand, kTensors> kOperands{{
+    {"x", read, true},
+    {"out", write, true, {kX, kResidual}},
+    {"weight"},
+    {"bias"},
+    {"rstd", write},
+    {"mean", write},
+    {"residual"},
+    {"residual_out", write, false, {kResidual, kX}},
+    {"gate"},
+    {"scale"},
+    {"shift"},
+    {"dynamic_scales", write},
+    {"static_scale"},
+}};
 
+constexpr std::array<RowRole, kTensors> kRoles{
+    RowRole::stream,    RowRole::stream, RowRole::broadcast, RowRole::broadcast, RowRole::per_row,
+    RowRole::per_row,   RowRole::stream, RowRole::stream,    RowRole::stream,    RowRole::broadcast,
+    RowRole::broadcast, RowRole::groups, RowRole::single};
+
+constexpr std::array<std::string_view, 3> kGatings{"none", "after", "before"};
+constexpr std::array<std::string_view, 5> kQuantizations{"none", "static", "per_token", "per_group_64",
+                                                         "per_group_128"};
+
+// LayerNorm's own field comes last, so RMSNorm's are a prefix of these.
 constexpr std::array kFields{
-    Field{.name = "dtype",
-          .type = Type::dtype,
-          .slot = kDtype,
-          .min = KJ_F32,
-          .max = KJ_BF16,
-          .required = true},
-    Field{.name = "cols", .slot = kCols, .max = kMaxCols, .required = true},
-    Field{.name = "rows", .stage = Stage::size, .slot = kRows, .max = kMaxRows, .required = true},
-    Field{.name = "rows_per_col",
-          .stage = Stage::derived,
-          .derive =
-              [](const Problem& problem) {
-                return static_cast<double>(problem.sizes[kRows]) /
-                       static_cast<double>(problem.compiled[kCols]);
-              }},
-    Field{.name = "align", .slot = kAlign, .min = 2, .max = kWidestAccess, .power_of_two = true},
-    Field{.name = "outer_dims", .slot = kOuterDims, .max = kj::kMaxOuterDims},
-    Field{.name = "weight_dtype", .type = Type::dtype, .slot = kWeightDtype, .min = kNoDtype, .max = KJ_BF16},
-    Field{.name = "bias_dtype", .type = Type::dtype, .slot = kBiasDtype, .min = kNoDtype, .max = KJ_BF16},
+    kDtypeField,
+    kColsField,
+    kRowsField,
+    kRowsPerColField,
+    kAlignField,
+    kOuterDimsField,
+    kBatchInvariantField,
+    dtype_field("weight_dtype", kWeightDtype),
+    flag_field("per_head_weights", kPerHeadWeights),
+    flag_field("weight_offset", kOffsetWeight),
+    flag_field("round_before_weight", kRoundBeforeWeight),
+    dtype_field("residual_dtype", kResidualDtype),
+    flag_field("round_sum", kRoundSum),
+    word_field("gate", kGating, kGatings),
+    dtype_field("scale_dtype", kScaleDtype),
+    dtype_field("shift_dtype", kShiftDtype),
+    dtype_field("out_dtype", kOutDtype, KJ_F32, KJ_I8),
+    word_field("quantization", kQuantization, kQuantizations),
+    dtype_field("bias_dtype", kBiasDtype),
 };
 
-kj_dtype dtype_in(const Problem& problem, Compiled field) {
-  return static_cast<kj_dtype>(problem.compiled[field]);
-}
-void* data_of(const kj_tensor* tensor) { return tensor == nullptr ? nullptr : tensor->data; }
-
-kj_dtype check_per_column(std::string_view name, const kj_tensor* tensor, int64_t cols) {
-  if (tensor == nullptr) return kNoDtype;
-  if (tensor->rank != 1 || tensor->shape[0] != cols) {
-    refuse("{}: shape {} is not [{}], one value for each column of x", name,
-           format_extents(shape_of(*tensor)), cols);
+// The same rules hold for a call and for a workload's description of one.
+void check_combination(const Problem& problem) {
+  const auto& has = problem.compiled;
+  const kj_dtype dtype = has[kDtype];
+  if (has[kWeightDtype] == kNoDtype) {
+    if (has[kOffsetWeight] != 0) refuse("weight_offset: it is added to the weight, and there is none");
+    if (has[kRoundBeforeWeight] != 0) refuse("round_before_weight: there is no weight");
+    if (has[kPerHeadWeights] != 0 && has[kBiasDtype] == kNoDtype)
+      refuse("per_head_weights: there is no weight");
   }
-  require_unit_stride(name, *tensor);
-  return tensor->dtype;
-}
-
-void check_per_row(std::string_view name, const kj_tensor* tensor, const kj_tensor& x,
-                   const RowViews& views) {
-  if (tensor == nullptr) return;
-  if (tensor->dtype != KJ_F32) refuse("{}: dtype {} is not f32", name, dtype_name(tensor->dtype));
-  const auto outer = shape_of(x).first(x.rank - 1);
-  const auto shape = shape_of(*tensor);
-  const bool like_x = shape.size() >= outer.size() && std::equal(outer.begin(), outer.end(), shape.begin());
-  if (element_count(*tensor) != views.rows || (!like_x && tensor->rank != 1)) {
-    refuse("{}: shape {} is not {} or [{}], one value for each row of x", name, format_extents(shape),
-           format_extents(outer), views.rows);
+  if (has[kResidualDtype] == kNoDtype) {
+    if (has[kRoundSum] != 0) refuse("round_sum: there is no residual, and so no sum to round");
+  } else {
+    if (has[kResidualDtype] != dtype && has[kResidualDtype] != KJ_F32) {
+      refuse("residual: dtype {} is not x's dtype {}, or f32", dtype_name(has[kResidualDtype]),
+             dtype_name(dtype));
+    }
+    if (has[kGating] != kUngated) refuse("gate: it does not combine with a residual");
   }
-  if (!is_dense(*tensor))
-    refuse("{}: strides {} leave gaps, and it must be dense", name, format_extents(strides_of(*tensor)));
-  if (views.cols == 0 && views.rows > 0) refuse("{}: the rows of x are empty, so they have none", name);
-}
-
-int64_t alignment(const Call& call, const RowViews& views) {
-  return alignment_of(views.address_bits | reinterpret_cast<uintptr_t>(data_of(call.tensors[kWeight])) |
-                      reinterpret_cast<uintptr_t>(data_of(call.tensors[kBias])));
-}
-
-RowLoad row_load(const Problem& problem) {
-  const int64_t vector =
-      std::max<int64_t>(problem.compiled[kAlign] / dtype_size(dtype_in(problem, kDtype)), 1);
-  RowLoad load{problem.compiled[kCols] / vector, 0};
-  for (const Compiled field : {kDtype, kWeightDtype, kBiasDtype}) {
-    load.words_per_vector += (vector * dtype_size(dtype_in(problem, field)) + 3) / 4;
+  if (has[kQuantization] == kUnquantized) {
+    if (has[kOutDtype] == dtype) return;
+    refuse(
+        "out: dtype {} is not x's dtype {}; e4m3fn, e4m3fnuz and i8 need a quantization, by static_scale or "
+        "dynamic_scales",
+        dtype_name(has[kOutDtype]), dtype_name(dtype));
   }
-  return load;
+  if (!is_quantized(has[kOutDtype])) {
+    refuse(
+        "out: dtype {} is not e4m3fn, e4m3fnuz or i8, so it takes no quantization, static_scale or "
+        "dynamic_scales",
+        dtype_name(has[kOutDtype]));
+  }
+  if (const int64_t group = group_size(problem); group != 0 && has[kCols] % group != 0) {
+    refuse("group_size: groups of {} do not divide the {} columns", group, has[kCols]);
+  }
+}
+
+Quantization quantization_of(const Call& call, int64_t cols) {
+  const kj_tensor* scales = call.tensors[kDynamicScales];
+  const auto group = static_cast<int64_t>(call.scalars[kGroupSize]);
+  if (scales == nullptr) {
+    if (group != 0) refuse("group_size: it is for dynamic_scales, and there are none");
+    return call.tensors[kStaticScale] == nullptr ? kUnquantized : kStatic;
+  }
+  if (call.tensors[kStaticScale] != nullptr) refuse("static_scale: it does not combine with dynamic_scales");
+  if (group != 0 && group != 64 && group != 128)
+    refuse("group_size: {} is not 64, 128, or 0 for one scale a row", group);
+  const int64_t given = scales->rank == call.tensors[kX]->rank ? scales->shape[scales->rank - 1] : 1;
+  const int64_t wanted = group == 0 ? 1 : cols / group;
+  if (given != wanted && (group == 0 || cols % group == 0)) {
+    refuse("dynamic_scales: shape {} has {} for each row, and with group_size {} it takes {}",
+           format_extents(shape_of(*scales)), given, group, wanted);
+  }
+  return group == 0 ? kPerToken : group == 64 ? kPerGroupOf64 : kPerGroupOf128;
+}
+
+Gating gating_of(const Call& call) {
+  const bool early = call.scalars[kWantsEarlyGate] != 0;
+  if (call.tensors[kGate] != nullptr) return early ? kGateBefore : kGateAfter;
+  if (early) refuse("gate_before_norm: there is no gate");
+  return kUngated;
 }
 
 }  // namespace
-}  // namespace norm
 
-using namespace norm;
-
-const Op& rms_norm_op() {
-  static const Op* const op = new NormOp(/*centred=*/false);
-  return *op;
-}
-
-const Op& layer_norm_op() {
-  static const Op* const op = new NormOp(/*centred=*/true);
-  return *op;
-}
-
-std::span<const Operand> NormOp::operands() const {
-  return std::span(kOperands).first(centred_ ? kOperands.size() : size_t{kBias});
-}
+std::span<const Operand> NormOp::operands() const { return kOperands; }
 std::span<const Field> NormOp::fields() const {
   return std::span(kFields).first(kFields.size() - (centred_ ? 0 : 1));
 }
-std::span<const Variant> NormOp::variants() const { return row_variants(); }
 
-Problem NormOp::problem_of(const Call& call) const {
-  const kj_tensor& x = *call.tensors[kX];
-  const kj_tensor& out = *call.tensors[kOut];
-  if (out.dtype != x.dtype)
-    refuse("out: dtype {} is not x's dtype {}", dtype_name(out.dtype), dtype_name(x.dtype));
-  if (const double eps = call.scalars[kEps]; !(eps >= 0 && eps <= FLT_MAX)) {
-    refuse("eps: {} is not a finite f32 value of 0 or more", eps);
-  }
-  const RowViews views = row_views(x, out);
-  check_per_row("mean", call.tensors[kMean], x, views);
-  check_per_row("rstd", call.tensors[kRstd], x, views);
+void NormOp::validate(CheckedCall& checked) const {
+  const Call& call = checked.call;
+  Problem& problem = checked.problem;
+  auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
+  const RowViews views = view_rows(checked, kRoles, args);
+  set_common_fields(checked, views);
+  if (call.tensors[kResidualOut] != nullptr && call.tensors[kResidual] == nullptr)
+    refuse("residual_out: there is no residual to add");
+  require_dtype_of(checked, kResidualOut, kResidual);
+  require_dtype_of(checked, kGate, kX);
+  require_finite("weight_offset", call.scalars[kWeightOffset]);
+  require_finite("eps", call.scalars[kEps]);
+  if (call.scalars[kEps] < 0) refuse("eps: {} is not 0 or more", call.scalars[kEps]);
 
-  Problem problem{this};
-  problem.compiled[kDtype] = x.dtype;
-  problem.compiled[kCols] = views.cols;
-  problem.compiled[kWeightDtype] = check_per_column("weight", call.tensors[kWeight], views.cols);
-  problem.compiled[kBiasDtype] = check_per_column("bias", call.tensors[kBias], views.cols);
-  problem.compiled[kAlign] = std::max(alignment(call, views), dtype_size(x.dtype));
-  problem.compiled[kOuterDims] = views.outer_dims;
-  problem.sizes[kRows] = views.rows;
-  return problem;
+  auto& compiled = problem.compiled;
+  compiled[kWeightDtype] = float_dtype(checked, kWeight);
+  compiled[kBiasDtype] = float_dtype(checked, kBias);
+  compiled[kResidualDtype] = float_dtype(checked, kResidual);
+  compiled[kScaleDtype] = float_dtype(checked, kScale);
+  compiled[kShiftDtype] = float_dtype(checked, kShift);
+  compiled[kOutDtype] = call.tensors[kOut]->dtype;
+  compiled[kPerHeadWeights] = (views.varying & (1U << kWeight | 1U << kBias)) != 0 ? 1 : 0;
+  compiled[kOffsetWeight] = call.is_set(kWeightOffset);
+  compiled[kRoundBeforeWeight] = call.is_set(kWantsEarlyRounding);
+  compiled[kRoundSum] = call.is_set(kWantsRoundedSum);
+  compiled[kBatchInvariant] = call.is_set(kWantsInvariance);
+  compiled[kGating] = gating_of(call);
+  compiled[kQuantization] = quantization_of(call, views.cols);
+  check_combination(problem);
+
+  args.scalar = static_cast<float>(call.scalars[kEps]);
+  args.second_scalar = static_cast<float>(call.scalars[kWeightOffset]);
+  const kj_tensor* scales = call.tensors[kDynamicScales];
+  if (scales != nullptr && scales->rank > 0) args.inner_stride = strides_of(*scales).back();
 }
 
 void NormOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  int64_t rows = 1;
-  for (const int64_t extent : shape.first(shape.size() - 1)) {
-    if (__builtin_mul_overflow(rows, extent, &rows)) refuse("{} has too many rows", format_extents(shape));
-  }
-  problem.compiled[kCols] = shape.back();
-  problem.sizes[kRows] = rows;
+  problem.sizes[kRows] = rows_in(shape);
+  kColsField.set(problem, shape.back());
 }
 
 void NormOp::complete(Problem& problem) const {
-  auto& compiled = problem.compiled;
-  if (compiled[kWeightDtype] == kUnset) compiled[kWeightDtype] = compiled[kDtype];
-  if (compiled[kBiasDtype] == kUnset) compiled[kBiasDtype] = compiled[kWeightDtype];
-  if (compiled[kOuterDims] == kUnset) compiled[kOuterDims] = 1;
-  const int64_t element = dtype_size(dtype_in(problem, kDtype));
-  const int64_t stated = compiled[kAlign] == kUnset ? kWidestAccess : std::max(compiled[kAlign], element);
-  compiled[kAlign] = alignment_of(stated | compiled[kCols] * element);
+  const auto& compiled = problem.compiled;
+  const int32_t weight = compiled[kWeightDtype] == kUnset ? compiled[kDtype] : compiled[kWeightDtype];
+  complete_fields(problem, compiled[kCols],
+                  {{kWeightDtype, weight}, {kBiasDtype, weight}, {kOutDtype, compiled[kDtype]}});
+  check_combination(problem);
 }
 
-std::string NormOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
-  return legalize_row_choice(row_load(problem), target, choice);
+Shape NormOp::shape(const Problem& problem) const {
+  const auto& compiled = problem.compiled;
+  const kj_dtype dtype = compiled[kDtype];
+  const int64_t min_cols = std::max(compiled[kCols], 1);
+  const int64_t max_cols = compiled[kCols] == 0 ? kMaxCols : compiled[kCols];
+  const int64_t group = group_size(problem);
+
+  // A group must lie in whole vectors, which peeling would cut.
+  const int64_t vector = alignment_of(max_cols * dtype_size(dtype)) / dtype_size(dtype);
+  Shape row = group != 0 || is_batch_invariant(problem) ? fixed_shape(problem, min_cols, max_cols, vector)
+                                                        : widest_shape(problem, min_cols, max_cols);
+  if (group != 0) row.smallest_team = group / row.vector;
+  row.input_words = row.words(dtype) + row.words(compiled[kResidualDtype]);
+  for (const OwnField field : {kWeightDtype, kBiasDtype, kScaleDtype, kShiftDtype})
+    row.weight_words += row.words(compiled[field]);
+  if (compiled[kGating] != kUngated)
+    (compiled[kGating] == kGateBefore ? row.input_words : row.weight_words) += row.words(dtype);
+  row.reads_all_first = compiled[kResidualDtype] != kNoDtype || compiled[kQuantization] == kPerToken;
+  row.one_kernel = compiled[kQuantization] == kPerToken;
+  return row;
 }
 
-std::vector<Choice> NormOp::choices(const Problem& problem, const Target& target) const {
-  return row_choices(row_load(problem), target);
+RowOp::RowTemplate NormOp::row_template(const Problem& problem) const {
+  const auto flag = [&](OwnField field) { return problem.compiled[field] != 0; };
+  return {"norm/norm.h",
+          "kj::norm::Row",
+          {{"X", element_type(problem, kDtype)},
+           {"Out", element_type(problem, kOutDtype)},
+           {"Weight", element_type(problem, kWeightDtype)},
+           {"Bias", element_type(problem, kBiasDtype)},
+           {"Residual", element_type(problem, kResidualDtype)},
+           {"Scale", element_type(problem, kScaleDtype)},
+           {"Shift", element_type(problem, kShiftDtype)},
+           {"kCentred", centred_},
+           {"kPerHeadWeights", flag(kPerHeadWeights)},
+           {"kOffsetWeight", flag(kOffsetWeight)},
+           {"kRoundBeforeWeight", flag(kRoundBeforeWeight)},
+           {"kRoundSum", flag(kRoundSum)},
+           {"kGating", int64_t{problem.compiled[kGating]}},
+           {"kQuantization", int64_t{problem.compiled[kQuantization]}}}};
 }
 
-std::optional<Solution> NormOp::generic(const Problem& problem) const {
-  Solution solution{problem, generic_row_choice()};
-  solution.problem.compiled[kCols] = 0;
-  solution.problem.compiled[kAlign] = kWidestAccess;
-  solution.problem.compiled[kOuterDims] = kj::kMaxOuterDims;
-  return solution;
+void NormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
+  launch_rows<kTensors>(checked, choice, sink);
 }
 
-std::vector<KernelSpec> NormOp::kernels(const Solution& solution) const {
-  const Problem& problem = solution.problem;
-  const RowTiling tiling = row_tiling(solution.choice);
-  const int64_t cols = problem.compiled[kCols];
-  const auto type = [&](Compiled field) { return KernelSpec::ElementType{dtype_in(problem, field)}; };
-  const std::string_view specialized = tiling.resident ? "kj::ResidentNorm" : "kj::LoopedNorm";
-  return {{
-      .name = format("{}_{}_{}_{}", name(), solution.choice.variant->name,
-                     dtype_name(dtype_in(problem, kDtype)), cols == 0 ? "generic" : std::to_string(cols)),
-      .file = "norm/kernels.h",
-      .kernel = cols == 0 ? "kj::GenericNorm" : specialized,
-      .config = {{"X", type(kDtype)},
-                 {"Weight", type(kWeightDtype)},
-                 {"Bias", type(kBiasDtype)},
-                 {"kCentred", centred_},
-                 {"kCols", cols},
-                 {"kAlign", problem.compiled[kAlign]},
-                 {"kOuterDims", problem.compiled[kOuterDims]},
-                 {"kTeamSize", tiling.team_size},
-                 {"kRowsPerBlock", tiling.rows_per_block},
-                 {"kX", tiling.x},
-                 {"kSlots", tiling.slots}},
-  }};
-}
+}  // namespace kjit::norm
 
-void NormOp::launch(const Call& call, const Choice& choice, LaunchSink& sink) const {
-  const RowViews views = row_views(*call.tensors[kX], *call.tensors[kOut]);
-  const RowTiling tiling = row_tiling(choice);
-  Launch launch{.threads = tiling.threads()};
-  const kj::NormArgs args{
-      .x = call.tensors[kX]->data,
-      .weight = data_of(call.tensors[kWeight]),
-      .bias = data_of(call.tensors[kBias]),
-      .out = call.tensors[kOut]->data,
-      .mean = static_cast<float*>(data_of(call.tensors[kMean])),
-      .rstd = static_cast<float*>(data_of(call.tensors[kRstd])),
-      .eps = static_cast<float>(call.scalars[kEps]),
-      .inverse_cols = static_cast<float>(1.0 / static_cast<double>(views.cols)),
-      .x_strides = views.input,
-      .out_strides = views.output,
-      .grid = cover_rows(views, tiling.rows_per_block, launch),
-      .align = static_cast<uint64_t>(alignment(call, views)),
-  };
-  launch.args = &args;
-  launch.args_size = sizeof args;
-  sink.submit(launch);
-}
+namespace kjit {
+
+const Op& rms_norm_op() { return forever<norm::NormOp, /*centred=*/false>(); }
+const Op& layer_norm_op() { return forever<norm::NormOp, /*centred=*/true>(); }
 
 }  // namespace kjit

@@ -1,50 +1,66 @@
-// RMSNorm and LayerNorm, forward. RMSNorm is LayerNorm without the mean and the bias.
+// RMSNorm and LayerNorm, forward, with their fusions. RMSNorm is LayerNorm without the mean and the bias.
 #pragma once
 
-#include "dispatch/op.h"
+#include "norm/operands.h"
+#include "ops/rows/row_op.h"
 
-namespace kjit {
-
-namespace norm {
+namespace kjit::norm {
 
 // The places of things in a Call and in a Problem.
-enum Tensor : uint8_t { kX, kWeight, kOut, kRstd, kBias, kMean };
-enum Scalar : uint8_t { kEps };
-enum Compiled : uint8_t { kDtype, kCols, kWeightDtype, kBiasDtype, kAlign, kOuterDims };
-enum Size : uint8_t { kRows };
+using namespace kj::norm;
+using namespace rows;
+enum Scalar : uint8_t {
+  kEps,
+  kWeightOffset,
+  kGroupSize,
+  kWantsRoundedSum,
+  kWantsEarlyRounding,
+  kWantsEarlyGate,
+  kWantsInvariance
+};
+enum OwnField : uint8_t {
+  kWeightDtype = kFirstOwnField,
+  kBiasDtype,
+  kPerHeadWeights,
+  kOffsetWeight,
+  kRoundBeforeWeight,
+  kResidualDtype,
+  kRoundSum,
+  kGating,
+  kScaleDtype,
+  kShiftDtype,
+  kOutDtype,
+  kQuantization,
+};
 
-}  // namespace norm
+// The columns that share a dynamic scale, or 0 if a whole row does, or none.
+inline int64_t group_size(const Problem& problem) {
+  const int32_t quantization = problem.compiled[kQuantization];
+  return quantization == kPerGroupOf64 ? 64 : quantization == kPerGroupOf128 ? 128 : 0;
+}
 
-class NormOp final : public Op {
+class NormOp final : public RowOp {
  public:
   explicit NormOp(bool centred) : centred_(centred) {}
 
   [[nodiscard]] std::string_view name() const override { return centred_ ? "layer_norm" : "rms_norm"; }
   [[nodiscard]] std::span<const Operand> operands() const override;
   [[nodiscard]] std::span<const Field> fields() const override;
-  [[nodiscard]] std::span<const Variant> variants() const override;
 
+  void validate(CheckedCall& checked) const override;
   void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
   void complete(Problem& problem) const override;
-
-  [[nodiscard]] std::string legalize(const Problem& problem, const Target& target,
-                                     Choice& choice) const override;
-  [[nodiscard]] std::vector<Choice> choices(const Problem& problem, const Target& target) const override;
-  [[nodiscard]] std::optional<Solution> generic(const Problem& problem) const override;
-  [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override;
-  void launch(const Call& call, const Choice& choice, LaunchSink& sink) const override;
-  [[nodiscard]] size_t workspace_size(const Problem& /*problem*/, const Target& /*target*/) const override {
-    return 0;
-  }
+  void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
 
   [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
   void reference(const Call& call, Values& values) const override;
   [[nodiscard]] Work work(const Problem& problem) const override;
 
  private:
-  [[nodiscard]] Problem problem_of(const Call& call) const override;
+  [[nodiscard]] Shape shape(const Problem& problem) const override;
+  [[nodiscard]] RowTemplate row_template(const Problem& problem) const override;
 
   bool centred_;
 };
 
-}  // namespace kjit
+}  // namespace kjit::norm

@@ -2,84 +2,144 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/dtype.h"
 #include "core/tensor.h"
 #include "ops/norm/norm.h"
 #include "ops/rows/row_example.h"
 
-namespace kjit {
+namespace kjit::norm {
+namespace {
 
-using namespace norm;
+double silu(double x) { return x / (1 + std::exp(-x)); }
+
+// Divides a row by its scales. The output's rounding, which saturates, is left to the comparison.
+void quantize(const Call& call, std::span<double> row, Values& values) {
+  const kj_dtype dtype = call.tensors[kOut]->dtype;
+  const double largest = largest_value(dtype);
+  const size_t group =
+      call.scalars[kGroupSize] == 0 ? row.size() : static_cast<size_t>(call.scalars[kGroupSize]);
+  for (; !row.empty(); row = row.subspan(group)) {
+    double peak = kSmallestPeak;
+    for (const double y : row.first(group)) peak = std::isnan(y) ? y : std::max(peak, std::abs(y));
+    const bool dynamic = call.tensors[kDynamicScales] != nullptr;
+    const double scale =
+        dynamic ? values[kDynamicScales].emplace_back(peak / largest) : values[kStaticScale][0];
+    for (double& y : row.first(group)) {
+      y = dtype == KJ_I8 && std::isnan(y / scale)
+              ? 0
+              : std::clamp(y / scale, -largest - (dtype == KJ_I8 ? 1 : 0), largest);
+    }
+  }
+}
+
+void add_quantization(const Problem& problem, Layouts& layouts, Example& example) {
+  const int64_t group = group_size(problem);
+  example.scalars[kGroupSize] = static_cast<double>(group);
+  if (problem.compiled[kQuantization] == kStatic) {
+    // Small enough that some values saturate.
+    example.tensors[kStaticScale] = {kj_contiguous(nullptr, KJ_F32, 0, nullptr), 0, false,
+                                     3 / largest_value(problem.compiled[kOutDtype]), 1e-5};
+  } else if (problem.compiled[kQuantization] != kUnquantized) {
+    example.tensors[kDynamicScales] = group == 0 && layouts.sometimes()
+                                          ? layouts.per_row()
+                                          : layouts.groups(group == 0 ? 1 : problem.compiled[kCols] / group);
+  }
+}
+
+}  // namespace
 
 Example NormOp::example(const Problem& problem, uint64_t seed) const {
-  // The absolute terms cover results that cancel: a bias against the product, or a mean near zero.
-  constexpr Tolerance kSixteenBits{.ulps = 1, .absolute = 1e-5};
-  constexpr Tolerance kThirtyTwoBits{.relative_l2 = 2e-6, .absolute = 2e-7};
-
-  std::mt19937_64 generator(seed);
-  std::mt19937_64* random = seed == 0 ? nullptr : &generator;
-  const auto sometimes = [&] { return random != nullptr && generator() % 2 == 0; };
-  const auto dtype = static_cast<kj_dtype>(problem.compiled[kDtype]);
-  const RowLayoutWanted layout{dtype, problem.sizes[kRows], problem.compiled[kCols],
-                               problem.compiled[kOuterDims], problem.compiled[kAlign]};
+  const auto& has = problem.compiled;
+  Layouts layouts(problem, has[kCols], seed);
   Example example;
-  example.scalars[kEps] = sometimes() ? 1e-2 : KJ_DEFAULT_EPS;
+  auto& tensors = example.tensors;
+  example.scalars[kEps] = layouts.sometimes() ? 1e-2 : KJ_DEFAULT_EPS;
+  example.scalars[kWeightOffset] = has[kOffsetWeight];
+  example.scalars[kWantsRoundedSum] = has[kRoundSum];
+  example.scalars[kWantsEarlyRounding] = has[kRoundBeforeWeight];
+  example.scalars[kWantsEarlyGate] = has[kGating] == kGateBefore ? 1 : 0;
+  example.scalars[kWantsInvariance] = has[kBatchInvariant];
 
-  ExampleTensor& x = example.tensors[kX].emplace(rows_example(layout, random));
-  x.mean = sometimes() ? 20 : 0.25;
-  const bool in_place = sometimes();
-  ExampleTensor& out = example.tensors[kOut].emplace(in_place ? x : rows_example(layout, random));
-  out.in_place = in_place;
-  out.tolerance = dtype == KJ_F32 ? kThirtyTwoBits : kSixteenBits;
-
-  for (const auto& [operand, field] : {std::pair(kWeight, kWeightDtype), std::pair(kBias, kBiasDtype)}) {
-    const auto own_dtype = static_cast<kj_dtype>(problem.compiled[field]);
-    if (own_dtype == kNoDtype) continue;
-    ExampleTensor& tensor = example.tensors[operand].emplace(dense_example(own_dtype, {&layout.cols, 1}));
-    tensor.mean = operand == kWeight ? 1 : 0;
-    tensor.deviation = 0.5;
-    if (sometimes()) tensor.misalignment = std::max(layout.align, dtype_size(own_dtype));
+  ExampleTensor& x = tensors[kX].emplace(layouts.first(has[kDtype]));
+  x.mean = layouts.sometimes() ? 20 : 0.25;
+  tensors[kOut] = layouts.output_over(x, has[kOutDtype]);
+  if (has[kResidualDtype] != kNoDtype) {
+    const ExampleTensor& residual = tensors[kResidual].emplace(layouts.stream(has[kResidualDtype]));
+    if (!(layouts.sometimes() && layouts.sometimes()))
+      tensors[kResidualOut] = layouts.output_over(residual, has[kResidualDtype]);
   }
-  for (const Tensor operand : {kRstd, kMean}) {
-    if (operand >= operands().size() || !sometimes()) continue;
-    example.tensors[operand]
-        .emplace(dense_example(KJ_F32, shape_of(x.view).first(x.view.rank - 1)))
-        .tolerance = kThirtyTwoBits;
+  if (has[kGating] != kUngated) tensors[kGate] = layouts.stream(has[kDtype]);
+  for (const auto& [operand, field] : {std::pair(kWeight, kWeightDtype),
+                                       {kBias, kBiasDtype},
+                                       {kScale, kScaleDtype},
+                                       {kShift, kShiftDtype}}) {
+    if (has[field] == kNoDtype) continue;
+    const bool by_row = operand >= kScale || has[kPerHeadWeights] != 0;
+    ExampleTensor& tensor =
+        tensors[operand].emplace(by_row ? layouts.broadcast(has[field]) : layouts.per_column(has[field]));
+    tensor.mean = operand == kWeight ? 1 - has[kOffsetWeight] : 0;
+    tensor.deviation = 0.5;
+  }
+  if (layouts.sometimes()) tensors[kRstd] = layouts.per_row();
+  if (centred_ && layouts.sometimes()) tensors[kMean] = layouts.per_row();
+  add_quantization(problem, layouts, example);
+
+  // Where f32 and fp64 fall on two sides of a tie, the early rounding differs by a whole step.
+  if (has[kRoundBeforeWeight] != 0 && has[kDtype] != KJ_F32) {
+    for (const Tensor output : {kOut, kDynamicScales}) {
+      if (std::optional<ExampleTensor>& tensor = tensors[output])
+        tensor->tolerance.allow_near_ties(has[kDtype]);
+    }
   }
   return example;
 }
 
 void NormOp::reference(const Call& call, Values& values) const {
-  const kj_tensor& view = *call.tensors[kX];
-  const auto cols = static_cast<size_t>(view.shape[view.rank - 1]);
-  const std::vector<double>& weight = values[kWeight];
-  const std::vector<double>& bias = values[kBias];
-  values[kOut].reserve(values[kX].size());
+  const kj_tensor& x = *call.tensors[kX];
+  const auto cols = static_cast<size_t>(x.shape[x.rank - 1]);
+  const bool early_gate = call.scalars[kWantsEarlyGate] != 0;
+  std::vector<double> y(cols);
 
-  for (std::span<const double> rest = values[kX]; !rest.empty(); rest = rest.subspan(cols)) {
-    const std::span<const double> row = rest.first(cols);
-    const double mean =
-        centred_ ? std::accumulate(row.begin(), row.end(), 0.0) / static_cast<double>(cols) : 0.0;
-    double squares = 0;
-    for (const double x : row) squares += (x - mean) * (x - mean);
-    const double rstd = 1 / std::sqrt(squares / static_cast<double>(cols) + call.scalars[kEps]);
+  for (size_t row = 0; row < values[kX].size() / cols; ++row) {
+    std::array<std::span<const double>, kTensors> in;
+    for (const Tensor operand : {kX, kResidual, kGate, kWeight, kBias, kScale, kShift})
+      in[operand] = broadcast_row(call, values, operand, row);
+    const auto at = [&](Tensor operand, size_t col, double otherwise) {
+      return in[operand].empty() ? otherwise : in[operand][col];
+    };
+
     for (size_t col = 0; col < cols; ++col) {
-      values[kOut].push_back((row[col] - mean) * rstd * (weight.empty() ? 1 : weight[col]) +
-                             (bias.empty() ? 0 : bias[col]));
+      // The sum is an f32 one by contract.
+      y[col] = rounded(KJ_F32, in[kX][col] + at(kResidual, col, 0));
+      if (call.scalars[kWantsRoundedSum] != 0) y[col] = rounded(call.tensors[kResidual]->dtype, y[col]);
+      if (call.tensors[kResidualOut] != nullptr) values[kResidualOut].push_back(y[col]);
+      if (early_gate) y[col] *= silu(in[kGate][col]);
     }
+    const double mean = centred_ ? std::accumulate(y.begin(), y.end(), 0.0) / static_cast<double>(cols) : 0.0;
+    double squares = 0;
+    for (const double value : y) squares += (value - mean) * (value - mean);
+    const double rstd = 1 / std::sqrt(squares / static_cast<double>(cols) + call.scalars[kEps]);
     if (call.tensors[kMean] != nullptr) values[kMean].push_back(mean);
     if (call.tensors[kRstd] != nullptr) values[kRstd].push_back(rstd);
+
+    for (size_t col = 0; col < cols; ++col) {
+      double value = (y[col] - mean) * rstd;
+      if (call.scalars[kWantsEarlyRounding] != 0) value = rounded(x.dtype, value);
+      value = value * (call.scalars[kWeightOffset] + at(kWeight, col, 1)) + at(kBias, col, 0);
+      if (!in[kGate].empty() && !early_gate) value *= silu(in[kGate][col]);
+      y[col] = value * (1 + at(kScale, col, 0)) + at(kShift, col, 0);
+    }
+    if (is_quantized(call.tensors[kOut]->dtype)) quantize(call, y, values);
+    values[kOut].insert(values[kOut].end(), y.begin(), y.end());
   }
 }
 
 Work NormOp::work(const Problem& problem) const {
-  const auto bytes = [&](Compiled field) {
-    return static_cast<double>(dtype_size(static_cast<kj_dtype>(problem.compiled[field])) *
-                               problem.compiled[kCols]);
-  };
+  const auto size = [&](int field) { return static_cast<double>(dtype_size(problem.compiled[field])); };
   const auto rows = static_cast<double>(problem.sizes[kRows]);
-  return {.bytes = 2 * rows * bytes(kDtype) + bytes(kWeightDtype) + bytes(kBiasDtype),
-          .flops = rows * static_cast<double>(problem.compiled[kCols]) * (centred_ ? 8 : 4)};
+  const double streamed = size(kDtype) * (problem.compiled[kGating] == kUngated ? 1 : 2) + size(kOutDtype) +
+                          2 * size(kResidualDtype) + size(kScaleDtype) + size(kShiftDtype);
+  return {.bytes = (rows * streamed + size(kWeightDtype) + size(kBiasDtype)) * problem.compiled[kCols],
+          .flops = rows * problem.compiled[kCols] * (centred_ ? 8 : 4)};
 }
 
-}  // namespace kjit
+}  // namespace kjit::norm

@@ -2,43 +2,117 @@
 
 #include <algorithm>
 
-#include "core/dtype.h"
-#include "ops/rows/row_views.h"
+#include "core/tensor.h"
 
-namespace kjit {
+namespace kjit::rows {
 namespace {
 
-std::vector<int64_t> factored_shape(const RowLayoutWanted& wanted) {
-  std::vector<int64_t> shape{wanted.rows, wanted.cols};
-  for (int64_t factor = 2; std::ssize(shape) <= wanted.outer_dims && factor * factor <= shape[0];) {
-    if (shape[0] % factor != 0) {
-      ++factor;
-      continue;
-    }
-    shape[0] /= factor;
-    shape.insert(shape.begin() + 1, factor);
-  }
-  return shape;
+ExampleTensor dense(kj_dtype dtype, std::span<const int64_t> shape) {
+  return {kj_contiguous(nullptr, dtype, static_cast<int32_t>(shape.size()), shape.data())};
 }
 
 }  // namespace
 
-ExampleTensor dense_example(kj_dtype dtype, std::span<const int64_t> shape) {
-  return {kj_contiguous(nullptr, dtype, static_cast<int32_t>(shape.size()), shape.data())};
+Layouts::Layouts(const Problem& problem, int64_t cols, uint64_t seed)
+    : shape_{problem.sizes[kRows], cols},
+      align_(problem.compiled[kAlign] / dtype_size(problem.compiled[kDtype])),
+      is_widest_(problem.compiled[kAlign] == kWidestAccess),
+      varied_(seed != 0),
+      random_(seed) {
+  for (int64_t factor = 2;
+       std::ssize(shape_) <= problem.compiled[kOuterDims] && factor * factor <= shape_[0];) {
+    if (shape_[0] % factor != 0) {
+      ++factor;
+      continue;
+    }
+    shape_[0] /= factor;
+    shape_.insert(shape_.begin() + 1, factor);
+  }
 }
 
-ExampleTensor rows_example(const RowLayoutWanted& wanted, std::mt19937_64* random) {
-  ExampleTensor tensor = dense_example(wanted.dtype, factored_shape(wanted));
+void Layouts::misalign(ExampleTensor& tensor) {
+  if (varied_)
+    tensor.misalignment = static_cast<int64_t>(random_() % 8) * align_ * dtype_size(tensor.view.dtype);
+}
+
+ExampleTensor Layouts::stream(kj_dtype dtype) {
+  ExampleTensor tensor = dense(dtype, shape_);
   kj_tensor& view = tensor.view;
-  const int64_t gap = wanted.align / dtype_size(wanted.dtype);
   for (int axis = view.rank - 2; axis >= 0; --axis) {
-    const auto gaps =
-        static_cast<int64_t>((axis + 2 < view.rank ? 1 : 0) + (random != nullptr ? (*random)() % 3 : 0));
-    view.strides[axis] = view.strides[axis + 1] * view.shape[axis + 1] + gaps * gap;
+    const auto gaps = static_cast<int64_t>((axis + 2 < view.rank ? 1 : 0) + (varied_ ? random_() % 3 : 0));
+    view.strides[axis] = view.strides[axis + 1] * view.shape[axis + 1] + gaps * align_;
   }
-  if (random != nullptr && (*random)() % 4 == 0) view.strides[0] = -view.strides[0];
-  if (alignment_of(wanted.cols * dtype_size(wanted.dtype)) > wanted.align) tensor.misalignment = wanted.align;
+  if (sometimes() && sometimes()) view.strides[0] = -view.strides[0];
+  misalign(tensor);
   return tensor;
 }
 
-}  // namespace kjit
+ExampleTensor Layouts::first(kj_dtype dtype) {
+  ExampleTensor tensor = stream(dtype);
+  if (!is_widest_ && shape_.back() % (2 * align_) == 0) tensor.misalignment |= align_ * dtype_size(dtype);
+  return tensor;
+}
+
+ExampleTensor Layouts::output_over(const ExampleTensor& input, kj_dtype dtype) {
+  const bool in_place = dtype == input.view.dtype && sometimes();
+  ExampleTensor output = in_place ? input : stream(dtype);
+  output.in_place = in_place;
+  output.tolerance = tolerance_of(dtype);
+  return output;
+}
+
+ExampleTensor Layouts::broadcast(kj_dtype dtype) {
+  std::vector<int64_t> shape = shape_;
+  for (size_t axis = 1; axis + 1 < shape.size(); ++axis) {
+    if (!sometimes()) shape[axis] = 1;
+  }
+  ExampleTensor tensor = dense(dtype, shape);
+  misalign(tensor);
+  return tensor;
+}
+
+ExampleTensor Layouts::per_column(kj_dtype dtype) {
+  ExampleTensor tensor = dense(dtype, {&shape_.back(), 1});
+  misalign(tensor);
+  return tensor;
+}
+
+ExampleTensor Layouts::per_row() const {
+  ExampleTensor tensor = dense(KJ_F32, std::span(shape_).first(shape_.size() - 1));
+  tensor.tolerance = tolerance_of(KJ_F32);
+  return tensor;
+}
+
+ExampleTensor Layouts::groups(int64_t count) {
+  ExampleTensor tensor = per_row();
+  kj_tensor& view = tensor.view;
+  const bool slowest = sometimes();
+  view.strides[view.rank] = slowest ? element_count(view) + 1 : 1;
+  for (int axis = 0; axis < view.rank && !slowest; ++axis) view.strides[axis] *= count;
+  view.shape[view.rank++] = count;
+  return tensor;
+}
+
+Tolerance tolerance_of(kj_dtype dtype) {
+  if (dtype == KJ_F32) return {.relative_l2 = 2e-6, .absolute = 2e-7};
+  return {.ulps = 0.51, .absolute = is_quantized(dtype) ? 2e-3 : 1e-5};
+}
+
+std::span<const double> broadcast_row(const Call& call, const Values& values, size_t operand, size_t row) {
+  if (call.tensors[operand] == nullptr) return {};
+  const kj_tensor& first = *call.tensors[0];
+  const kj_tensor& tensor = *call.tensors[operand];
+  const auto cols = static_cast<size_t>(first.shape[first.rank - 1]);
+  size_t offset = 0;
+  size_t step = cols;
+  for (int from_last = 1; from_last < tensor.rank; ++from_last) {
+    const auto extent = static_cast<size_t>(first.shape[first.rank - 1 - from_last]);
+    const auto own_extent = static_cast<size_t>(tensor.shape[tensor.rank - 1 - from_last]);
+    offset += row % extent % own_extent * step;
+    row /= extent;
+    step *= own_extent;
+  }
+  return std::span(values[operand]).subspan(offset, cols);
+}
+
+}  // namespace kjit::rows

@@ -1,7 +1,8 @@
-// Tensors seen as rows along their last axis, and the grid of blocks that covers those rows.
+// A call's tensors seen as rows along their last axis, and the kernel arguments that describe them.
 #pragma once
 
-#include "dispatch/call.h"
+#include "core/dtype.h"
+#include "dispatch/op.h"
 #include "rows/layout.h"
 
 namespace kjit {
@@ -12,30 +13,56 @@ inline constexpr int64_t kMaxCols = int64_t{1} << 30;
 inline constexpr int64_t kMaxRows = int64_t{1} << 36;
 inline constexpr int64_t kWidestAccess = 16;
 
-// An input and an output of one shape, with the outer axes merged wherever both allow it.
+// How an operand lies against the first one, which gives the rows.
+enum class RowRole : uint8_t {
+  stream,      // the same shape
+  broadcast,   // the same columns, and outer axes that broadcast to the rows
+  per_column,  // [cols]
+  per_row,     // f32 and dense, with one value for each row
+  groups,      // the same outer axes, with any strides, and perhaps a last axis of its own
+  single,      // one f32
+};
+
 struct RowViews {
   int64_t rows = 1;
   int64_t cols = 0;
-  int outer_dims = 0;
-  std::array<int64_t, kj::kMaxOuterDims> extents{1, 1, 1};  // the fastest first
-  kj::RowStrides input{};
-  kj::RowStrides output{};
-  // The addresses, strides and row length in bytes, or-ed together: its lowest bit is their alignment.
-  uint64_t address_bits = 0;
+  int outer_dims = 0;  // once they are merged wherever every tensor allows it
+  // Up to kWidestAccess: every row starts and ends on as many elements as make this many bytes of the first.
+  int32_t align = kWidestAccess;
+  uint32_t varying = 0;  // a bit for each tensor that is not the same for every row
 };
 
-// Refuses, by the names "x" and "out", what the row kernels cannot walk.
-RowViews row_views(const kj_tensor& x, const kj_tensor& out);
-
-// Refuses a last axis whose elements are not adjacent.
-void require_unit_stride(std::string_view name, const kj_tensor& tensor);
-
-constexpr int64_t alignment_of(uint64_t address_bits) {
+constexpr int32_t alignment_of(uint64_t address_bits) {
   address_bits |= kWidestAccess;
-  return static_cast<int64_t>(address_bits & -address_bits);
+  return static_cast<int32_t>(address_bits & -address_bits);
 }
 
-// Sets the launch's blocks, and returns what its kernel needs to find its rows.
-kj::RowGrid cover_rows(const RowViews& views, int64_t rows_per_block, Launch& launch);
+// The arrays of a kj::RowArgs of any size.
+struct RowArrays {
+  kj::RowTensor* tensors;
+  kj::SlowerStrides* slower_strides;
+  kj::Divisor* extents;
+};
+
+RowViews view_rows(const CheckedCall& checked, const RowRole* roles, const RowArrays& arrays);
+
+// Refuses, by name, a tensor that does not fit its role, and layouts that the row kernels cannot walk.
+// Sets all of `args` that a kernel reads, with the grid and the op's scalars as zeros.
+template <int kTensors>
+RowViews view_rows(const CheckedCall& checked, const std::array<RowRole, size_t{kTensors}>& roles,
+                   kj::RowArgs<kTensors>& args) {
+#pragma GCC unroll 16  // as a loop it becomes a `rep stos`, which takes longer to start than all this work
+  for (int i = 0; i < kTensors; ++i)
+    args.tensors[i] = {checked.call.tensors[i] == nullptr ? nullptr : checked.call.tensors[i]->data, 0};
+  const RowViews views = view_rows(checked, roles.data(), {args.tensors, args.slower_strides, args.extents});
+  args.lines = {};
+  args.scalar = args.second_scalar = 0;
+  args.rows = views.rows;
+  args.cols = static_cast<uint32_t>(views.cols);
+  args.inner_stride = 0;
+  args.workspace = checked.call.workspace;
+  args.blocks = 0;
+  return views;
+}
 
 }  // namespace kjit

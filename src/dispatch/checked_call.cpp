@@ -1,0 +1,71 @@
+#include "dispatch/checked_call.h"
+
+#include "core/error.h"
+#include "core/overlap.h"
+#include "dispatch/op.h"
+
+namespace kjit {
+namespace {
+
+void check_address(const Operand& operand, const kj_tensor& tensor) {
+  if (tensor.data == nullptr)
+    refuse("{}: data is null, but the shape is {}", operand.name, format_extents(shape_of(tensor)));
+  if ((address_of(tensor) & (dtype_size(tensor.dtype) - 1)) != 0) {
+    refuse("{}: address {:#x} is not a multiple of {}, the size of one {}", operand.name, address_of(tensor),
+           dtype_size(tensor.dtype), dtype_name(tensor.dtype));
+  }
+}
+
+[[gnu::noinline]] void check_own_places(const Operand& operand, const kj_tensor& tensor) {
+  if (!may_overlap_itself(tensor)) return;
+  refuse("{}: with shape {} and strides {} its elements overlap; an output needs a place for each",
+         operand.name, format_extents(shape_of(tensor)), format_extents(strides_of(tensor)));
+}
+
+[[gnu::noinline]] void check_apart(const CheckedCall& checked, int output, int other) {
+  const auto& tensors = checked.call.tensors;
+  const auto& allowed = checked.operands[output].in_place_on;
+  const bool may_be_same = allowed[0] == other || allowed[1] == other;
+  if ((may_be_same && same_view(*tensors[output], *tensors[other])) ||
+      !may_overlap(*tensors[output], *tensors[other]))
+    return;
+  refuse("{} overlaps {}; it must be {}separate memory", checked.operands[output].name,
+         checked.operands[other].name, may_be_same ? "exactly the same view or " : "");
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(*-member-init): only the facts of present tensors are read, and the op starts its notes
+CheckedCall::CheckedCall(const Op& op, const Call& call) : call(call), operands(op.operands()), problem{&op} {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (call.tensors[i] != nullptr) {
+      facts[i] = check_view(operands[i].name, *call.tensors[i]);
+      present |= 1U << i;
+    } else if (operands[i].required) {
+      refuse("{}: this tensor is required, but it is null", operands[i].name);
+    }
+  }
+  op.validate(*this);
+}
+
+bool CheckedCall::check_memory() const {
+  uint32_t used = 0;
+  uint32_t written = 0;
+  for_each_bit(present, [&](int i) {
+    if (facts[i].empty) return;
+    used |= 1U << i;
+    if (operands[i].access == Operand::Access::write) written |= 1U << i;
+  });
+  if (written == 0) return false;
+
+  for_each_bit(used, [&](int i) { check_address(operands[i], *call.tensors[i]); });
+  for_each_bit(written, [&](int output) {
+    if (!facts[output].dense) check_own_places(operands[output], *call.tensors[output]);
+    for_each_bit(used & ~(1U << output), [&](int other) {
+      if (facts[output].bytes.meets(facts[other].bytes)) check_apart(*this, output, other);
+    });
+  });
+  return true;
+}
+
+}  // namespace kjit

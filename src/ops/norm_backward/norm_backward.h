@@ -1,0 +1,53 @@
+// The backward pass of RMSNorm and LayerNorm, with or without a fused residual add.
+#pragma once
+
+#include "norm_backward/operands.h"
+#include "ops/rows/row_tiling.h"
+
+namespace kjit::norm_backward {
+
+// The places of things in a Call and in a Problem. kDtype is the gradients'.
+using namespace kj::norm_backward;
+using namespace rows;
+enum Scalar : uint8_t { kWeightOffset };
+enum OwnField : uint8_t {
+  kXDtype = kFirstOwnField,
+  kWeightDtype,
+  kOffsetWeight,
+  kResidual,
+  kGradWeightDtype,
+  kGradBiasDtype
+};
+
+class BackwardOp final : public Op {
+ public:
+  explicit BackwardOp(bool centred) : centred_(centred) {}
+
+  [[nodiscard]] std::string_view name() const override {
+    return centred_ ? "layer_norm_backward" : "rms_norm_backward";
+  }
+  [[nodiscard]] std::span<const Operand> operands() const override;
+  [[nodiscard]] std::span<const Field> fields() const override;
+  [[nodiscard]] std::span<const Variant> variants() const override;
+
+  void validate(CheckedCall& checked) const override;
+  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
+  void complete(Problem& problem) const override;
+
+  [[nodiscard]] std::string legalize(const Problem& problem, const Target& target,
+                                     Choice& choice) const override;
+  [[nodiscard]] std::vector<Choice> recipes(const Problem& problem, const Target& target) const override;
+  [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override;
+  void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
+  [[nodiscard]] size_t workspace_size(const Problem& problem, const Target& target) const override;
+  [[nodiscard]] bool needs_workspace() const override { return true; }
+
+  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
+  void reference(const Call& call, Values& values) const override;
+  [[nodiscard]] Work work(const Problem& problem) const override;
+
+ private:
+  bool centred_;
+};
+
+}  // namespace kjit::norm_backward

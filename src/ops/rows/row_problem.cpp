@@ -1,0 +1,31 @@
+#include "ops/rows/row_problem.h"
+
+namespace kjit::rows {
+
+int64_t rows_in(std::span<const int64_t> shape) {
+  int64_t rows = 1;
+  for (const int64_t extent : shape.first(shape.size() - 1)) {
+    if (__builtin_mul_overflow(rows, extent, &rows))
+      refuse("shape {} has too many rows", format_extents(shape));
+  }
+  kColsField.check(shape.back());
+  kRowsField.check(rows);
+  return rows;
+}
+
+void complete_fields(Problem& problem, int64_t cols,
+                     std::initializer_list<std::pair<int, int32_t>> defaults) {
+  auto& compiled = problem.compiled;
+  const int64_t element = dtype_size(compiled[kDtype]);
+  const int64_t stated =
+      compiled[kAlign] == kUnset ? kWidestAccess : std::max<int64_t>(compiled[kAlign], element);
+  compiled[kAlign] = static_cast<int32_t>(alignment_of(stated | cols * element));
+  for (const auto& [slot, value] : defaults) {
+    if (compiled[slot] == kUnset) compiled[slot] = value;
+  }
+  for (const Field& field : problem.op->fields()) {
+    if (field.stage == Field::Stage::compiled && field.get(problem) == kUnset) field.set(problem, field.min);
+  }
+}
+
+}  // namespace kjit::rows

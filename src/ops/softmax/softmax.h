@@ -1,0 +1,37 @@
+// Softmax and log-softmax. Their width follows the traffic, so only a capacity is compiled in.
+#pragma once
+
+#include "ops/rows/row_op.h"
+#include "softmax/operands.h"
+
+namespace kjit::softmax {
+
+// The places of things in a Call and in a Problem. kCols holds the capacity.
+using namespace kj::softmax;
+using namespace rows;
+enum Scalar : uint8_t { kScale, kWantsLog, kWantsInvariance };
+enum OwnField : uint8_t { kMaskDtype = kFirstOwnField, kLog, kWholeVectors };
+enum OwnSize : uint8_t { kWidth = kRows + 1 };
+
+class SoftmaxOp final : public RowOp {
+ public:
+  [[nodiscard]] std::string_view name() const override { return "softmax"; }
+  [[nodiscard]] std::span<const Operand> operands() const override;
+  [[nodiscard]] std::span<const Field> fields() const override;
+
+  void validate(CheckedCall& checked) const override;
+  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
+  void complete(Problem& problem) const override;
+  [[nodiscard]] std::vector<ProblemRange> cover(const ProblemRange& stated) const override;
+  void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
+
+  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
+  void reference(const Call& call, Values& values) const override;
+  [[nodiscard]] Work work(const Problem& problem) const override;
+
+ private:
+  [[nodiscard]] Shape shape(const Problem& problem) const override;
+  [[nodiscard]] RowTemplate row_template(const Problem& problem) const override;
+};
+
+}  // namespace kjit::softmax

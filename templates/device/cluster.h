@@ -1,0 +1,88 @@
+// Thread-block clusters, whose blocks run together and write to one another's shared memory.
+// NVIDIA has them from sm_90, and the host emulates them.
+#pragma once
+
+#include "device/types.h"
+
+namespace kj {
+
+// Shared memory that each block of a cluster has, and that is filled once, one letter to each place.
+//
+//   open()                      by one thread, and then the whole cluster passes cluster_arrive and
+//   cluster_wait send(block, place, letter)  to the same box in that block await_letters()             by the
+//   whole block; returns once every place is filled
+template <class Letter, int kPlaces>
+struct alignas(16) Mailbox {
+  Letter letters[kPlaces];
+  u64 barrier;
+
+#ifdef __CUDA_ARCH__
+  KJ_DEVICE void open() {
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 1;"
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+        "fence.mbarrier_init.release.cluster;" ::"r"(address(&barrier)),
+        "n"(sizeof letters)
+        : "memory");
+  }
+
+  // The store counts its own bytes off the barrier, so it needs no fence that would wait for other accesses.
+  KJ_DEVICE void send(u32 block, u32 place, const Letter& letter) {
+    const float* words = reinterpret_cast<const float*>(&letter);
+    const u32 destination = address_in(block, letters + place);
+    const u32 counter = address_in(block, &barrier);
+    if constexpr (sizeof(Letter) == 16) {
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+              destination),
+          "r"(counter), "f"(words[0]), "f"(words[1]), "f"(words[2]), "f"(words[3])
+          : "memory");
+    } else {
+      KJ_UNROLL
+      for (u32 word = 0; word < sizeof(Letter) / 4; ++word) {
+        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(
+                         destination + 4 * word),
+                     "r"(counter), "f"(words[word])
+                     : "memory");
+      }
+    }
+  }
+
+  KJ_DEVICE void await_letters() {
+    for (u32 complete = 0; complete == 0;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+          : "=r"(complete)
+          : "r"(address(&barrier))
+          : "memory");
+    }
+  }
+
+ private:
+  static KJ_DEVICE u32 address(const void* own) { return static_cast<u32>(__cvta_generic_to_shared(own)); }
+
+  static KJ_DEVICE u32 address_in(u32 block, const void* own) {
+    u32 remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address(own)), "r"(block));
+    return remote;
+  }
+#else
+  void open() {}
+  void send(u32 block, u32 place, const Letter& letter) {
+    host::shared_of<Mailbox>(block).letters[place] = letter;
+  }
+  void await_letters() { host::sync_cluster(); }
+#endif
+};
+
+#ifdef __CUDA_ARCH__
+KJ_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+KJ_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+#undef KJ_KERNEL_ATTRIBUTES
+#define KJ_KERNEL_ATTRIBUTES(Kernel) __cluster_dims__(Kernel::kBlocks, 1, 1)
+#else
+inline void cluster_arrive() {}
+inline void cluster_wait() { host::sync_cluster(); }
+#endif
+
+}  // namespace kj

@@ -1,0 +1,68 @@
+// Rounding f32 to the narrow types, to nearest even: by the target's instruction if it has one.
+#pragma once
+
+#include "device/types.h"
+
+namespace kj {
+
+template <class T>
+KJ_DEVICE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+KJ_DEVICE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+KJ_DEVICE bool is_nan(float value) { return (bits_of(value) & 0x7FFFFFFF) > 0x7F800000; }
+
+#ifndef KJ_HARDWARE_BF16
+// A NaN is tested for first: the carry would turn some into zero or infinity.
+KJ_DEVICE u32 round_to_bf16(float value) {
+  const u32 bits = bits_of(value);
+  return is_nan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+KJ_DEVICE u32 pack_bf16(float low, float high) { return round_to_bf16(low) | round_to_bf16(high) << 16; }
+#endif
+
+// Saturates. The fnuz form has a bias one higher, and its NaN where the other has -0.
+template <class T>
+KJ_DEVICE u32 round_to_e4m3(float value) {
+  constexpr bool kFnuz = kSame<T, e4m3fnuz>;
+  constexpr float kSmallestNormal = kFnuz ? 0x1p-7F : 0x1p-6F;
+  const float magnitude = lesser(absolute(value), kLargest<T>);
+  const u32 bits = bits_of(magnitude) - ((127 - (kFnuz ? 8 : 7)) << 23);
+  // The addend's last place is a subnormal's, so the adder does the rounding.
+  const u32 code = magnitude < kSmallestNormal ? bits_of(magnitude + kSmallestNormal * 0x1p20F) & 0xF
+                                               : (bits + 0x7FFFF + (bits >> 20 & 1)) >> 20;
+  if (is_nan(value)) return kFnuz ? 0x80 : 0x7F;
+  return kFnuz && code == 0 ? 0 : code | (bits_of(value) >> 24 & 0x80);
+}
+
+// Saturates, and makes a NaN zero.
+template <class T>
+KJ_DEVICE u32 round_to_integer(float value) {
+  const float clamped = is_nan(value) ? 0.0F : lesser(greater(value, -kLargest<T> - 1.0F), kLargest<T>);
+  return bits_of(clamped + 0x1.8p23F) & 0xFF;
+}
+
+// Two values of T side by side, `low` in the lowest bits.
+template <class T>
+KJ_DEVICE u32 pack_pair(float low, float high) {
+  if constexpr (kSame<T, f16>) {
+    return pack_f16(low, high);
+  } else if constexpr (kSame<T, bf16>) {
+    return pack_bf16(low, high);
+  } else if constexpr (kSame<T, i8>) {
+    return round_to_integer<T>(low) | round_to_integer<T>(high) << 8;
+  } else {
+#ifdef KJ_HARDWARE_E4M3FN
+    if (kSame<T, e4m3fn>) return pack_e4m3fn(low, high);
+#endif
+    return round_to_e4m3<T>(low) | round_to_e4m3<T>(high) << 8;
+  }
+}
+
+}  // namespace kj
