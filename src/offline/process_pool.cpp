@@ -23,6 +23,7 @@ constexpr size_t kMaxReplyBytes = 32768;
 constexpr char kJobSucceeded = '+';
 constexpr char kJobFailed = '-';
 
+using Clock = std::chrono::steady_clock;
 using Job = std::function<std::string(size_t)>;
 
 [[noreturn]] void serve_jobs(int socket, const Job& job) {
@@ -64,25 +65,34 @@ class WorkerProcess {
   [[nodiscard]] size_t job() const { return job_; }
   [[nodiscard]] bool alive() const { return pid_ > 0; }
 
+  [[nodiscard]] bool has_outlasted(std::chrono::milliseconds patience) const {
+    return Clock::now() - started_ > patience;
+  }
+
   void start(size_t job) {
     job_ = job;
+    started_ = Clock::now();
     TEMP_FAILURE_RETRY(send(socket(), &job, sizeof job, MSG_NOSIGNAL));
   }
 
+  // A worker whose job failed is ended: a GPU's context may not have survived it.
   JobResult collect() {
     std::string reply(kMaxReplyBytes, '\0');
-    const ssize_t length = TEMP_FAILURE_RETRY(recv(socket(), reply.data(), reply.size(), 0));
-    if (length > 0) return {reply[0] == kJobFailed, reply.substr(1, length - 1)};
+    const ssize_t length = TEMP_FAILURE_RETRY(recv(socket(), reply.data(), reply.size(), MSG_DONTWAIT));
+    const bool hung = length < 0 && errno == EAGAIN;
+    if (length > 0 && reply[0] == kJobSucceeded) return {false, reply.substr(1, length - 1)};
     const int status = end();
+    if (length > 0) return {true, reply.substr(1, length - 1)};
+    if (hung) return {true, "it took too long, and its worker was killed"};
     return {true, WIFSIGNALED(status) ? format("its worker crashed: {}", strsignal(WTERMSIG(status)))
                                       : format("its worker exited with status {}", WEXITSTATUS(status))};
   }
 
  private:
-  // Later workers hold copies of the socket, so closing it would not tell this one to stop.
+  // One that has ended by itself keeps its own status.
   int end() {
     int status = 0;
-    shutdown(socket(), SHUT_RDWR);
+    kill(pid_, SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
     pid_ = 0;
     return status;
@@ -91,36 +101,36 @@ class WorkerProcess {
   FileDescriptor socket_;
   pid_t pid_ = 0;
   size_t job_ = 0;
+  Clock::time_point started_;
 };
 
 }  // namespace
 
-void run_in_processes(size_t count, size_t workers, const Job& job,
+void run_in_processes(size_t count, const PoolLimits& limits, const Job& job,
                       const std::function<void(size_t, const JobResult&)>& done) {
-  std::list<WorkerProcess> busy;
-  std::list<WorkerProcess> finished;
+  constexpr int kPollMilliseconds = 100;
+  std::list<WorkerProcess> workers;
   size_t next = 0;
-  while (next < count || !busy.empty()) {
-    while (next < count && busy.size() < workers) busy.emplace_back(job).start(next++);
+  const auto has_work = [&] { return next < count && Clock::now() < limits.deadline; };
+  while (has_work() || !workers.empty()) {
+    while (has_work() && workers.size() < limits.workers) workers.emplace_back(job).start(next++);
 
     std::vector<pollfd> sockets;
-    for (const WorkerProcess& worker : busy) sockets.push_back({worker.socket(), POLLIN, 0});
-    if (TEMP_FAILURE_RETRY(poll(sockets.data(), sockets.size(), -1)) < 0)
+    for (const WorkerProcess& worker : workers) sockets.push_back({worker.socket(), POLLIN, 0});
+    if (TEMP_FAILURE_RETRY(poll(sockets.data(), sockets.size(), kPollMilliseconds)) < 0)
       fail_on_path("wait for", "the workers");
 
-    auto following = busy.begin();
+    auto following = workers.begin();
     for (const pollfd& socket : sockets) {
       const auto worker = following++;
-      if (socket.revents == 0) continue;
+      if (socket.revents == 0 && !worker->has_outlasted(limits.patience)) continue;
       done(worker->job(), worker->collect());
-      if (worker->alive() && next < count) {
+      if (worker->alive() && has_work()) {
         worker->start(next++);
       } else {
-        shutdown(worker->socket(), SHUT_RDWR);  // it exits while the others work, and is reaped at the end
-        finished.splice(finished.end(), busy, worker);
+        workers.erase(worker);
       }
     }
-    finished.remove_if([](const WorkerProcess& worker) { return !worker.alive(); });
   }
 }
 

@@ -18,14 +18,21 @@ constexpr double kHotBytes = 2 << 20;
 constexpr int64_t kHotCallsPerReplay = 200;
 constexpr int64_t kRotationsPerReplay = 3;
 constexpr int kRounds = 7;
+// A choice this far behind the best after two rounds is timed no further.
+constexpr double kHopeless = 1.12;
 // The fp64 reference runs on the CPU, so a larger problem is checked with its sizes cut down to this.
 constexpr double kCheckedBytes = 256 << 10;
 
+// By here every card is long since saturated.
+constexpr double kEnoughBytes = 300e6;
+
 Problem cut_down(Problem problem) {
-  while (problem.op->work(problem).bytes > kCheckedBytes) {
-    int64_t& largest = *std::max_element(problem.sizes.begin(), problem.sizes.end());
-    if (largest <= 3) break;
-    largest = largest / 2 | 1;
+  for (const Field& field : problem.op->fields()) {
+    if (field.stage != Field::Stage::size || !field.follows_batch) continue;
+    const int64_t given = field.get(problem);
+    field.set(problem, std::min<int64_t>(given, 3));
+    while (field.get(problem) < given && problem.op->work(problem).bytes < kCheckedBytes / 2)
+      field.set(problem, std::min(2 * field.get(problem) + 1, given));
   }
   return problem;
 }
@@ -33,7 +40,7 @@ Problem cut_down(Problem problem) {
 // One random stretch, repeated: drawing 200 MB of values would take longer than timing them.
 void fill_with_noise(Device& device, std::byte* memory, size_t bytes, const ExampleTensor& tensor) {
   constexpr size_t kDistinctBytes = size_t{64} << 10;
-  constexpr size_t kUploadBytes = size_t{16} << 20;
+  constexpr size_t kUploadBytes = size_t{4} << 20;
   std::mt19937_64 random(bytes);
   std::normal_distribution normal(tensor.mean, tensor.deviation);
   std::vector<std::byte> noise(kDistinctBytes);
@@ -99,7 +106,7 @@ class Copier {
   Copier(Runtime& runtime, Device& device, double bytes_moved, int64_t sets)
       : device_(device),
         kernel_(runtime.store().load(
-            device, specialize({"copy", "copy/copy.h", "kj::Copy", {}}, device.target()), true)),
+            device, specialize({"copy", {"copy/copy.h"}, "kj::Copy", {}}, device.target()), true)),
         vectors_(static_cast<uint64_t>(std::ceil(bytes_moved / 2 / kVectorBytes))),
         spacing_((vectors_ / kj::kCopyThreads + 1) * kj::kCopyThreads * kVectorBytes),
         sets_(sets),
@@ -133,23 +140,61 @@ class Copier {
 struct Contestant {
   std::unique_ptr<Replay> replay;
   double* median;
-  std::array<double, kRounds> samples{};
+  std::vector<double> samples{};
+
+  void update_median(int64_t calls) {
+    std::sort(samples.begin(), samples.end());
+    *median = samples[(samples.size() - 1) / 2] / static_cast<double>(calls);
+  }
 };
 
 }  // namespace
 
-Comparison time_choices(Runtime& runtime, Device& device, const Problem& problem,
-                        const std::vector<Choice>& choices) {
+std::vector<Problem> samples_of(const ProblemRange& range) {
+  std::vector<Problem> samples{range.smallest};
+  for (size_t size = 0; size < range.smallest.sizes.size(); ++size) {
+    std::vector<Problem> along;
+    for (Problem problem : samples) {
+      along.push_back(problem);
+      while (problem.sizes[size] < range.largest.sizes[size]) {
+        problem.sizes[size] = std::min(4 * problem.sizes[size], range.largest.sizes[size]);
+        if (problem.op->work(problem).bytes > kEnoughBytes) break;
+        along.push_back(problem);
+      }
+    }
+    samples = std::move(along);
+  }
+  return samples;
+}
+
+std::vector<Timing> Stopwatch::check(const Problem& problem, const std::vector<Choice>& choices) {
+  const Problem small = cut_down(problem);
+  std::optional<Trial> trial;
+  std::vector<Timing> timings;
+  for (const Choice& choice : choices) {
+    const std::string key = describe(small) + describe(choice);
+    if (!verdicts_.contains(key)) {
+      if (!trial) trial.emplace(device_, *small.op, small.op->example(small, 0), 0);
+      launch(device_, *small.op, trial->call(), choice, runtime_.load(device_, {problem, choice}));
+      verdicts_.emplace(key, trial->judge());
+    }
+    timings.push_back({choice, verdicts_.at(key)});
+  }
+  return timings;
+}
+
+Comparison Stopwatch::compare(const Problem& problem, const std::vector<Choice>& choices, bool with_copy) {
+  Device& device = device_;
   const Op& op = *problem.op;
   const double bytes = op.work(problem).bytes;
   const bool on_host = device.target().backend == KJ_BACKEND_HOST;
   const int64_t sets = on_host || bytes < kHotBytes ? 1 : std::llround(std::ceil(kRotatedBytes / bytes));
   const int64_t calls = on_host ? 1 : bytes < kHotBytes ? kHotCallsPerReplay : sets * kRotationsPerReplay;
 
-  Trial trial(device, op, op.example(cut_down(problem), 0), 0);
+  Comparison comparison{check(problem, choices)};
   Rotation rotation(device, problem, sets);
-  const Copier copier(runtime, device, bytes, sets);
-  Comparison comparison{std::vector<Timing>(choices.size())};
+  const std::unique_ptr<Copier> copier =
+      with_copy ? std::make_unique<Copier>(runtime_, device, bytes, sets) : nullptr;
   std::vector<Contestant> contestants;
   const auto enter = [&](double& median, auto one_call) {
     const auto all_calls = [calls, one_call](void* stream) {
@@ -158,25 +203,27 @@ Comparison time_choices(Runtime& runtime, Device& device, const Problem& problem
     contestants.push_back({device.record(all_calls), &median});
   };
 
-  enter(comparison.copy_seconds, [&](int64_t turn, void* stream) { copier.copy(turn, stream); });
-  for (size_t i = 0; i < choices.size(); ++i) {
-    const Choice& choice = choices[i];
-    const Kernels kernels = runtime.load(device, {problem, choice});
-    launch(device, op, trial.call(), choice, kernels);
-    Timing& timing = comparison.timings[i] = {choice, trial.judge()};
+  if (copier) enter(comparison.copy_seconds, [&](int64_t turn, void* stream) { copier->copy(turn, stream); });
+  for (Timing& timing : comparison.timings) {
     if (!timing.verdict.passed()) continue;
-    enter(timing.seconds, [&, kernels](int64_t turn, void* stream) {
-      launch(device, op, rotation.call(turn, stream), choice, kernels);
-    });
+    enter(timing.seconds,
+          [&, kernels = runtime_.load(device, {problem, timing.choice})](int64_t turn, void* stream) {
+            launch(device, op, rotation.call(turn, stream), timing.choice, kernels);
+          });
   }
 
   // In turns, so that a drift of the clocks or the temperature meets all alike.
   for (int round = 0; round < kRounds; ++round) {
-    for (Contestant& contestant : contestants) contestant.samples[round] = contestant.replay->run();
-  }
-  for (Contestant& contestant : contestants) {
-    std::sort(contestant.samples.begin(), contestant.samples.end());
-    *contestant.median = contestant.samples[kRounds / 2] / static_cast<double>(calls);
+    double best = HUGE_VAL;
+    for (Contestant& contestant : contestants) {
+      contestant.samples.push_back(contestant.replay->run());
+      contestant.update_median(calls);
+      if (contestant.median != &comparison.copy_seconds) best = std::min(best, *contestant.median);
+    }
+    if (round == 1)
+      std::erase_if(contestants, [&](const Contestant& contestant) {
+        return contestant.median != &comparison.copy_seconds && *contestant.median > best * kHopeless;
+      });
   }
   return comparison;
 }

@@ -17,7 +17,23 @@ struct Comparison {
   double copy_seconds = 0;      // of a plain copy that moves as many bytes
 };
 
-Comparison time_choices(Runtime& runtime, Device& device, const Problem& problem,
-                        const std::vector<Choice>& choices);
+// Where a range is timed: at its smallest sizes, at every fourfold of each, and at its largest, as far as
+// they move 300 MB.
+std::vector<Problem> samples_of(const ProblemRange& range);
+
+class Stopwatch {
+ public:
+  Stopwatch(Runtime& runtime, Device& device) : runtime_(runtime), device_(device) {}
+
+  // Checks each choice against the reference, then times those that pass, in turns.
+  Comparison compare(const Problem& problem, const std::vector<Choice>& choices, bool with_copy);
+
+ private:
+  std::vector<Timing> check(const Problem& problem, const std::vector<Choice>& choices);
+
+  Runtime& runtime_;
+  Device& device_;
+  std::map<std::string, Verdict> verdicts_;  // by the cut-down problem and the choice
+};
 
 }  // namespace kjit

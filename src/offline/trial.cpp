@@ -54,7 +54,7 @@ Trial::Trial(Device& device, const Op& op, const Example& example, uint64_t seed
     }
   }
 
-  call_.workspace_size = op.workspace_size(op.validate(call_), device.target());
+  call_.workspace_size = op.workspace_size(CheckedCall(op, call_).problem, device.target());
   if (call_.workspace_size == 0) return;
   workspace_ = device.allocate(call_.workspace_size);
   call_.workspace = workspace_.get();
@@ -63,7 +63,7 @@ Trial::Trial(Device& device, const Op& op, const Example& example, uint64_t seed
 
 size_t Trial::home_of(size_t operand) const {
   const std::optional<ExampleTensor>& tensor = example_.tensors[operand];
-  return tensor && tensor->in_place ? op_.operands()[operand].in_place_on : operand;
+  return tensor && tensor->in_place ? op_.operands()[operand].in_place_on[0] : operand;
 }
 
 void Trial::set_input(size_t operand, const std::function<double(int64_t)>& value_at) {
@@ -125,16 +125,18 @@ void Trial::compare(size_t operand, Verdict& verdict) const {
   const kj_dtype dtype = call_.tensors[operand]->dtype;
   const Tolerance tolerance = example_.tensors[operand].value_or(ExampleTensor{}).tolerance;
   const std::vector<double>& expected = expected_[operand];
+  double largest = 0;
+  for (const double value : expected)
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  double exceptions_left = std::ceil(tolerance.exceptions * static_cast<double>(expected.size()));
   double error_squares = 0;
   double value_squares = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     const double got = results_[operand][i];
     const double error = std::abs(got - expected[i]);
-    const bool close =
-        !std::isfinite(error)
-            ? same_class(got, expected[i])
-            : tolerance.ulps == 0 ||
-                  error <= tolerance.ulps * unit_in_last_place(dtype, expected[i]) + tolerance.absolute;
+    const double usual = tolerance.ulps * unit_in_last_place(dtype, expected[i]) + tolerance.absolute;
+    bool close = std::isfinite(error) ? tolerance.ulps == 0 || error <= usual : same_class(got, expected[i]);
+    if (!close && error <= usual + tolerance.exceptional * largest) close = --exceptions_left >= 0;
     if (!close && verdict.passed())
       verdict.failure = format("{}: element {} is {}, not {}", name, i, got, expected[i]);
     if (!std::isfinite(error)) continue;

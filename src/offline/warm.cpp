@@ -31,7 +31,7 @@ WarmSummary warm(KernelStore& store, const KernelSet& wanted, size_t workers, co
   const auto compile = [&](size_t job) {
     return store.obtain(missing[job]->source(), true).compiled ? "compiled" : "";
   };
-  run_in_processes(missing.size(), workers, compile, [&](size_t job, const JobResult& result) {
+  run_in_processes(missing.size(), {workers}, compile, [&](size_t job, const JobResult& result) {
     if (result.failed) {
       summary.failures.push_back({missing[job], result.text});
     } else {

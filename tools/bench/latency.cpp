@@ -47,7 +47,7 @@ struct BareDriver {
 };
 
 struct KeptLaunch final : LaunchSink {
-  void submit(const Launch& given) override {
+  void submit(Launch given) override {
     launch = given;
     args.assign(static_cast<const char*>(given.args), given.args_size);
   }
@@ -110,7 +110,8 @@ class Bench {
     KernelHandle kernel = internals.load(device_, {problem, choice}).front();
     const Trial trial(device_, *problem.op, problem.op->example(problem, 0), 0);
     KeptLaunch kept;
-    problem.op->launch(trial.call(), choice, kept);
+    CheckedCall checked(*problem.op, trial.call());
+    problem.op->launch(checked, choice, kept);
 
     const Views views(memory_.get(), 4096);
     kj_rms_norm_args args;

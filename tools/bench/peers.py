@@ -15,13 +15,19 @@ from graph_timer import Contestant, Inputs, Replay, input_sets_for, median_micro
 
 PEERS = ("eager", "compiled", "liger")
 # Wide enough for a peer that rounds twice, and far below what any mistake gives.
-MAX_RELATIVE_ERROR = {"f32": 1e-5, "f16": 2e-3, "bf16": 1e-2}
+MAX_RELATIVE_ERROR = {"f32": 1e-5, "f16": 2e-3, "bf16": 1e-2, "fp8": 4e-2}
 
 
 def is_right(case: Case, contestant: Contestant, inputs: Inputs) -> bool:
-    expected = case.op.eager(*(tensor.double() for tensor in inputs))
-    error = (contestant(*inputs).double() - expected).norm() / expected.norm()
-    return bool(error <= MAX_RELATIVE_ERROR[case.dtype])
+    def all_of(results: Any) -> tuple[Any, ...]:
+        return results if isinstance(results, tuple) else (results,)
+
+    expected = all_of(case.op.eager(*(tensor.double() for tensor in inputs)))
+    for got, wanted in zip(all_of(contestant(*inputs)), expected, strict=True):
+        allowed = MAX_RELATIVE_ERROR["fp8" if got.dtype.itemsize == 1 else case.dtype]
+        if not (got.double() - wanted.double()).norm() <= allowed * wanted.double().norm():
+            return False
+    return True
 
 
 def copy_replay(bytes_moved: float, sets: int) -> Replay:
@@ -37,7 +43,7 @@ def measure(case: Case) -> dict[str, float]:
     for name, contestant in case.contestants().items():
         if is_right(case, contestant, sets[0]):
             replays[name] = Replay(contestant, sets, case.bytes_moved)
-        elif name == "kernjit":
+        elif name not in PEERS:
             sys.exit(f"kernjit is wrong on {label(case)}")
         else:
             print(f"{name} is wrong on {label(case)}, so it is not timed", file=sys.stderr)
@@ -68,7 +74,9 @@ def label(case: Case) -> str:
 
 
 def markdown_row(case: Case, times: dict[str, float]) -> str:
-    cells = [f"{times[name]:.2f}" if name in times else "-" for name in ("copy", *PEERS, "kernjit")]
+    cells = [
+        f"{times[name]:.2f}" if name in times else "-" for name in ("copy", *PEERS, "kernjit", "dependent")
+    ]
     fastest_peer = min(times[name] for name in PEERS if name in times)
     ratios = [f"{times['kernjit'] / times['copy']:.3f}", f"{fastest_peer / times['kernjit']:.3f}"]
     return f"| {' | '.join([label(case), *cells, *ratios])} |"
@@ -90,8 +98,10 @@ def main() -> None:
     report["host_microseconds"] = host = host_microseconds()
     print(f"{report['card']}, PyTorch {report['torch']}; microseconds a call")
     print(f"From Python: kernjit {host['kernjit']:.1f}, eager {host['eager']:.1f}\n")
-    print("| Case | Copy | Eager | Compiled | Liger | kernjit | Over copy | Fastest peer over kernjit |")
-    print("|---" * 8 + "|")
+    print(
+        "| Case | Copy | Eager | Compiled | Liger | kernjit | With PDL | Over copy | Fastest peer over kernjit |"
+    )
+    print("|---" * 9 + "|")
     for case in CASES:
         if options.only.search(label(case)):
             times = measure(case)

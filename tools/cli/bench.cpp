@@ -12,21 +12,6 @@ struct Contest {
   std::vector<Choice> choices;  // the table's first
 };
 
-// A range is timed at its smallest sizes, at every fourfold of them, and at its largest.
-std::vector<Problem> samples_of(const ProblemRange& range) {
-  // A range that is open at the top stops here, where every card is long since saturated.
-  constexpr double kEnoughBytes = 1 << 30;
-  std::vector<Problem> samples{range.smallest};
-  while (samples.back() != range.largest) {
-    Problem next = samples.back();
-    for (size_t i = 0; i < next.sizes.size(); ++i)
-      next.sizes[i] = std::min(4 * next.sizes[i], range.largest.sizes[i]);
-    if (next.op->work(next).bytes > kEnoughBytes) break;
-    samples.push_back(next);
-  }
-  return samples;
-}
-
 std::vector<Contest> contests_of(const Options& options, const Tuning& tuning, const Target& target) {
   std::vector<Contest> contests;
   for (const ProblemRange& range : workload_of(options).workload) {
@@ -72,11 +57,12 @@ Report bench_command(const Options& options) {
   const std::vector<Contest> contests = contests_of(options, runtime.tuning(), target);
   compile_ahead(runtime, contests, target, jobs_of(options));
 
+  Stopwatch stopwatch(runtime, device);
   Report report{
       {{"device", device.name()}, {"arch", target.arch}, {"card", target.card}, {"results", Json::array()}}};
   std::vector<std::vector<std::string>> rows{{"problem", "us", "GB/s", "of copy", "choice"}};
   for (const auto& [problem, choices] : contests) {
-    const auto [timings, copy_seconds] = time_choices(runtime, device, problem, choices);
+    const auto [timings, copy_seconds] = stopwatch.compare(problem, choices, /*with_copy=*/true);
     const double bytes = problem.op->work(problem).bytes;
     Json result{{"problem", problem_json({problem, problem})}, {"copy_microseconds", copy_seconds * 1e6}};
     result.update(timing_json(timings.front(), bytes, copy_seconds));

@@ -36,6 +36,11 @@ struct Options {
   bool dry_run = false;
   bool all_choices = false;
   std::string max_size;
+
+  std::string budget;
+  std::string timeout = "60s";
+  std::string journal;
+  bool generalize = false;
 };
 
 enum class Exit : uint8_t { success, failure, bad_input };
@@ -56,6 +61,7 @@ Report run_command(const Options& options);
 Report explain_command(const Options& options);
 Report check_command(const Options& options);
 Report bench_command(const Options& options);
+Report tune_command(const Options& options);
 Report warm_command(const Options& options);
 Report cache_list_command(const Options& options);
 Report cache_stats_command(const Options& options);

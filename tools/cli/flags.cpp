@@ -56,12 +56,12 @@ std::optional<int64_t> take(Assignments& assignments, const Field& field) {
 Problem problem_of(const Options& options, Assignments& assignments) {
   const Op& op = *all_ops()[position_of(options.op, "an op", op_names(all_ops()))];
   Problem problem = blank_problem(op);
-  op.apply_shape(parse_extents("--shape", options.shape, KJ_MAX_RANK, INT64_MAX), problem);
+  const std::vector<int64_t> shape = parse_extents("--shape", options.shape, KJ_MAX_RANK, INT64_MAX);
+  from_flag("--shape", [&] { op.apply_shape(shape, problem); });
   assignments.emplace("dtype", options.dtype.empty() ? "f32" : options.dtype);
   for (const Field& field : op.fields()) {
     if (field.stage == Field::Stage::derived) continue;
     if (const std::optional<int64_t> value = take(assignments, field)) field.set(problem, *value);
-    if (field.required) from_flag(field.name, [&] { field.check(field.get(problem)); });
   }
   op.complete(problem);
   return problem;
@@ -93,10 +93,12 @@ Settings settings_of(const Options& options) {
   return settings;
 }
 
-Device& device_of(const Options& options) {
-  return find_device(from_flag(
-      "--device", [&] { return parse_device(options.device.empty() ? "default" : options.device); }));
+kj_device device_id_of(const Options& options) {
+  return from_flag("--device",
+                   [&] { return parse_device(options.device.empty() ? "default" : options.device); });
 }
+
+Device& device_of(const Options& options) { return find_device(device_id_of(options)); }
 
 std::vector<Target> targets_of(const Options& options) {
   if (!options.targets.empty() && !options.device.empty()) refuse("give --target or --device, not both");

@@ -8,6 +8,7 @@
 namespace kjit::cli {
 
 Settings settings_of(const Options& options);
+kj_device device_id_of(const Options& options);
 Device& device_of(const Options& options);
 // --target and --card, or else the device's.
 std::vector<Target> targets_of(const Options& options);

@@ -46,6 +46,24 @@ class CommandLine {
     warm.add_flag("--dry-run", options_.dry_run,
                   "List the problems and count the kernels, but compile nothing");
 
+    CLI::App& tune =
+        command(app_, "tune", "Measure a workload's choices on this device, and write a table of the best",
+                tune_command);
+    workload_flags(tune);
+    device_flag(tune);
+    jobs_flag(tune);
+    tune.add_option("-o,--output", options_.output, "The table to write, or to merge into")->required();
+    tune.add_option("--card", options_.card,
+                    "Make a new table for this card alone, such as H100, not for its whole arch");
+    tune.add_option("--budget", options_.budget,
+                    "Stop after this long, such as 90s or 10m; the same command goes on");
+    tune.add_option("--timeout", options_.timeout,
+                    "How long a problem may take before its choices count as hung; default: 60s");
+    tune.add_option("--journal", options_.journal,
+                    "Keep the measurements in this file, also once the run is complete");
+    tune.add_flag("--generalize", options_.generalize,
+                  "Write rules that also reach the problems between and around the workload's");
+
     CLI::App& cache = *app_.add_subcommand("cache", "Look at or tidy the cache")->require_subcommand(1);
     cache.add_flag("--json", options_.json, "Print JSON");
     command(cache, "list", "List the entries", cache_list_command);

@@ -6,13 +6,6 @@
 
 namespace kjit::cli {
 
-Json choice_json(const Choice& choice) {
-  Json params = Json::object();
-  for (const Field& param : choice.variant->params)
-    params[std::string(param.name)] = choice.params[param.slot];
-  return {{"variant", choice.variant->name}, {"params", params}};
-}
-
 std::string table_text(const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths(rows.front().size());
   for (const auto& row : rows) {

@@ -2,12 +2,9 @@
 #pragma once
 
 #include "commands.h"
-#include "dispatch/op.h"
+#include "dispatch/field_json.h"
 
 namespace kjit::cli {
-
-// "variant" and "params".
-Json choice_json(const Choice& choice);
 
 // Columns padded to their widest cell. The first row is the heading.
 std::string table_text(const std::vector<std::vector<std::string>>& rows);

@@ -1,0 +1,250 @@
+#include "offline/rule_fit.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "dispatch/field_json.h"
+#include "offline/timing.h"
+
+namespace kjit {
+namespace {
+
+// In logarithms of time. Two timings of one kernel differ by about the first, so a lone rule needs a gain of
+// 2%.
+constexpr double kNoise = 0.01;
+constexpr double kRuleCost = 0.01;
+// A rule that reaches unmeasured problems must be right for several measured ones.
+constexpr double kGeneralRuleCost = 0.04;
+// Bounds the search. A longer run of widths with one best choice just takes a second rule.
+constexpr size_t kLongestRun = 48;
+constexpr size_t kNoRule = SIZE_MAX;
+
+// The square keeps a rule from sacrificing one problem to many small gains.
+double cost_of(double loss) { return loss / 10 + std::max(loss - kNoise, 0.0) + 10 * loss * loss; }
+
+bool is_axis(const Field& field) { return field.required && field.type == Field::Type::integer; }
+
+struct Point {
+  Problem problem;
+  ProblemRange range;
+  std::vector<double> losses;  // of each recipe against the best: infinite where it cannot serve
+  double current_loss = 0;
+
+  [[nodiscard]] double loss(size_t recipe) const {
+    return recipe == kNoRule ? current_loss : recipe < losses.size() ? losses[recipe] : HUGE_VAL;
+  }
+};
+using Points = std::vector<const Point*>;
+
+// The problems that differ only along their op's axes, such as cols and rows.
+struct Group {
+  const Op* op;
+  Json when;
+  std::vector<Choice> recipes;
+  std::vector<Point> points;
+};
+
+// The values that a general rule treats like this one.
+Json values_like(const Field& field, int64_t value, int64_t plain) {
+  if (field.type == Field::Type::integer)
+    return value < plain ? Json{{"max", plain - 1}} : Json{{"min", plain + 1}};
+  if (field.type != Field::Type::dtype) return value_json(field, value);
+  Json alike = Json::array();
+  for (auto other = static_cast<kj_dtype>(field.min); other <= field.max; ++other) {
+    if (dtype_size(other) == dtype_size(static_cast<kj_dtype>(value)))
+      alike.push_back(value_json(field, other));
+  }
+  return alike.size() == 1 ? alike[0] : alike;
+}
+
+Json conditions_of(const Problem& problem, bool generalize) {
+  const Problem plain = plain_problem(problem);
+  Json when = Json::object();
+  for (const Field& field : problem.op->fields()) {
+    if (field.stage != Field::Stage::compiled || is_axis(field)) continue;
+    const int64_t value = field.get(problem);
+    // A batch-invariant problem would pass over a rule that tested these.
+    if (field.follows_batch && problem.op->is_batch_invariant(problem)) continue;
+    if (!generalize) {
+      when[std::string(field.name)] = value_json(field, value);
+    } else if (field.required || value != field.get(plain)) {
+      when[std::string(field.name)] = values_like(field, value, field.required ? -1 : field.get(plain));
+    }
+  }
+  return when;
+}
+
+class Fitter {
+ public:
+  Fitter(const Group& group, bool generalize) : group_(group), generalize_(generalize) {
+    const bool invariant = group.op->is_batch_invariant(group.points.front().problem);
+    for (const Field& field : group.op->fields()) {
+      if (is_axis(field) && !(invariant && field.follows_batch)) axes_.push_back(&field);
+    }
+  }
+
+  // Adds the rules, and returns the sum of their losses.
+  double write(const Points& points, size_t axis, const Json& when, std::vector<Json>& rules) const {
+    if (axis == axes_.size()) return write_rule(points, when, rules);
+    const std::vector<Points> slices = slices_of(points, *axes_[axis]);
+    const std::vector<size_t> cuts = best_cuts(slices, axis).second;
+    double loss = 0;
+    for (size_t run = 0; run + 1 < cuts.size(); ++run) {
+      Json narrowed = when;
+      const Json bounds = bounds_of(*axes_[axis], slices, cuts[run], cuts[run + 1]);
+      if (!bounds.empty()) narrowed[std::string(axes_[axis]->name)] = bounds;
+      loss += write(joined(slices, cuts[run], cuts[run + 1]), axis + 1, narrowed, rules);
+    }
+    return loss;
+  }
+
+ private:
+  static std::vector<Points> slices_of(const Points& points, const Field& axis) {
+    std::map<int64_t, Points> by_value;
+    for (const Point* point : points) by_value[axis.get(point->problem)].push_back(point);
+    std::vector<Points> slices;
+    for (auto& [value, slice] : by_value) slices.push_back(std::move(slice));
+    return slices;
+  }
+
+  static Points joined(const std::vector<Points>& slices, size_t begin, size_t end) {
+    Points all;
+    for (size_t i = begin; i < end; ++i) all.insert(all.end(), slices[i].begin(), slices[i].end());
+    return all;
+  }
+
+  // The cost and the recipe, which is kNoRule if none is worth a rule.
+  [[nodiscard]] std::pair<double, size_t> best_recipe(const Points& points) const {
+    const auto cost = [&](size_t recipe, double sum) {
+      for (auto point = points.begin(); point != points.end() && sum < HUGE_VAL; ++point)
+        sum += cost_of((*point)->loss(recipe));
+      return std::pair(sum, recipe);
+    };
+    // General rules have no lower bounds, so one left out would hand its problems to the next.
+    std::pair<double, size_t> best = cost(kNoRule, generalize_ ? HUGE_VAL : 0);
+    for (size_t recipe = 0; recipe < group_.recipes.size(); ++recipe) {
+      best = std::min(best, cost(recipe, generalize_ ? kGeneralRuleCost : kRuleCost),
+                      [](auto a, auto b) { return a.first < b.first; });
+    }
+    return best;
+  }
+
+  // The cheapest way to cut the slices into runs, each of which is cut along the later axes in turn.
+  [[nodiscard]] std::pair<double, std::vector<size_t>> best_cuts(const std::vector<Points>& slices,
+                                                                 size_t axis) const {
+    std::vector<std::pair<double, size_t>> best(
+        slices.size() + 1);  // of the first n: the cost, and where the last run begins
+    for (size_t end = 1; end <= slices.size(); ++end) {
+      best[end] = {HUGE_VAL, end - 1};
+      for (size_t begin = end - std::min(end, kLongestRun); begin < end; ++begin) {
+        const Points run = joined(slices, begin, end);
+        const double own = axis + 1 == axes_.size()
+                               ? best_recipe(run).first
+                               : best_cuts(slices_of(run, *axes_[axis + 1]), axis + 1).first;
+        if (best[begin].first + own < best[end].first) best[end] = {best[begin].first + own, begin};
+      }
+    }
+    std::vector<size_t> cuts{slices.size()};
+    while (cuts.front() != 0) cuts.insert(cuts.begin(), best[cuts.front()].second);
+    return {best.back().first, cuts};
+  }
+
+  // Along the batch, neighbouring runs meet at the geometric mean of their nearest values. A width between
+  // two goes with the wider, whose threads are known to hold it.
+  [[nodiscard]] Json bounds_of(const Field& axis, const std::vector<Points>& slices, size_t begin,
+                               size_t end) const {
+    const auto before = [&](size_t slice) {
+      const auto value = [&](size_t i) { return static_cast<double>(axis.get(slices[i].front()->problem)); };
+      return static_cast<int64_t>(axis.follows_batch ? std::sqrt(value(slice - 1) * value(slice))
+                                                     : value(slice - 1));
+    };
+    if (generalize_) return end == slices.size() ? Json::object() : Json{{"max", before(end)}};
+
+    int64_t min = axis.max;
+    int64_t max = axis.min;
+    for (const Point* point : joined(slices, begin, end)) {
+      min = std::min(min, axis.get(point->range.smallest));
+      max = std::max(max, axis.get(point->range.largest));
+    }
+    if (begin > 0) min = std::max(min, before(begin) + 1);
+    if (end < slices.size()) max = std::min(max, before(end));
+    if (min == max) return min;
+    Json bounds = Json::object();
+    if (min > axis.min) bounds["min"] = min;
+    if (max < axis.max) bounds["max"] = max;
+    return bounds;
+  }
+
+  double write_rule(const Points& points, const Json& when, std::vector<Json>& rules) const {
+    const size_t recipe = best_recipe(points).second;
+    if (recipe != kNoRule) {
+      Json& rule = rules.emplace_back(Json{{"op", group_.op->name()}, {"when", when}});
+      rule.update(choice_json(group_.recipes[recipe]));
+    }
+    double loss = 0;
+    for (const Point* point : points) loss += point->loss(recipe);
+    return loss;
+  }
+
+  const Group& group_;
+  bool generalize_;
+  std::vector<const Field*> axes_;
+};
+
+void add_point(Group& group, Point point, const Times& times, const Tuning& current, const Target& target) {
+  const Problem& problem = point.problem;
+  double best = HUGE_VAL;
+  for (const auto& [choice, seconds] : times.seconds) best = std::min(best, seconds);
+  const auto loss_of = [&](const Choice& choice) {
+    const auto found = times.seconds.find(describe(choice));
+    return found == times.seconds.end() ? HUGE_VAL : std::log(found->second / best);
+  };
+  point.current_loss = loss_of(current.explain(problem, target).route.choice);
+  for (const Choice& recipe : problem.op->recipes(problem, target)) {
+    if (std::find(group.recipes.begin(), group.recipes.end(), recipe) == group.recipes.end())
+      group.recipes.push_back(recipe);
+  }
+  for (Choice choice : group.recipes)
+    point.losses.push_back(problem.op->legalize(problem, target, choice).empty() ? loss_of(choice)
+                                                                                 : HUGE_VAL);
+  group.points.push_back(std::move(point));
+}
+
+}  // namespace
+
+Fit fit_rules(const Workload& workload, const std::function<const Times&(const Problem&)>& times_of,
+              const Tuning& current, const Target& target, bool generalize) {
+  std::vector<Group> groups;
+  for (const ProblemRange& range : workload) {
+    const Json when = conditions_of(range.smallest, generalize);
+    for (const Problem& problem : samples_of(range)) {
+      if (times_of(problem).seconds.empty()) continue;
+      auto group = std::find_if(groups.begin(), groups.end(), [&](const Group& other) {
+        return other.op == problem.op && other.when == when;
+      });
+      if (group == groups.end()) group = groups.insert(group, {problem.op, when, {}, {}});
+      add_point(*group, {problem, range, {}}, times_of(problem), current, target);
+    }
+  }
+  // A group with an option goes before the plain one, whose general rules would take its problems too.
+  std::stable_sort(groups.begin(), groups.end(), [](const Group& a, const Group& b) {
+    return std::pair(a.op->name(), b.when.size()) < std::pair(b.op->name(), a.when.size());
+  });
+
+  Fit fit{{}, 0, 0};
+  double count = 0;
+  for (const Group& group : groups) {
+    Points points;
+    for (const Point& point : group.points) {
+      points.push_back(&point);
+      fit.before += point.current_loss;
+      ++count;
+    }
+    fit.after += Fitter(group, generalize).write(points, 0, group.when, fit.rules);
+  }
+  fit.before = std::exp(fit.before / std::max(count, 1.0));
+  fit.after = std::exp(fit.after / std::max(count, 1.0));
+  return fit;
+}
+
+}  // namespace kjit

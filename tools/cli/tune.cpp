@@ -1,0 +1,111 @@
+#include <unistd.h>
+
+#include <charconv>
+
+#include "core/error.h"
+#include "core/hash.h"
+#include "flags.h"
+#include "offline/rule_fit.h"
+#include "offline/table_file.h"
+#include "offline/timing.h"
+#include "offline/tuner.h"
+#include "ops/registry.h"
+#include "output.h"
+
+namespace kjit::cli {
+namespace {
+
+std::chrono::milliseconds parse_duration(std::string_view flag, std::string_view text) {
+  constexpr double kAYear = 3.2e7;
+  double number = 0;
+  const std::string_view unit(std::from_chars(text.begin(), text.end(), number).ptr, text.end());
+  const double seconds = number * (unit.empty() || unit == "s"    ? 1
+                                   : unit == "m" || unit == "min" ? 60
+                                   : unit == "h"                  ? 3600
+                                                                  : 0);
+  if (!(seconds > 0 && seconds < kAYear))
+    refuse("{}: {} is not a time such as 90s, 10m or 2h", flag, quote(text));
+  return std::chrono::milliseconds(std::llround(seconds * 1e3));
+}
+
+Json setup_of(const TunedDevice& device, KernelStore& store) {
+  return {{"card", device.target.card.empty() ? device.target.arch : device.target.card},
+          {"driver", release_text(device.driver)},
+          {"compiler", store.compiler(device.target.backend).open().version()},
+          {"kernjit", KERNJIT_VERSION}};
+}
+
+// Times hold for one set-up and one text of the templates.
+Json journal_setup(Json setup) {
+  setup["templates"] = digest(join(embedded_templates(), "", &EmbeddedFile::text));
+  return setup;
+}
+
+void add_dropped(const Workload& workload, Journal& journal, Report& report) {
+  Json& dropped = report.json["dropped"] = Json::array();
+  for (const ProblemRange& range : workload) {
+    for (const Problem& problem : samples_of(range)) {
+      const Times& times = journal.times_of(problem);
+      for (const auto& [choice, why] : times.dropped) {
+        dropped.push_back({{"problem", problem_json({problem, problem})}, {"choice", choice}, {"why", why}});
+        report.line("dropped {} for {}: {}", choice, describe(problem), why);
+      }
+      if (times.seconds.empty()) report.exit = Exit::failure;
+    }
+  }
+}
+
+}  // namespace
+
+Report tune_command(const Options& options) {
+  const auto start = std::chrono::steady_clock::now();
+  const auto deadline =
+      options.budget.empty() ? decltype(start)::max() : start + parse_duration("--budget", options.budget);
+  const std::chrono::milliseconds patience = parse_duration("--timeout", options.timeout);
+  const Workload workload = workload_of(options).workload;
+  const TunedDevice device = probe_device(device_id_of(options));
+  if (!options.card.empty() && !Table{.card = options.card}.applies_to(device.target)) {
+    refuse("--card: {} is not part of this card's name, {}", quote(options.card), quote(device.target.card));
+  }
+  require_mergeable(options.output, device.target, all_ops());
+
+  Settings settings = settings_of(options);
+  settings.on_miss = KJ_ON_MISS_COMPILE;
+  if (is_file(options.output)) settings.tuning.insert(settings.tuning.begin(), options.output);
+  Runtime runtime(settings, all_ops());
+  const Json setup = setup_of(device, runtime.store());
+  const std::string journal_path = options.journal.empty() ? options.output + ".journal" : options.journal;
+  Journal journal(journal_path, journal_setup(setup));
+
+  const Workload covered = measure(
+      workload, {settings, device, jobs_of(options), deadline, patience, show_progress}, all_ops(), journal);
+  const bool complete = covered.size() == workload.size();
+  const Fit fit = fit_rules(covered, std::bind_front(&Journal::times_of, &journal), runtime.tuning(),
+                            device.target, options.generalize);
+  // General rules from a part of the workload would claim the rest of it too.
+  const bool writes = complete || (!options.generalize && !covered.empty());
+
+  Report report{{{"table", options.output},
+                 {"written", writes},
+                 {"complete", complete},
+                 {"problems", workload.size()},
+                 {"measured", covered.size()},
+                 {"rules", writes ? fit.rules.size() : 0},
+                 {"over_best_before", fit.before},
+                 {"over_best_after", fit.after}}};
+  add_dropped(covered, journal, report);
+  report.line("measured {} of {} problems on {}", covered.size(), workload.size(),
+              setup["card"].get<std::string>());
+  if (writes) {
+    const std::string copy =
+        merge_into_table(options.output, device.target, all_ops(), {fit.rules, options.card, setup});
+    report.line("{} new rules in {}: the time over the best choice's goes from {:.3f} to {:.3f}",
+                fit.rules.size(), options.output, fit.before, fit.after);
+    if (!copy.empty()) report.line("its comments could not be carried over; the old table is in {}", copy);
+  }
+  if (!complete) report.line("the budget ran out; the same command goes on from {}", journal_path);
+  if (complete && options.journal.empty()) unlink(journal_path.c_str());
+  return report;
+}
+
+}  // namespace kjit::cli
