@@ -1,0 +1,200 @@
+#include "support/random_cases.h"
+
+#include <cstring>
+#include <random>
+#include <set>
+
+#include "offline/process_pool.h"
+#include "offline/warm.h"
+#include "support/support.h"
+
+namespace kjit::test {
+namespace {
+
+// The host runs each GPU thread as a fiber, and the reference is plain fp64.
+constexpr double kMostBytes = 600e3;
+constexpr int kAttempts = 20'000;
+
+bool is_option(const Field& field) {
+  return field.stage == Field::Stage::compiled && !(field.required && field.type == Field::Type::integer);
+}
+
+// Null data leaves each address at its misalignment, which is all that a problem takes from it.
+Problem problem_of(const Op& op, Example example) {
+  Call call{.scalars = example.scalars};
+  for (size_t i = 0; i < kMaxOperands; ++i) {
+    std::optional<ExampleTensor>& tensor = example.tensors[i];
+    if (!tensor) continue;
+    tensor->view.data = std::bit_cast<void*>(tensor->misalignment);
+    call.tensors[i] = &tensor->view;
+  }
+  return CheckedCall(op, call).problem;
+}
+
+class Generator {
+ public:
+  Generator(const Op& op, const Target& target, uint64_t seed) : op_(op), target_(target), random_(seed) {}
+
+  // The variant past the last stands for the generic kernel. Empty if the dice gave nothing legal.
+  std::optional<Case> draw(size_t variant) {
+    Problem wanted = blank_problem(op_);
+    for (const Field& field : op_.fields()) {
+      if (field.stage == Field::Stage::derived || (!field.required && one_in(2))) continue;
+      field.set(wanted, is_option(field) ? any_value(field) : any_size(field));
+    }
+    if (error_of([&] { op_.complete(wanted); }) != "no error" || op_.work(wanted).bytes > kMostBytes)
+      return std::nullopt;
+    const Example example = op_.example(wanted, 1 + random_() % 1000);
+    const Problem actual = problem_of(op_, example);
+
+    if (variant == op_.variants().size()) {
+      const std::optional<Solution> generic = op_.generic(actual);
+      return generic ? std::optional(Case{actual, example, *generic}) : std::nullopt;
+    }
+    Choice choice{&op_.variants()[variant]};
+    for (const Field& param : choice.variant->params) {
+      if (one_in(2)) choice.params[param.slot] = any_parameter(param);
+    }
+    if (!op_.legalize(actual, target_, choice).empty()) return std::nullopt;
+    return Case{actual, example, {actual, choice}};
+  }
+
+ private:
+  bool one_in(uint64_t count) { return random_() % count == 0; }
+  int64_t between(int64_t min, int64_t max) {
+    return min + static_cast<int64_t>(random_() % (max - min + 1));
+  }
+
+  int64_t any_value(const Field& field) {
+    const int64_t value = between(field.min, field.max);
+    return field.power_of_two ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value))) : value;
+  }
+
+  // Of any magnitude, and often round: aligned widths, and row counts that factor into axes.
+  int64_t any_size(const Field& field) {
+    const int64_t step = std::array<int64_t, 4>{1, 1, 8, field.follows_batch ? 12 : 128}[random_() % 4];
+    const int64_t size = between(1, int64_t{1} << between(1, field.follows_batch ? 7 : 16));
+    return (size + step - 1) / step * step;
+  }
+
+  // Unrolled code takes long to compile, so counts stay small. Threads come in waves.
+  int64_t any_parameter(const Field& param) {
+    if (param.min >= 32) return 64 * between(1, one_in(8) ? param.max / 64 : 4);
+    if (param.power_of_two) return int64_t{1} << between(0, 8);
+    return between(param.min, std::min<int64_t>(param.max, one_in(8) ? 40 : 8));
+  }
+
+  const Op& op_;
+  const Target& target_;
+  std::mt19937_64 random_;
+};
+
+bool is_quick_to_compile(const Case& one) {
+  for (const KernelSpec& spec : one.problem.op->kernels(one.solution)) {
+    for (const auto& [name, value] : spec.config) {
+      if (name == "kSlots" && std::get<int64_t>(value) > 6) return false;
+    }
+  }
+  return true;
+}
+
+using Pairs = std::set<std::array<int64_t, 4>>;
+
+Pairs pairs_of(const Case& one, size_t variant) {
+  std::vector<int64_t> values{static_cast<int64_t>(variant)};
+  for (const Field& field : one.problem.op->fields()) {
+    if (is_option(field)) values.push_back(field.get(one.problem));
+  }
+  Pairs pairs;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    for (int64_t j = 0; j < i; ++j) pairs.insert({i, values[i], j, values[j]});
+  }
+  return pairs;
+}
+
+}  // namespace
+
+std::string Case::name() const {
+  return format("{} with {}{}", describe(problem), solution.problem == problem ? "" : "the generic ",
+                describe(solution.choice));
+}
+
+std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t seed) {
+  const Field& dtype = op.fields().front();
+  Generator generator(op, target, seed);
+  std::vector<Case> cases;
+  for (size_t variant = 0; variant <= op.variants().size(); ++variant) {
+    std::set<int64_t> dtypes;
+    for (int attempt = 0; attempt < kAttempts && std::ssize(dtypes) <= dtype.max - dtype.min; ++attempt) {
+      const std::optional<Case> one = generator.draw(variant);
+      if (one && is_quick_to_compile(*one) && dtypes.insert(dtype.get(one->problem)).second)
+        cases.push_back(*one);
+    }
+    // Only a missing feature, or an op's having no generic kernel, excuses a gap.
+    const bool excused = variant == op.variants().size() ||
+                         (op.variants()[variant].name == "cluster" && !target.has_clusters());
+    CHECK((std::ssize(dtypes) == dtype.max - dtype.min + 1 || (excused && dtypes.empty())));
+  }
+  return cases;
+}
+
+std::vector<Case> pairwise_cases(const Op& op, const Target& target, uint64_t seed) {
+  Generator generator(op, target, seed);
+  std::vector<std::pair<Case, Pairs>> pool;
+  for (int attempt = 0; attempt < 3 * kAttempts && pool.size() < 3000; ++attempt) {
+    const size_t variant = attempt % (op.variants().size() + 1);
+    if (const auto one = generator.draw(variant); one && is_quick_to_compile(*one))
+      pool.emplace_back(*one, pairs_of(*one, variant));
+  }
+  // Greedily: each time the case with the most pairs that are still uncovered.
+  std::vector<Case> cases;
+  while (true) {
+    const auto best = std::max_element(pool.begin(), pool.end(), [](const auto& a, const auto& b) {
+      return a.second.size() < b.second.size();
+    });
+    if (best->second.empty()) return cases;
+    cases.push_back(best->first);
+    for (const auto& pair : Pairs(best->second)) {
+      for (auto& [other, pairs] : pool) pairs.erase(pair);
+    }
+  }
+}
+
+void compile_all(const std::vector<Case>& cases, const Target& target) {
+  KernelSet kernels;
+  for (const Case& one : cases) kernels.add(one.solution, target, {one.problem, one.problem});
+  const WarmSummary summary = warm(runtime().store(), kernels, usable_cores(), [](size_t, size_t) {});
+  for (const WarmSummary::Failure& failure : summary.failures)
+    FAIL_CHECK(describe(failure.kernel->serves), ": ", failure.why);
+  CHECK(summary.compiled + summary.cached == kernels.kernels().size());
+}
+
+void check_case(const Case& one) {
+  INFO(one.name());
+  const Op& op = *one.problem.op;
+  const Kernels kernels = runtime().load(device(), one.solution);
+  Trial trial(device(), op, one.example, 7);
+  const CheckedCall checked(op, trial.call());
+  REQUIRE(checked.problem == one.problem);
+  REQUIRE(checked.check_memory());
+
+  const auto run = [&](const Call& call) {
+    launch(device(), op, call, one.solution.choice, kernels);
+    const std::string failure = trial.judge().failure;
+    CHECK_MESSAGE(failure.empty(), failure);
+    std::vector<double> all;
+    for (size_t i = 0; i < kMaxOperands; ++i)
+      all.insert(all.end(), trial.result(i).begin(), trial.result(i).end());
+    return all;
+  };
+  Call call = trial.call();
+  const std::vector<double> first = run(call);
+  call.dependent_launch = true;
+  CHECK_MESSAGE(run(call) == first, "a second run gave other bits");
+  if (call.workspace == nullptr || op.needs_workspace()) return;
+  call.workspace = nullptr;
+  call.workspace_size = 0;
+  run(call);
+}
+
+}  // namespace kjit::test

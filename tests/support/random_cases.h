@@ -1,0 +1,28 @@
+// Seeded calls for any op, made from nothing but what the Op interface publishes.
+#pragma once
+
+#include "dispatch/op.h"
+
+namespace kjit::test {
+
+struct Case {
+  Problem problem;  // of the example's call
+  Example example;
+  Solution solution;  // for that problem, or the generic one
+
+  [[nodiscard]] std::string name() const;
+};
+
+// One for each variant that the target has, and for the generic kernel, in each dtype. The rest is random.
+std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t seed);
+
+// Enough that each two values of two options, the variant among them, meet in some case if they can.
+std::vector<Case> pairwise_cases(const Op& op, const Target& target, uint64_t seed);
+
+// Compiles on every core, and fails the test for each kernel that does not compile.
+void compile_all(const std::vector<Case>& cases, const Target& target);
+
+// Launches it on test::device() and holds it against the fp64 reference, and against a second run.
+void check_case(const Case& one);
+
+}  // namespace kjit::test
