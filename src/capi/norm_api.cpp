@@ -5,8 +5,7 @@
 namespace kjit::norm {
 namespace {
 
-template <class Args>
-void fill_call(const Args& args, Call& call) {
+constexpr auto kFillCall = []<class Args>(const Args& args, Call& call) {
   call.tensors[kX] = args.x;
   call.tensors[kWeight] = args.weight;
   call.tensors[kOut] = args.out;
@@ -25,21 +24,10 @@ void fill_call(const Args& args, Call& call) {
   call.scalars[kEps] = args.eps;
   call.scalars[kWeightOffset] = args.weight_offset;
   call.scalars[kGroupSize] = static_cast<double>(std::clamp<int64_t>(args.group_size, INT32_MIN, INT32_MAX));
-  call.scalars[kWantsRoundedSum] = is_on(args.options, KJ_ROUND_SUM);
-  call.scalars[kWantsEarlyRounding] = is_on(args.options, KJ_ROUND_BEFORE_WEIGHT);
-  call.scalars[kWantsEarlyGate] = is_on(args.options, KJ_GATE_BEFORE_NORM);
-  call.scalars[kWantsInvariance] = is_on(args.options, KJ_BATCH_INVARIANT);
-}
-
-constexpr kj_options kOptions =
-    KJ_BATCH_INVARIANT | KJ_ROUND_BEFORE_WEIGHT | KJ_ROUND_SUM | KJ_GATE_BEFORE_NORM;
-constexpr OpBinding<kj_rms_norm_args> kRmsNorm{rms_norm_op, KJ_SIZE_THROUGH(kj_rms_norm_args, group_size),
-                                               kOptions, fill_call};
-constexpr OpBinding<kj_layer_norm_args> kLayerNorm{
-    layer_norm_op, KJ_SIZE_THROUGH(kj_layer_norm_args, group_size), kOptions, fill_call};
+};
 
 }  // namespace
 }  // namespace kjit::norm
 
-KJ_DEFINE_OP(rms_norm, kjit::norm::kRmsNorm)
-KJ_DEFINE_OP(layer_norm, kjit::norm::kLayerNorm)
+KJ_DEFINE_OP(rms_norm, group_size, kjit::norm::kFillCall)
+KJ_DEFINE_OP(layer_norm, group_size, kjit::norm::kFillCall)

@@ -5,8 +5,7 @@
 namespace kjit::norm_backward {
 namespace {
 
-template <class Args>
-void fill_call(const Args& args, Call& call) {
+constexpr auto kFillCall = []<class Args>(const Args& args, Call& call) {
   call.tensors[kGradOut] = args.grad_out;
   call.tensors[kX] = args.x;
   call.tensors[kWeight] = args.weight;
@@ -20,15 +19,10 @@ void fill_call(const Args& args, Call& call) {
     call.tensors[kGradBias] = args.grad_bias;
   }
   call.scalars[kWeightOffset] = args.weight_offset;
-}
-
-constexpr OpBinding<kj_rms_norm_backward_args> kRmsNorm{
-    rms_norm_backward_op, KJ_SIZE_THROUGH(kj_rms_norm_backward_args, weight_offset), 0, fill_call};
-constexpr OpBinding<kj_layer_norm_backward_args> kLayerNorm{
-    layer_norm_backward_op, KJ_SIZE_THROUGH(kj_layer_norm_backward_args, weight_offset), 0, fill_call};
+};
 
 }  // namespace
 }  // namespace kjit::norm_backward
 
-KJ_DEFINE_OP(rms_norm_backward, kjit::norm_backward::kRmsNorm)
-KJ_DEFINE_OP(layer_norm_backward, kjit::norm_backward::kLayerNorm)
+KJ_DEFINE_OP(rms_norm_backward, weight_offset, kjit::norm_backward::kFillCall)
+KJ_DEFINE_OP(layer_norm_backward, weight_offset, kjit::norm_backward::kFillCall)

@@ -23,13 +23,13 @@ struct Operand {
 
 struct Call {
   std::array<const kj_tensor*, kMaxOperands> tensors{};  // in the order of Op::operands; null if left out
-  std::array<double, 8> scalars{};                       // and switches, in an order of the op's own
+  std::array<double, 4> scalars{};                       // in an order of the op's own
+  kj_options options = 0;
   void* stream = nullptr;
   void* workspace = nullptr;
   size_t workspace_size = 0;
-  bool dependent_launch = false;
 
-  [[nodiscard]] int32_t is_set(size_t scalar) const { return scalars[scalar] != 0 ? 1 : 0; }
+  [[nodiscard]] bool has(kj_options option) const { return (options & option) != 0; }
   [[nodiscard]] bool has_workspace(size_t bytes) const {
     return workspace != nullptr && workspace_size >= bytes &&
            reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment == 0;

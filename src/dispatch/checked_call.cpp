@@ -7,6 +7,14 @@
 namespace kjit {
 namespace {
 
+[[noreturn, gnu::cold]] void refuse_options(kj_options others) {
+  const Words names{"KJ_DEPENDENT_LAUNCH", "KJ_BATCH_INVARIANT",  "KJ_ROUND_BEFORE_WEIGHT",
+                    "KJ_ROUND_SUM",        "KJ_GATE_BEFORE_NORM", "KJ_LOG_SOFTMAX"};
+  const size_t bit = std::countr_zero(others);
+  if (bit < names.size()) refuse("options: {} is not an option of this op", names[bit]);
+  refuse("options: bit {} is not an option that kernjit {} knows", bit, KERNJIT_VERSION);
+}
+
 void check_address(const Operand& operand, const kj_tensor& tensor) {
   if (tensor.data == nullptr)
     refuse("{}: data is null, but the shape is {}", operand.name, format_extents(shape_of(tensor)));
@@ -16,7 +24,7 @@ void check_address(const Operand& operand, const kj_tensor& tensor) {
   }
 }
 
-[[gnu::noinline]] void check_own_places(const Operand& operand, const kj_tensor& tensor) {
+[[gnu::noinline, gnu::cold]] void check_own_places(const Operand& operand, const kj_tensor& tensor) {
   if (!may_overlap_itself(tensor)) return;
   refuse("{}: with shape {} and strides {} its elements overlap; an output needs a place for each",
          operand.name, format_extents(shape_of(tensor)), format_extents(strides_of(tensor)));
@@ -37,31 +45,29 @@ void check_address(const Operand& operand, const kj_tensor& tensor) {
 
 // NOLINTNEXTLINE(*-member-init): only the facts of present tensors are read, and the op starts its notes
 CheckedCall::CheckedCall(const Op& op, const Call& call) : call(call), operands(op.operands()), problem{&op} {
-  for (size_t i = 0; i < operands.size(); ++i) {
-    if (call.tensors[i] != nullptr) {
-      facts[i] = check_view(operands[i].name, *call.tensors[i]);
-      present |= 1U << i;
-    } else if (operands[i].required) {
-      refuse("{}: this tensor is required, but it is null", operands[i].name);
-    }
+  if (const kj_options others = call.options & ~op.options(); others != 0) refuse_options(others);
+  uint32_t given = 0;
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kMaxOperands; ++i) given |= static_cast<uint32_t>(call.tensors[i] != nullptr) << i;
+  present = given;
+  if (const uint32_t missing = op.required() & ~given; missing != 0) {
+    refuse("{}: this tensor is required, but it is null", operands[std::countr_zero(missing)].name);
   }
+  for_each_bit(given, [&](int i) {
+    facts[i] = check_view(operands[i].name, *call.tensors[i]);
+    if (!facts[i].empty) used_ |= 1U << i;
+  });
   op.validate(*this);
 }
 
 bool CheckedCall::check_memory() const {
-  uint32_t used = 0;
-  uint32_t written = 0;
-  for_each_bit(present, [&](int i) {
-    if (facts[i].empty) return;
-    used |= 1U << i;
-    if (operands[i].access == Operand::Access::write) written |= 1U << i;
-  });
+  const uint32_t written = used_ & problem.op->written();
   if (written == 0) return false;
 
-  for_each_bit(used, [&](int i) { check_address(operands[i], *call.tensors[i]); });
+  for_each_bit(used_, [&](int i) { check_address(operands[i], *call.tensors[i]); });
   for_each_bit(written, [&](int output) {
     if (!facts[output].dense) check_own_places(operands[output], *call.tensors[output]);
-    for_each_bit(used & ~(1U << output), [&](int other) {
+    for_each_bit(used_ & ~(1U << output), [&](int other) {
       if (facts[output].bytes.meets(facts[other].bytes)) check_apart(*this, output, other);
     });
   });

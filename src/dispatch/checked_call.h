@@ -43,6 +43,7 @@ class CheckedCall {
   Problem problem;
 
  private:
+  uint32_t used_ = 0;  // a bit for each tensor that has elements
   alignas(16) std::array<std::byte, 640> notes_;
 };
 

@@ -39,6 +39,7 @@ struct ExampleTensor {
 struct Example {
   std::array<std::optional<ExampleTensor>, kMaxOperands> tensors;
   decltype(Call::scalars) scalars{};
+  kj_options options = 0;
 };
 
 // Each operand's elements in row-major order.

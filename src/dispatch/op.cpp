@@ -6,6 +6,13 @@
 
 namespace kjit {
 
+Op::Op(const Declaration& declaration) : declared_(declaration) {
+  for (size_t i = 0; i < operands().size(); ++i) {
+    if (operands()[i].required) required_ |= 1U << i;
+    if (operands()[i].access == Operand::Access::write) written_ |= 1U << i;
+  }
+}
+
 std::vector<ProblemRange> Op::cover(const ProblemRange& stated) const {
   ProblemRange range = stated;
   complete(range.smallest);

@@ -19,12 +19,28 @@ struct Solution {
 // Ops are stateless. The members marked "every call" must not allocate, lock or format unless they refuse.
 class Op {
  public:
+  struct Declaration {
+    std::string_view name;
+    std::span<const Operand> operands;
+    std::span<const Field> fields;  // "dtype" first
+    std::span<const Variant> variants;
+    kj_options options = 0;  // besides those that every op takes
+    // If not, a call that brings less than workspace_size takes a way that needs none.
+    bool needs_workspace = false;
+  };
+
+  explicit Op(const Declaration& declaration);
   virtual ~Op() = default;
 
-  [[nodiscard]] virtual std::string_view name() const = 0;
-  [[nodiscard]] virtual std::span<const Operand> operands() const = 0;
-  [[nodiscard]] virtual std::span<const Field> fields() const = 0;
-  [[nodiscard]] virtual std::span<const Variant> variants() const = 0;
+  [[nodiscard]] std::string_view name() const { return declared_.name; }
+  [[nodiscard]] std::span<const Operand> operands() const { return declared_.operands; }
+  [[nodiscard]] std::span<const Field> fields() const { return declared_.fields; }
+  [[nodiscard]] std::span<const Variant> variants() const { return declared_.variants; }
+  [[nodiscard]] kj_options options() const { return declared_.options | KJ_DEPENDENT_LAUNCH; }
+  [[nodiscard]] bool needs_workspace() const { return declared_.needs_workspace; }
+  // A bit for each such operand.
+  [[nodiscard]] uint32_t required() const { return required_; }
+  [[nodiscard]] uint32_t written() const { return written_; }
 
   // ---- From a call, or from a description of one, to a problem ----
 
@@ -62,8 +78,8 @@ class Op {
   virtual void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const = 0;
   // Enough for any choice, at any sizes up to the problem's.
   [[nodiscard]] virtual size_t workspace_size(const Problem& problem, const Target& target) const = 0;
-  // If not, a call that brings less takes a way that needs none.
-  [[nodiscard]] virtual bool needs_workspace() const { return false; }
+  // Whether a call with no workspace should pass over this choice, which would fall back on a slow way.
+  [[nodiscard]] virtual bool prefers_workspace(const Choice& /*choice*/) const { return false; }
 
   // ---- Checking and measuring ----
 
@@ -72,6 +88,11 @@ class Op {
   // Computes in fp64, from the inputs in `values`, every output that the call has.
   virtual void reference(const Call& call, Values& values) const = 0;
   [[nodiscard]] virtual Work work(const Problem& problem) const = 0;
+
+ private:
+  Declaration declared_;
+  uint32_t required_ = 0;
+  uint32_t written_ = 0;
 };
 
 using OpList = std::span<const Op* const>;

@@ -52,11 +52,12 @@ size_t size_to_halve(const Field& field, const ProblemRange& range) {
 }
 
 // Halves the range until one route takes all of it, or it has none to offer that is not reached already.
-void mark_reachable(std::span<const Route> routes, const ProblemRange& range, std::vector<bool>& reached) {
+void mark_reachable(std::span<const Route> routes, const ProblemRange& range, bool has_workspace,
+                    std::vector<bool>& reached) {
   const Field* contested = nullptr;  // what the first route that takes only a part of the range turns on
   bool anything_new = false;
   for (size_t i = 0; i < routes.size(); ++i) {
-    bool some = true;
+    bool some = has_workspace || !routes[i].prefers_workspace;
     const Field* undecided = nullptr;
     for (const Condition* condition : routes[i].remaining) {
       const auto [low, high] = extremes(*condition->field, range);
@@ -76,15 +77,15 @@ void mark_reachable(std::span<const Route> routes, const ProblemRange& range, st
   ProblemRange upper = range;
   lower.largest.sizes[widest] = std::midpoint(range.smallest.sizes[widest], range.largest.sizes[widest]);
   upper.smallest.sizes[widest] = lower.largest.sizes[widest] + 1;
-  mark_reachable(routes, lower, reached);
-  mark_reachable(routes, upper, reached);
+  mark_reachable(routes, lower, has_workspace, reached);
+  mark_reachable(routes, upper, has_workspace, reached);
 }
 
 }  // namespace
 
 std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range) {
   std::vector<bool> reached(routes.size());
-  mark_reachable(routes, range, reached);
+  for (const bool has_workspace : {true, false}) mark_reachable(routes, range, has_workspace, reached);
   std::vector<size_t> positions;
   for (size_t i = 0; i < routes.size(); ++i) {
     if (reached[i]) positions.push_back(i);
@@ -137,16 +138,19 @@ std::vector<Route> Tuning::routes(const Problem& problem, const Target& target) 
       }
     }
     if (!matches || !problem.op->legalize(problem, target, route.choice).empty()) continue;
-    if (found.emplace_back(std::move(route)).remaining.empty()) return found;
+    route.prefers_workspace = problem.op->prefers_workspace(route.choice);
+    found.push_back(route);
+    if (route.remaining.empty() && !route.prefers_workspace) return found;
   }
   fail_without_rule(problem, target);
 }
 
 Explanation Tuning::explain(const Problem& problem, const Target& target) const {
   const std::vector<Route> candidates = routes(problem, target);
-  Explanation explanation{*std::find_if(candidates.begin(), candidates.end(),
-                                        [&](const Route& route) { return route.takes(problem); }),
-                          {}};
+  Explanation explanation{
+      *std::find_if(candidates.begin(), candidates.end(),
+                    [&](const Route& route) { return route.takes(problem, /*has_workspace=*/true); }),
+      {}};
   for (const Rule* rule : rules_for(*problem.op, target)) {
     if (rule == explanation.route.rule) break;
     const auto failed = std::find_if(rule->when.begin(), rule->when.end(), [&](const Condition& condition) {

@@ -10,8 +10,10 @@ struct Route {
   const Rule* rule = nullptr;  // null for a generic kernel, which no table picks
   Choice choice;               // complete
   std::vector<const Condition*> remaining;
+  bool prefers_workspace = false;  // a call with none passes over it
 
-  [[nodiscard]] bool takes(const Problem& problem) const {
+  [[nodiscard]] bool takes(const Problem& problem, bool has_workspace) const {
+    if (prefers_workspace && !has_workspace) return false;
     for (const Condition* condition : remaining) {  // NOLINT(readability-use-anyofallof)
       if (!condition->holds(condition->field->value(problem))) return false;
     }
@@ -19,7 +21,7 @@ struct Route {
   }
 };
 
-// Those of `routes`, by position, that some problem in the range takes.
+// Those of `routes`, by position, that some problem in the range takes, with a workspace or without.
 std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range);
 
 struct Explanation {
@@ -42,7 +44,7 @@ class Tuning {
   // Those for the target's card or, if it names none, for any card of its arch.
   [[nodiscard]] std::vector<const Table*> tables_for(const Target& target) const;
 
-  // For the problem at any sizes, in order. The last takes every size.
+  // For the problem at any sizes, in order. The last takes every call.
   [[nodiscard]] std::vector<Route> routes(const Problem& problem, const Target& target) const;
   [[nodiscard]] Explanation explain(const Problem& problem, const Target& target) const;
 

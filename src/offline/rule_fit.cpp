@@ -58,7 +58,12 @@ Json values_like(const Field& field, int64_t value, int64_t plain) {
 }
 
 Json conditions_of(const Problem& problem, bool generalize) {
-  const Problem plain = plain_problem(problem);
+  // An odd width is no plain call's, so its alignment has to show as an option too.
+  Problem round = problem;
+  for (const Field& field : problem.op->fields()) {
+    if (is_axis(field)) field.set(round, 1024);
+  }
+  const Problem plain = plain_problem(round);
   Json when = Json::object();
   for (const Field& field : problem.op->fields()) {
     if (field.stage != Field::Stage::compiled || is_axis(field)) continue;
@@ -120,7 +125,7 @@ class Fitter {
         sum += cost_of((*point)->loss(recipe));
       return std::pair(sum, recipe);
     };
-    // General rules have no lower bounds, so one left out would hand its problems to the next.
+    // General rules do not exclude narrower problems, so one left out would hand its problems to the next.
     std::pair<double, size_t> best = cost(kNoRule, generalize_ ? HUGE_VAL : 0);
     for (size_t recipe = 0; recipe < group_.recipes.size(); ++recipe) {
       best = std::min(best, cost(recipe, generalize_ ? kGeneralRuleCost : kRuleCost),
@@ -158,7 +163,15 @@ class Fitter {
       return static_cast<int64_t>(axis.follows_batch ? std::sqrt(value(slice - 1) * value(slice))
                                                      : value(slice - 1));
     };
-    if (generalize_) return end == slices.size() ? Json::object() : Json{{"max", before(end)}};
+    if (generalize_) {
+      // Narrow rows behave so differently that they are left to other rules unless some were measured.
+      constexpr int64_t kNarrow = 64;
+      Json bounds = Json::object();
+      const int64_t least = axis.get(slices.front().front()->problem);
+      if (!axis.follows_batch && least > kNarrow) bounds["min"] = least / 2 + 1;
+      if (end < slices.size()) bounds["max"] = before(end);
+      return bounds;
+    }
 
     int64_t min = axis.max;
     int64_t max = axis.min;

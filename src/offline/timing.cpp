@@ -60,6 +60,7 @@ class Rotation {
  public:
   Rotation(Device& device, const Problem& problem, int64_t sets) : example_(problem.op->example(problem, 0)) {
     call_.scalars = example_.scalars;
+    call_.options = example_.options;
     for (size_t operand = 0; operand < kMaxOperands; ++operand) {
       const std::optional<ExampleTensor>& tensor = example_.tensors[operand];
       if (!tensor) continue;

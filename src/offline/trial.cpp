@@ -36,6 +36,7 @@ Trial::Trial(Device& device, const Op& op, const Example& example, uint64_t seed
     : device_(device), op_(op), example_(example) {
   std::mt19937_64 random(seed);
   call_.scalars = example.scalars;
+  call_.options = example.options;
   for (size_t operand = 0; operand < op.operands().size(); ++operand) {
     std::optional<ExampleTensor>& tensor = example_.tensors[operand];
     if (!tensor) continue;

@@ -33,9 +33,9 @@ class Plan {
  public:
   Plan(Device& device, const Problem& problem, std::vector<Route> routes);
 
-  Slot& slot_for(const Problem& problem) {
+  Slot& slot_for(const Problem& problem, bool has_workspace) {
     Slot* slot = slots.data();
-    while (!slot->route->takes(problem)) ++slot;
+    while (!slot->route->takes(problem, has_workspace)) ++slot;
     return *slot;
   }
 

@@ -14,7 +14,7 @@ class DeviceSink final : public LaunchSink {
       : device_(device), kernels_(kernels), call_(call) {}
 
   void submit(Launch launch) override {
-    launch.dependent = call_.dependent_launch;
+    launch.dependent = call_.has(KJ_DEPENDENT_LAUNCH);
     device_.launch(kernels_[launch.kernel], launch, call_.stream);
   }
 
@@ -52,14 +52,15 @@ void Runtime::call(const Op& op, kj_device device_id, const Call& call) {
 
   Plan* plan = memo_.find(device, problem);
   if (plan == nullptr && !(past_cap() && op.generic(problem))) plan = &plan_for(device, problem);
-  Slot* slot = plan == nullptr ? nullptr : &plan->slot_for(problem);
+  Slot* slot = plan == nullptr ? nullptr : &plan->slot_for(problem, call.workspace != nullptr);
   if (recorder_ && slot != nullptr) recorder_->note(*plan, *slot, problem);
   if (slot == nullptr || !slot->ready()) slot = &serve_miss(device, problem, slot, call.stream);
 
-  DeviceSink sink(device, *slot->kernels.load(std::memory_order_acquire), call);
-  op.launch(checked, slot->route->choice, sink);
+  // Counted first: after the launch, an atomic would wait for the driver's writes to the card.
   counters_.add(&kj_counters::launches);
   if (slot->route->rule == nullptr) counters_.add(&kj_counters::generic_launches);
+  DeviceSink sink(device, *slot->kernels.load(std::memory_order_acquire), call);
+  op.launch(checked, slot->route->choice, sink);
 }
 
 size_t Runtime::workspace_size(const Op& op, kj_device device, const Call& call) {
@@ -86,7 +87,7 @@ Kernels Runtime::load(Device& device, const Solution& solution) {
   return *std::move(kernels);
 }
 
-Plan& Runtime::plan_for(Device& device, const Problem& problem) {
+[[gnu::noinline]] Plan& Runtime::plan_for(Device& device, const Problem& problem) {
   if (Plan* known = memo_.find(device, problem)) return *known;
   const Target& target = device.target();
   for (const Table& table : tuning_.user_tables()) {
@@ -112,7 +113,8 @@ bool Runtime::past_cap() const {
 }
 
 // Where the generic kernel serves for the second time, this takes no lock and allocates nothing.
-Slot& Runtime::serve_miss(Device& device, const Problem& problem, Slot* wanted, void* stream) {
+[[gnu::noinline]] Slot& Runtime::serve_miss(Device& device, const Problem& problem, Slot* wanted,
+                                            void* stream) {
   Slot* generic = generic_slot(device, problem);
   if (generic == nullptr) return require(*wanted, problem);
   if (wanted == nullptr || counters_.get(&kj_counters::loaded_kernels) >= settings_.max_kernels) {

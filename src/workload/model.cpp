@@ -126,7 +126,13 @@ class ModelReader {
   void read_transformer(const JsonNode& config, const Family& family, Rows tokens) {
     const int64_t width = required_dimension(config, "the model's width",
                                              {"hidden_size", "d_model", "n_embd", "n_embed", "dim"});
+    weight_offset_ = family.weight_offset;
     add_norm(family.norm, width, tokens);
+    add_with_own_dtype(add_norm(family.norm, width, tokens), {"residual_dtype"});
+    add_state_space_norms(config, tokens);
+    if (const std::optional<int64_t> vocabulary = dimension(config, {"vocab_size"})) {
+      add("softmax", *vocabulary, tokens).update({{"dtype", "f32"}, {"log", {false, true}}});
+    }
     for (const std::string_view latent : {"q_lora_rank", "kv_lora_rank"}) {
       if (const std::optional<int64_t> rank = dimension(config, {latent})) add_norm(Norm::rms, *rank, tokens);
     }
@@ -146,11 +152,30 @@ class ModelReader {
       add_head_norm(config, *global, tokens);
   }
 
+  // The gated norms of linear attention, which never have the offset, and of Mamba 2, with a weight for each
+  // group.
+  void add_state_space_norms(const JsonNode& config, Rows tokens) {
+    if (const std::optional<int64_t> width = dimension(config, {"linear_value_head_dim"})) {
+      const int64_t heads = required_dimension(config, "the linear heads", {"linear_num_value_heads"});
+      add("rms_norm", *width, times(tokens, heads)).update({{"gate", "after"}, {"outer_dims", {1, 2}}});
+    }
+    if (const std::optional<int64_t> heads = dimension(config, {"mamba_num_heads"})) {
+      const int64_t groups = dimension(config, {"n_groups", "mamba_n_groups"}).value_or(1);
+      const int64_t width =
+          *heads * required_dimension(config, "the width of a Mamba head", {"mamba_head_dim"}) / groups;
+      add("rms_norm", width, times(tokens, groups))
+          .update({{"gate", "before"}, {"per_head_weights", {false, true}}, {"outer_dims", {1, 2}}});
+    }
+  }
+
   void read_diffusion_transformer(const JsonNode& config, const Family& family) {
     constexpr int64_t kLatentsPerPatch = 4;
     const int64_t head_width = required_dimension(config, "the width of a head", {"attention_head_dim"});
     const Rows tokens = image_tokens(kLatentsPerPatch, kPromptTokens);
     add_norm(family.norm, head_count(config) * head_width, tokens);
+    Json& modulated = add_norm(family.norm, head_count(config) * head_width, tokens);
+    modulated["outer_dims"] = {1, 2};
+    add_with_own_dtype(modulated, {"scale_dtype", "shift_dtype"});
     if (family.heads != Family::Heads::plain) add_head_norm(config, head_width, tokens);
   }
 
@@ -185,18 +210,39 @@ class ModelReader {
       config.refuse(format("its {} heads do not divide among {} tensor-parallel ranks", heads,
                            serving_.tensor_parallel));
     }
-    if (tokens) tokens = std::min(*tokens, kMaxTokens) * (heads / serving_.tensor_parallel);
-    add_norm(Norm::rms, head_width, tokens)["outer_dims"] = {1, 2, 3};
+    add_norm(Norm::rms, head_width, times(tokens, heads / serving_.tensor_parallel))["outer_dims"] = {1, 2,
+                                                                                                      3};
   }
 
-  Json& add_norm(Norm norm, int64_t cols, Rows rows) {
-    Json problem{{"op", norm == Norm::rms ? "rms_norm" : "layer_norm"}, {"dtype", dtypes_}, {"cols", cols}};
+  static Rows times(Rows rows, int64_t factor) {
+    return rows ? Rows(std::min(*rows, kMaxTokens) * factor) : rows;
+  }
+
+  Json& add(std::string_view op, int64_t cols, Rows rows) {
+    Json problem{{"op", op}, {"dtype", dtypes_}, {"cols", cols}};
     if (rows) problem["rows"] = {{"min", 1}, {"max", std::min(*rows, kMaxTokens)}};
-    if (norm == Norm::layer_without_bias) problem["bias_dtype"] = "none";
-    if (norm == Norm::layer_without_weights) problem["weight_dtype"] = "none";
     return problems.emplace_back(std::move(problem));
   }
 
+  Json& add_norm(Norm norm, int64_t cols, Rows rows) {
+    Json& problem = add(norm == Norm::rms ? "rms_norm" : "layer_norm", cols, rows);
+    if (norm == Norm::layer_without_bias) problem["bias_dtype"] = "none";
+    if (norm == Norm::layer_without_weights) problem["weight_dtype"] = "none";
+    if (norm == Norm::rms && weight_offset_) problem["weight_offset"] = true;
+    return problem;
+  }
+
+  // Replaces the last problem by one for each dtype, with these fields set to that dtype too.
+  void add_with_own_dtype(Json last, const Words& fields) {
+    problems.erase(problems.size() - 1);
+    for (const Json& dtype : dtypes_) {
+      last["dtype"] = dtype;
+      for (const std::string_view field : fields) last[std::string(field)] = dtype;
+      problems.push_back(last);
+    }
+  }
+
+  bool weight_offset_ = false;
   const Serving& serving_;
   Json dtypes_;
 };

@@ -15,14 +15,14 @@ using enum Family::Heads;
 
 constexpr std::array kFamilies{
     Family{"llama llama4_text mistral mixtral ministral qwen2 qwen2_moe qwen2_vl qwen2_vl_text qwen2_5_vl "
-           "qwen2_5_vl_text gemma gemma2 phi3 "
+           "qwen2_5_vl_text phi3 "
            "deepseek_v2 deepseek_v3 kimi_k2 gpt_oss nemotron_h chatglm glm glm4 granite internlm2 baichuan "
            "smollm3 t5 mt5 umt5",
            transformer, rms},
-    Family{"qwen3 qwen3_moe qwen3_next qwen3_vl_text qwen3_vl_moe_text qwen3_5_text qwen3_5_moe_text "
-           "gemma3_text gemma4_text "
-           "glm4_moe exaone4",
-           transformer, rms, normed_each},
+    Family{"gemma gemma2", transformer, rms, plain, true},
+    Family{"qwen3 qwen3_moe qwen3_vl_text qwen3_vl_moe_text gemma4_text glm4_moe exaone4", transformer, rms,
+           normed_each},
+    Family{"qwen3_next qwen3_5_text qwen3_5_moe_text gemma3_text", transformer, rms, normed_each, true},
     Family{"olmo2 olmo3 olmoe", transformer, rms, normed_together},
     Family{"gpt2 gptj gpt_neo gpt_neox gpt_bigcode starcoder2 opt bloom falcon RefinedWeb RefinedWebModel "
            "phi stablelm bert "

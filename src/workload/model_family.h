@@ -16,6 +16,7 @@ struct Family {
   Layout layout;
   Norm norm;  // across the model's width
   Heads heads = Heads::plain;
+  bool weight_offset = false;  // its norms multiply by 1 + weight
 };
 
 // Null for a name that is not known.

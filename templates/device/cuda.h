@@ -65,8 +65,14 @@ KJ_DEVICE float absolute(float value) { return fabsf(value); }
 KJ_DEVICE float logarithm(float value) { return logf(value); }
 // The 32 bits from bit `bits` up, for `bits` below 32.
 KJ_DEVICE u32 funnel_shift(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
-KJ_DEVICE float rsqrt(float value) { return rsqrtf(value); }
+
 KJ_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+
+// This and the next take a subnormal for zero.
+KJ_DEVICE float rsqrt(float value) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
 
 KJ_DEVICE float approximate_reciprocal(float value) {
   float result;

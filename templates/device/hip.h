@@ -95,11 +95,7 @@ KJ_DEVICE u64 multiply_high(u64 a, u64 b) {
   return static_cast<u64>(static_cast<unsigned __int128>(a) * b >> 64);
 }
 
-// The instruction takes a subnormal for zero, so one is scaled into range first.
-KJ_DEVICE float rsqrt(float value) {
-  const bool subnormal = value < 0x1p-126F;
-  return __builtin_amdgcn_rsqf(subnormal ? value * 0x1p24F : value) * (subnormal ? 0x1p12F : 1.0F);
-}
+KJ_DEVICE float rsqrt(float value) { return __builtin_amdgcn_rsqf(value); }
 
 template <class T, int N>
 using Lanes = T __attribute__((ext_vector_type(N)));

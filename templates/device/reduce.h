@@ -21,6 +21,17 @@ KJ_DEVICE float lane_sum(float value) {
   }
 }
 
+// The same sum in fewer rounds of more shuffles, for a lone value whose wait nothing else would fill.
+template <int kLanes>
+KJ_DEVICE float hurried_lane_sum(float value) {
+  if constexpr (kLanes >= 4) {
+    const float others = exchange<kLanes / 4>(value) + exchange<kLanes / 4 * 3>(value);
+    return hurried_lane_sum<kLanes / 4>(value + exchange<kLanes / 2>(value) + others);
+  } else {
+    return lane_sum<kLanes>(value);
+  }
+}
+
 template <int kLanes>
 KJ_DEVICE float lane_max(float value) {
   if constexpr (kLanes > 1) {
@@ -35,6 +46,21 @@ KJ_DEVICE constexpr int power_of_two_above(int n) { return n <= 1 ? 1 : 2 * powe
 // Up to this many bytes of partials, reading them all takes less time than a round of shuffles.
 inline constexpr int kSerialMergeBytes = 64;
 
+// Of every kStride-th partial, in pairs, so that the additions do not wait for one another.
+template <int kCount, int kStride, class Partial>
+KJ_DEVICE Partial merged_in_lane(const Partial* partials, int present) {
+  if constexpr (kCount == 1) {
+    return partials[0];
+  } else {
+    constexpr int kHalf = (kCount + 1) / 2;
+    Partial total = merged_in_lane<kHalf, kStride>(partials, present);
+    if (present > kHalf * kStride)
+      total.absorb(
+          merged_in_lane<kCount - kHalf, kStride>(partials + kHalf * kStride, present - kHalf * kStride));
+    return total;
+  }
+}
+
 // The total of kCount partials in memory, for every lane. The whole wave must call it.
 template <int kCount, bool kEven, class Partial>
 KJ_DEVICE Partial merged(const Partial* partials) {
@@ -42,11 +68,9 @@ KJ_DEVICE Partial merged(const Partial* partials) {
                          : kCount < kWaveSize                          ? power_of_two_above(kCount)
                                                                        : kWaveSize;
   const int lane = thread_index() % kLanes;
-  Partial own = lane < kCount ? partials[lane] : Partial::empty();
-  KJ_UNROLL
-  for (int next = kLanes; next < kCount; next += kLanes) {
-    if (lane + next < kCount) own.absorb(partials[lane + next]);
-  }
+  constexpr int kEach = (kCount + kLanes - 1) / kLanes;
+  const Partial own =
+      lane < kCount ? merged_in_lane<kEach, kLanes>(partials + lane, kCount - lane) : Partial::empty();
   return own.template across_lanes<kLanes, kEven && kCount % kLanes == 0>();
 }
 

@@ -116,13 +116,20 @@ class Row : public RowAccess<Config, kTensors> {
 
   template <int N>
   KJ_DEVICE Floats<N> result(const Input<N>& input, const Weights<N>& weights, const Scale& scale) const {
+    // Where the order is free the weight goes first, since that product need not wait for the reduction.
+    constexpr bool kWeightFirst = !Config::kCentred && !Config::kRoundBeforeWeight;
+    const auto weigh = [&](Floats<N>& y) {
+      apply<Config::kOffsetWeight>(y, weights.weight, this->args_.second_scalar, weights.bias);
+    };
+
     Floats<N> y = values(input);
+    if constexpr (kWeightFirst) weigh(y);
     KJ_UNROLL
     for (int i = 0; i < N; ++i)
       y[i] = Config::kCentred ? fma(y[i] - scale.pivot, scale.rstd, scale.shift) : y[i] * scale.rstd;
     if constexpr (Config::kRoundBeforeWeight) y = Vector<X, N>::round(y).floats();
+    if constexpr (!kWeightFirst) weigh(y);
 
-    apply<Config::kOffsetWeight>(y, weights.weight, this->args_.second_scalar, weights.bias);
     if constexpr (kPresent<LateGate>) {
       const Floats<N> gate = weights.gate.floats();
       KJ_UNROLL
@@ -133,16 +140,17 @@ class Row : public RowAccess<Config, kTensors> {
   }
 
   template <Reuse kReuse, int N>
-  KJ_DEVICE void store_result(u32 col, bool held, const Input<N>& input, Floats<N> y,
-                              const Scale& scale) const {
-    if constexpr (Config::kQuantization != kUnquantized) quantize(y, col, held, scale);
-    if (!held) return;
+  KJ_DEVICE void store_input(u32 col, const Input<N>& input) const {
     if constexpr (kPresent<Residual>) {
-      if (this->template data<Residual>(kResidualOut) != nullptr) {
-        this->template store<kReuse, Phase::any>(in<Residual>(kResidualOut), col, values(input));
-      }
+      if (this->template data<Residual>(kResidualOut) == nullptr) return;
+      this->template store<kReuse, Phase::any>(in<Residual>(kResidualOut), col, values(input));
     }
-    this->template store<kReuse, Phase::aligned>(in<Out>(kOut), col, y);
+  }
+
+  template <Reuse kReuse, int N>
+  KJ_DEVICE void store_result(u32 col, bool held, Floats<N> y, const Scale& scale) const {
+    if constexpr (Config::kQuantization != kUnquantized) quantize(y, col, held, scale);
+    if (held) this->template store<kReuse, Phase::aligned>(in<Out>(kOut), col, y);
   }
 
   // One thread of the row calls this.

@@ -14,11 +14,11 @@ struct SumOfSquares {
 
   // Takes in a thread's kNth vector, counting from one.
   template <int N>
-  KJ_DEVICE void add(const Floats<N>& values, int /*nth*/) {
-    float own = 0.0F;
+  KJ_DEVICE void add(const Floats<N>& values, int nth) {
+    float halves[2] = {};  // two chains of additions, each half as long
     KJ_UNROLL
-    for (int i = 0; i < N; ++i) own = fma(values[i], values[i], own);
-    squares += own;
+    for (int i = 0; i < N; ++i) halves[i % 2] = fma(values[i], values[i], halves[i % 2]);
+    squares = nth == 1 ? halves[0] + halves[1] : squares + (halves[0] + halves[1]);
   }
 
   KJ_DEVICE void absorb(const SumOfSquares& other) { squares += other.squares; }
@@ -26,7 +26,7 @@ struct SumOfSquares {
 
   template <int kLanes, bool kEven>
   KJ_DEVICE SumOfSquares across_lanes() const {
-    return {lane_sum<kLanes>(squares)};
+    return {kLanes == kWaveSize ? hurried_lane_sum<kLanes>(squares) : lane_sum<kLanes>(squares)};
   }
 };
 

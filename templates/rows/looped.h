@@ -58,7 +58,10 @@ class Sweeps {
   // Marking each tile as used up leaves L2 to those that are still to come.
   KJ_DEVICE void store(const Scale& scale) {
     edges_.store(scale);
-    backwards<Reuse::last_use>([&](auto& tile) { tile.template store<Reuse::last_use>(scale); });
+    backwards<Reuse::last_use>([&](auto& tile) {
+      tile.template store_inputs<Reuse::last_use>();
+      tile.template store<Reuse::last_use>(scale);
+    });
   }
 
  private:

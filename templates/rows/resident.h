@@ -45,14 +45,15 @@ struct ResidentRows {
 
   static KJ_DEVICE void run(const Args& args) {
     const i64 group = group_number<kBlocks>(args.lines);
-    if (group < 0) return;
+
     const u64 row_number = group * Team::kTeams + Team::number();
     Team::template assemble<Row>();
     follow_earlier_kernel();
 
-    // A spare team works on the last row again and stores nothing, so the whole block reaches the reduction.
-    const bool live = Team::kTeams == 1 || row_number < args.rows;
-    const Row row(args, live ? row_number : args.rows - 1);
+    // A spare team works on the first row and stores nothing. So the whole block reaches the reduction, and
+    // no branch stands before the loads.
+    const bool live = Team::kTeams == 1 ? group >= 0 : row_number < args.rows;
+    const Row row(args, live ? row_number : 0);
     Tile<Row, VectorSlots<Row::kVector, kStep, kSlots, kSureSlots>> tile(
         row, {row.body_begin() + Team::member() * Row::kVector, row.body_end()});
     tile.template load_inputs<Reuse::normal>();
@@ -63,6 +64,7 @@ struct ResidentRows {
 
     auto partial = tile.partial();
     edges.add_to(partial);
+    tile.template store_inputs<Reuse::normal>(live);
     auto scale = row.scale_from(Team::template total<kEven>(partial));
     if constexpr (kConvertTwice) tile.drop_conversions();
 

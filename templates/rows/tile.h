@@ -4,7 +4,8 @@
 // A Row gives those steps its op. norm/norm.h and softmax/softmax.h are two. For N elements from a column:
 //   load_input, load_weights    what the reduction needs, and what only the epilogue does
 //   values(input)               what goes into its Partial, whose total scale_from turns into a Scale
-//   result(input, weights, scale), store(...)    the epilogue
+//   store_input                 the output that needs no scale, such as a fused add's sum
+//   result, store_result        the epilogue
 // If kNeedsPeak, the largest magnitude of the whole row's results is put into scale.peak before any store.
 #pragma once
 
@@ -100,20 +101,30 @@ class Tile {
     for (Input& input : inputs_) input.drop_conversions();
   }
 
-  // What an empty slot holds is a part of the row too, so it can do no harm here.
   KJ_DEVICE void raise(Peak& peak, const typename Row::Scale& scale) const {
     KJ_UNROLL
-    for (int slot = 0; slot < kSlots; ++slot) peak.add(row_.result(inputs_[slot], weights_[slot], scale));
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (slots_.holds(slot)) peak.add(row_.result(inputs_[slot], weights_[slot], scale));
+    }
   }
 
-  // Every lane goes through the epilogue, which may shuffle. `live` is false for a row that is not there.
+  // `live` is false for a row that is not there.
+  template <Reuse kReuse>
+  KJ_DEVICE void store_inputs(bool live = true) const {
+    KJ_UNROLL
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (live && slots_.holds(slot)) row_.template store_input<kReuse>(slots_.col(slot), inputs_[slot]);
+    }
+  }
+
+  // Every lane goes through the epilogue, which may shuffle.
   template <Reuse kReuse, bool kLoadWeights = false>
   KJ_DEVICE void store(const typename Row::Scale& scale, bool live = true) {
     if constexpr (kLoadWeights) load_weights(0);
     KJ_UNROLL
     for (int slot = 0; slot < kSlots; ++slot) {
       if (kLoadWeights && slot + 1 < kSlots) load_weights(slot + 1);
-      row_.template store_result<kReuse>(slots_.col(slot), live && slots_.holds(slot), inputs_[slot],
+      row_.template store_result<kReuse>(slots_.col(slot), live && slots_.holds(slot),
                                          row_.result(inputs_[slot], weights_[slot], scale), scale);
     }
   }
@@ -153,7 +164,9 @@ class Edges {
     if (!tile_.is_empty()) tile_.raise(peak, scale);
   }
   KJ_DEVICE void store(const typename Row::Scale& scale, bool live = true) {
-    if (!tile_.is_empty()) tile_.template store<Reuse::normal>(scale, live);
+    if (tile_.is_empty()) return;
+    tile_.template store_inputs<Reuse::normal>(live);
+    tile_.template store<Reuse::normal>(scale, live);
   }
 
  private:

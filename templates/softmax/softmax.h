@@ -119,8 +119,10 @@ class Row : public RowAccess<Config, kTensors> {
   }
 
   template <Reuse kReuse, int N>
-  KJ_DEVICE void store_result(u32 col, bool held, const Input<N>& /*input*/, const Floats<N>& y,
-                              const Scale& /*scale*/) const {
+  KJ_DEVICE void store_input(u32 /*col*/, const Input<N>& /*input*/) const {}
+
+  template <Reuse kReuse, int N>
+  KJ_DEVICE void store_result(u32 col, bool held, const Floats<N>& y, const Scale& /*scale*/) const {
     if (held) this->template store<kReuse, Phase::aligned>(this->template row_in<X>(kOut), col, y);
   }
 

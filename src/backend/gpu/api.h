@@ -1,5 +1,5 @@
 // The calls that CUDA's driver and HIP's runtime have in common, and those that NVRTC and hipRTC have.
-// The library builds without either SDK; tests/backend/declarations_test.cpp holds these against both.
+// The library builds without either SDK; tests/backend/ holds these against both.
 //
 // Each list is X(member, CUDA's name, HIP's name, parameters...). All return a status, zero for success.
 #pragma once

@@ -116,53 +116,65 @@ Quantization quantization_of(const Call& call, int64_t cols) {
 }
 
 Gating gating_of(const Call& call) {
-  const bool early = call.scalars[kWantsEarlyGate] != 0;
+  const bool early = call.has(KJ_GATE_BEFORE_NORM);
   if (call.tensors[kGate] != nullptr) return early ? kGateBefore : kGateAfter;
   if (early) refuse("gate_before_norm: there is no gate");
   return kUngated;
 }
 
-}  // namespace
-
-std::span<const Operand> NormOp::operands() const { return kOperands; }
-std::span<const Field> NormOp::fields() const {
-  return std::span(kFields).first(kFields.size() - (centred_ ? 0 : 1));
-}
-
-void NormOp::validate(CheckedCall& checked) const {
+// Apart, so that a plain call does not pull this code through the instruction cache.
+[[gnu::noinline]] void validate_fusions(CheckedCall& checked, kj::RowArgs<kTensors>& args) {
   const Call& call = checked.call;
-  Problem& problem = checked.problem;
-  auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
-  const RowViews views = view_rows(checked, kRoles, args);
-  set_common_fields(checked, views);
   if (call.tensors[kResidualOut] != nullptr && call.tensors[kResidual] == nullptr)
     refuse("residual_out: there is no residual to add");
   require_dtype_of(checked, kResidualOut, kResidual);
   require_dtype_of(checked, kGate, kX);
   require_finite("weight_offset", call.scalars[kWeightOffset]);
-  require_finite("eps", call.scalars[kEps]);
-  if (call.scalars[kEps] < 0) refuse("eps: {} is not 0 or more", call.scalars[kEps]);
 
-  auto& compiled = problem.compiled;
-  compiled[kWeightDtype] = float_dtype(checked, kWeight);
-  compiled[kBiasDtype] = float_dtype(checked, kBias);
+  auto& compiled = checked.problem.compiled;
   compiled[kResidualDtype] = float_dtype(checked, kResidual);
   compiled[kScaleDtype] = float_dtype(checked, kScale);
   compiled[kShiftDtype] = float_dtype(checked, kShift);
-  compiled[kOutDtype] = call.tensors[kOut]->dtype;
-  compiled[kPerHeadWeights] = (views.varying & (1U << kWeight | 1U << kBias)) != 0 ? 1 : 0;
-  compiled[kOffsetWeight] = call.is_set(kWeightOffset);
-  compiled[kRoundBeforeWeight] = call.is_set(kWantsEarlyRounding);
-  compiled[kRoundSum] = call.is_set(kWantsRoundedSum);
-  compiled[kBatchInvariant] = call.is_set(kWantsInvariance);
+  compiled[kOffsetWeight] = call.scalars[kWeightOffset] != 0 ? 1 : 0;
+  compiled[kRoundBeforeWeight] = call.has(KJ_ROUND_BEFORE_WEIGHT) ? 1 : 0;
+  compiled[kRoundSum] = call.has(KJ_ROUND_SUM) ? 1 : 0;
+  compiled[kBatchInvariant] = call.has(KJ_BATCH_INVARIANT) ? 1 : 0;
   compiled[kGating] = gating_of(call);
-  compiled[kQuantization] = quantization_of(call, views.cols);
-  check_combination(problem);
+  compiled[kQuantization] = quantization_of(call, compiled[kCols]);
+  check_combination(checked.problem);
 
-  args.scalar = static_cast<float>(call.scalars[kEps]);
   args.second_scalar = static_cast<float>(call.scalars[kWeightOffset]);
   const kj_tensor* scales = call.tensors[kDynamicScales];
   if (scales != nullptr && scales->rank > 0) args.inner_stride = strides_of(*scales).back();
+}
+
+}  // namespace
+
+NormOp::NormOp(bool centred)
+    : RowOp(centred ? "layer_norm" : "rms_norm", kOperands,
+            std::span(kFields).first(kFields.size() - (centred ? 0 : 1)),
+            KJ_ROUND_BEFORE_WEIGHT | KJ_ROUND_SUM | KJ_GATE_BEFORE_NORM),
+      centred_(centred) {}
+
+void NormOp::validate(CheckedCall& checked) const {
+  constexpr uint32_t kPlainTensors = (1U << kResidual) - 1;
+  const Call& call = checked.call;
+  auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
+  const RowViews views = view_rows(checked, kRoles, args);
+  set_common_fields(checked, views);
+  if (const double eps = call.scalars[kEps]; !(eps >= 0 && eps <= FLT_MAX))
+    refuse("eps: {} is not a finite f32 value of 0 or more", eps);
+  args.scalar = static_cast<float>(call.scalars[kEps]);
+
+  auto& compiled = checked.problem.compiled;
+  compiled[kWeightDtype] = float_dtype(checked, kWeight);
+  compiled[kBiasDtype] = float_dtype(checked, kBias);
+  compiled[kPerHeadWeights] = (views.varying & (1U << kWeight | 1U << kBias)) != 0 ? 1 : 0;
+  compiled[kOutDtype] = call.tensors[kOut]->dtype;
+  if (checked.present > kPlainTensors || call.options != 0 || call.scalars[kWeightOffset] != 0 ||
+      call.scalars[kGroupSize] != 0 || compiled[kOutDtype] != compiled[kDtype]) {
+    validate_fusions(checked, args);
+  }
 }
 
 void NormOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {

@@ -9,15 +9,7 @@ namespace kjit::norm {
 // The places of things in a Call and in a Problem.
 using namespace kj::norm;
 using namespace rows;
-enum Scalar : uint8_t {
-  kEps,
-  kWeightOffset,
-  kGroupSize,
-  kWantsRoundedSum,
-  kWantsEarlyRounding,
-  kWantsEarlyGate,
-  kWantsInvariance
-};
+enum Scalar : uint8_t { kEps, kWeightOffset, kGroupSize };
 enum OwnField : uint8_t {
   kWeightDtype = kFirstOwnField,
   kBiasDtype,
@@ -41,11 +33,7 @@ inline int64_t group_size(const Problem& problem) {
 
 class NormOp final : public RowOp {
  public:
-  explicit NormOp(bool centred) : centred_(centred) {}
-
-  [[nodiscard]] std::string_view name() const override { return centred_ ? "layer_norm" : "rms_norm"; }
-  [[nodiscard]] std::span<const Operand> operands() const override;
-  [[nodiscard]] std::span<const Field> fields() const override;
+  explicit NormOp(bool centred);
 
   void validate(CheckedCall& checked) const override;
   void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;

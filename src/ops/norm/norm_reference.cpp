@@ -54,10 +54,10 @@ Example NormOp::example(const Problem& problem, uint64_t seed) const {
   auto& tensors = example.tensors;
   example.scalars[kEps] = layouts.sometimes() ? 1e-2 : KJ_DEFAULT_EPS;
   example.scalars[kWeightOffset] = has[kOffsetWeight];
-  example.scalars[kWantsRoundedSum] = has[kRoundSum];
-  example.scalars[kWantsEarlyRounding] = has[kRoundBeforeWeight];
-  example.scalars[kWantsEarlyGate] = has[kGating] == kGateBefore ? 1 : 0;
-  example.scalars[kWantsInvariance] = has[kBatchInvariant];
+  if (has[kRoundSum] != 0) example.options |= KJ_ROUND_SUM;
+  if (has[kRoundBeforeWeight] != 0) example.options |= KJ_ROUND_BEFORE_WEIGHT;
+  if (has[kGating] == kGateBefore) example.options |= KJ_GATE_BEFORE_NORM;
+  if (has[kBatchInvariant] != 0) example.options |= KJ_BATCH_INVARIANT;
 
   ExampleTensor& x = tensors[kX].emplace(layouts.first(has[kDtype]));
   x.mean = layouts.sometimes() ? 20 : 0.25;
@@ -96,7 +96,7 @@ Example NormOp::example(const Problem& problem, uint64_t seed) const {
 void NormOp::reference(const Call& call, Values& values) const {
   const kj_tensor& x = *call.tensors[kX];
   const auto cols = static_cast<size_t>(x.shape[x.rank - 1]);
-  const bool early_gate = call.scalars[kWantsEarlyGate] != 0;
+  const bool early_gate = call.has(KJ_GATE_BEFORE_NORM);
   std::vector<double> y(cols);
 
   for (size_t row = 0; row < values[kX].size() / cols; ++row) {
@@ -110,7 +110,7 @@ void NormOp::reference(const Call& call, Values& values) const {
     for (size_t col = 0; col < cols; ++col) {
       // The sum is an f32 one by contract.
       y[col] = rounded(KJ_F32, in[kX][col] + at(kResidual, col, 0));
-      if (call.scalars[kWantsRoundedSum] != 0) y[col] = rounded(call.tensors[kResidual]->dtype, y[col]);
+      if (call.has(KJ_ROUND_SUM)) y[col] = rounded(call.tensors[kResidual]->dtype, y[col]);
       if (call.tensors[kResidualOut] != nullptr) values[kResidualOut].push_back(y[col]);
       if (early_gate) y[col] *= silu(in[kGate][col]);
     }
@@ -123,7 +123,7 @@ void NormOp::reference(const Call& call, Values& values) const {
 
     for (size_t col = 0; col < cols; ++col) {
       double value = (y[col] - mean) * rstd;
-      if (call.scalars[kWantsEarlyRounding] != 0) value = rounded(x.dtype, value);
+      if (call.has(KJ_ROUND_BEFORE_WEIGHT)) value = rounded(x.dtype, value);
       value = value * (call.scalars[kWeightOffset] + at(kWeight, col, 1)) + at(kBias, col, 0);
       if (!in[kGate].empty() && !early_gate) value *= silu(in[kGate][col]);
       y[col] = value * (1 + at(kScale, col, 0)) + at(kShift, col, 0);

@@ -87,11 +87,13 @@ void check_combination(const Problem& problem) {
 
 }  // namespace
 
-std::span<const Operand> BackwardOp::operands() const { return kOperands; }
-std::span<const Field> BackwardOp::fields() const {
-  return std::span(kFields).first(kFields.size() - (centred_ ? 0 : 1));
-}
-std::span<const Variant> BackwardOp::variants() const { return kVariants; }
+BackwardOp::BackwardOp(bool centred)
+    : Op({.name = centred ? "layer_norm_backward" : "rms_norm_backward",
+          .operands = kOperands,
+          .fields = std::span(kFields).first(kFields.size() - (centred ? 0 : 1)),
+          .variants = kVariants,
+          .needs_workspace = true}),
+      centred_(centred) {}
 
 void BackwardOp::validate(CheckedCall& checked) const {
   const Call& call = checked.call;
@@ -112,7 +114,7 @@ void BackwardOp::validate(CheckedCall& checked) const {
                                        {kGradBiasDtype, kGradBias}}) {
     problem.compiled[field] = float_dtype(checked, operand);
   }
-  problem.compiled[kOffsetWeight] = call.is_set(kWeightOffset);
+  problem.compiled[kOffsetWeight] = call.scalars[kWeightOffset] != 0 ? 1 : 0;
   problem.compiled[kResidual] = call.tensors[kGradResidualOut] != nullptr ? 1 : 0;
   check_combination(problem);
 }

@@ -21,14 +21,7 @@ enum OwnField : uint8_t {
 
 class BackwardOp final : public Op {
  public:
-  explicit BackwardOp(bool centred) : centred_(centred) {}
-
-  [[nodiscard]] std::string_view name() const override {
-    return centred_ ? "layer_norm_backward" : "rms_norm_backward";
-  }
-  [[nodiscard]] std::span<const Operand> operands() const override;
-  [[nodiscard]] std::span<const Field> fields() const override;
-  [[nodiscard]] std::span<const Variant> variants() const override;
+  explicit BackwardOp(bool centred);
 
   void validate(CheckedCall& checked) const override;
   void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
@@ -40,7 +33,6 @@ class BackwardOp final : public Op {
   [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override;
   void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
   [[nodiscard]] size_t workspace_size(const Problem& problem, const Target& target) const override;
-  [[nodiscard]] bool needs_workspace() const override { return true; }
 
   [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
   void reference(const Call& call, Values& values) const override;

@@ -29,7 +29,7 @@ constexpr std::array kVariants{Variant{"multi_row", kMultiRowParams},
                                Variant{"persistent", kPersistentParams}, Variant{"looped", kLoopedParams},
                                Variant{"cluster", kClusterParams}, Variant{"split", kSplitParams}};
 
-// The kernels of `split`. Its last serves a call that brings no workspace, or too many rows.
+// The kernels of `split`. Its last serves a call that brings too little workspace, or too many rows.
 enum SplitKernel : uint8_t { kGather, kStore, kWholeRows };
 
 Kind kind_of(const Choice& choice) { return static_cast<Kind>(choice.variant - kVariants.data()); }
@@ -67,7 +67,11 @@ std::vector<Choice> resident_recipes(const Shape& shape) {
 
 }  // namespace
 
-std::span<const Variant> RowOp::variants() const { return kVariants; }
+RowOp::RowOp(std::string_view name, std::span<const Operand> operands, std::span<const Field> fields,
+             kj_options own_options)
+    : Op({name, operands, fields, kVariants, own_options | KJ_BATCH_INVARIANT}) {}
+
+bool RowOp::prefers_workspace(const Choice& choice) const { return kind_of(choice) == Kind::split; }
 
 std::string RowOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
   const Shape row = shape(problem);

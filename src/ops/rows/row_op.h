@@ -7,7 +7,6 @@ namespace kjit::rows {
 
 class RowOp : public Op {
  public:
-  [[nodiscard]] std::span<const Variant> variants() const final;
   [[nodiscard]] bool is_batch_invariant(const Problem& problem) const final {
     return problem.compiled[kBatchInvariant] != 0;
   }
@@ -19,7 +18,12 @@ class RowOp : public Op {
   [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const final;
   [[nodiscard]] size_t workspace_size(const Problem& problem, const Target& target) const final;
 
+  [[nodiscard]] bool prefers_workspace(const Choice& choice) const final;
+
  protected:
+  RowOp(std::string_view name, std::span<const Operand> operands, std::span<const Field> fields,
+        kj_options own_options);
+
   struct RowTemplate {
     std::string_view file;
     std::string_view row;  // a class template that takes the Config

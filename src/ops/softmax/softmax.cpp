@@ -62,8 +62,7 @@ void classify(Problem& problem) {
 
 }  // namespace
 
-std::span<const Operand> SoftmaxOp::operands() const { return kOperands; }
-std::span<const Field> SoftmaxOp::fields() const { return kFields; }
+SoftmaxOp::SoftmaxOp() : RowOp("softmax", kOperands, kFields, KJ_LOG_SOFTMAX) {}
 
 void SoftmaxOp::validate(CheckedCall& checked) const {
   const Call& call = checked.call;
@@ -76,8 +75,8 @@ void SoftmaxOp::validate(CheckedCall& checked) const {
   require_dtype_of(checked, kOut, kX);
   problem.sizes[kWidth] = views.cols;
   problem.compiled[kMaskDtype] = float_dtype(checked, kMask);
-  problem.compiled[kLog] = call.is_set(kWantsLog);
-  problem.compiled[kBatchInvariant] = call.is_set(kWantsInvariance);
+  problem.compiled[kLog] = call.has(KJ_LOG_SOFTMAX) ? 1 : 0;
+  problem.compiled[kBatchInvariant] = call.has(KJ_BATCH_INVARIANT) ? 1 : 0;
   classify(problem);
 }
 

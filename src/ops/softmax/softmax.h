@@ -9,15 +9,13 @@ namespace kjit::softmax {
 // The places of things in a Call and in a Problem. kCols holds the capacity.
 using namespace kj::softmax;
 using namespace rows;
-enum Scalar : uint8_t { kScale, kWantsLog, kWantsInvariance };
+enum Scalar : uint8_t { kScale };
 enum OwnField : uint8_t { kMaskDtype = kFirstOwnField, kLog, kWholeVectors };
 enum OwnSize : uint8_t { kWidth = kRows + 1 };
 
 class SoftmaxOp final : public RowOp {
  public:
-  [[nodiscard]] std::string_view name() const override { return "softmax"; }
-  [[nodiscard]] std::span<const Operand> operands() const override;
-  [[nodiscard]] std::span<const Field> fields() const override;
+  SoftmaxOp();
 
   void validate(CheckedCall& checked) const override;
   void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;

@@ -12,8 +12,8 @@ Example SoftmaxOp::example(const Problem& problem, uint64_t seed) const {
   Layouts layouts(problem, problem.sizes[kWidth], seed);
   Example example;
   example.scalars[kScale] = layouts.sometimes() ? -0.375 : 1;
-  example.scalars[kWantsLog] = has[kLog];
-  example.scalars[kWantsInvariance] = has[kBatchInvariant];
+  if (has[kLog] != 0) example.options |= KJ_LOG_SOFTMAX;
+  if (has[kBatchInvariant] != 0) example.options |= KJ_BATCH_INVARIANT;
 
   ExampleTensor& x = example.tensors[kX].emplace(layouts.first(has[kDtype]));
   x.deviation = 3;
@@ -36,8 +36,8 @@ void SoftmaxOp::reference(const Call& call, Values& values) const {
     double sum = 0;
     for (const double logit : logits) sum += std::exp(logit - max);
     for (const double logit : logits) {
-      values[kOut].push_back(call.scalars[kWantsLog] != 0 ? logit - max - std::log(sum)
-                                                          : std::exp(logit - max) / sum);
+      values[kOut].push_back(call.has(KJ_LOG_SOFTMAX) ? logit - max - std::log(sum)
+                                                      : std::exp(logit - max) / sum);
     }
   }
 }
