@@ -1,25 +1,50 @@
 find_package(doctest REQUIRED)
+set(KERNJIT_TEST_SDKS ${PROJECT_BINARY_DIR}/sdk CACHE PATH "Where ./dev put rocm/ and llvm/")
 
 add_library(test_support OBJECT support/support.cpp support/random_cases.cpp)
 set_target_properties(test_support PROPERTIES UNITY_BUILD OFF)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC kernjit_offline doctest::doctest)
+target_compile_definitions(test_support PUBLIC
+  KERNJIT_TEST_SDKS="${KERNJIT_TEST_SDKS}" KERNJIT_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_compile_options(test_support PUBLIC -O1) # they build in half the time
 
-file(GLOB sources CONFIGURE_DEPENDS conformance/*.cpp)
-add_executable(conformance-tests ${sources})
-target_link_libraries(conformance-tests PRIVATE test_support)
+# test_program(<name> <glob>...)
+function(test_program name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE test_support kernjit_capi)
+endfunction()
 
-# Under the real library's name, in a directory of its own, with hipRTC's companion as a link to it.
-add_library(hip_double SHARED runtime/hip_double.cpp)
-target_include_directories(hip_double PRIVATE ../src)
-set_target_properties(hip_double PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6 LIBRARY_OUTPUT_DIRECTORY hip-double)
-add_custom_command(TARGET hip_double POST_BUILD
-  COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:hip_double> $<TARGET_FILE_DIR:hip_double>/libamd_comgr.so.2)
+# suite(<name> <command>...). Sanitizers need addresses unrandomized on kernels that randomize widely.
+function(suite name program)
+  if(KERNJIT_SANITIZE)
+    set(launcher setarch ${CMAKE_SYSTEM_PROCESSOR} -R)
+  endif()
+  add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:${program}> ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
+    ENVIRONMENT "KERNJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache;KERNJIT_CXX=${CMAKE_CXX_COMPILER}")
+endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS runtime/*_test.cpp)
-if(KERNJIT_SANITIZE)
-  list(FILTER sources EXCLUDE REGEX steady_state)
+if(NOT KERNJIT_SANITIZE MATCHES "thread")
+  test_program(unit-tests unit/*.cpp)
+  suite(unit unit-tests)
+  test_program(conformance-tests conformance/*.cpp)
+  suite(conformance-wave32 conformance-tests --device=host:0 --test-suite=variants)
+  suite(conformance-wave64 conformance-tests --device=host:1 --test-suite=variants)
 endif()
-add_executable(runtime-tests ${sources})
-target_compile_definitions(runtime-tests PRIVATE HIP_DOUBLE_PATH="$<TARGET_FILE:hip_double>")
-target_link_libraries(runtime-tests PRIVATE test_support kernjit_capi hip_double)
+
+if(KERNJIT_SANITIZE MATCHES "address")
+  include(fuzz/Fuzz.cmake)
+else()
+  include(runtime/Runtime.cmake)
+endif()
+
+if(NOT KERNJIT_SANITIZE)
+  suite(options-wave32 conformance-tests --device=host:0 --test-suite=options)
+  suite(cases-wave32 conformance-tests --device=host:0 --test-suite=cases,amd_tables)
+  suite(cases-wave64 conformance-tests --device=host:1 --test-suite=cases,amd_tables)
+  suite(gpu-cuda conformance-tests --device=cuda --test-suite-exclude=amd_tables)
+  suite(gpu-hip conformance-tests --device=hip --test-suite-exclude=amd_tables,cuda)
+  include(backend/Backend.cmake)
+endif()

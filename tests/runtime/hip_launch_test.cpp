@@ -81,7 +81,7 @@ TEST_CASE("the driver's and the compiler's failures come back as errors, and the
   hip_double().launch_status = 0;
   CHECK(engine.rms_norm(1, 4096) == "rms_norm_persistent_bf16_4096");
   CHECK(engine->counters().compile_failures == 2);
-  CHECK(engine->counters().launches == 1);
+  CHECK(engine->counters().launches == 2);
 }
 
 TEST_CASE("a replay is timed by events, and gives back every handle, also when its capture fails") {

@@ -21,7 +21,7 @@ bool is_option(const Field& field) {
 
 // Null data leaves each address at its misalignment, which is all that a problem takes from it.
 Problem problem_of(const Op& op, Example example) {
-  Call call{.scalars = example.scalars};
+  Call call{.scalars = example.scalars, .options = example.options};
   for (size_t i = 0; i < kMaxOperands; ++i) {
     std::optional<ExampleTensor>& tensor = example.tensors[i];
     if (!tensor) continue;
@@ -138,6 +138,16 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
   return cases;
 }
 
+std::vector<Case> one_case_for_each_variant(const Target& target, uint64_t seed) {
+  std::vector<Case> cases;
+  for (const Op* op : all_ops()) {
+    const std::vector<Case> all = variant_cases(*op, target, seed);
+    const auto dtypes = static_cast<size_t>(op->fields().front().max);
+    for (size_t first = 0; first < all.size(); first += dtypes) cases.push_back(all[first]);
+  }
+  return cases;
+}
+
 std::vector<Case> pairwise_cases(const Op& op, const Target& target, uint64_t seed) {
   Generator generator(op, target, seed);
   std::vector<std::pair<Case, Pairs>> pool;
@@ -189,7 +199,7 @@ void check_case(const Case& one) {
   };
   Call call = trial.call();
   const std::vector<double> first = run(call);
-  call.dependent_launch = true;
+  call.options |= KJ_DEPENDENT_LAUNCH;
   CHECK_MESSAGE(run(call) == first, "a second run gave other bits");
   if (call.workspace == nullptr || op.needs_workspace()) return;
   call.workspace = nullptr;

@@ -16,6 +16,9 @@ struct Case {
 // One for each variant that the target has, and for the generic kernel, in each dtype. The rest is random.
 std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t seed);
 
+// Of every op, in whichever dtype the seed gives.
+std::vector<Case> one_case_for_each_variant(const Target& target, uint64_t seed);
+
 // Enough that each two values of two options, the variant among them, meet in some case if they can.
 std::vector<Case> pairwise_cases(const Op& op, const Target& target, uint64_t seed);
 

@@ -1,0 +1,31 @@
+// Compiles only if our declarations agree with CUDA's headers.
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include "backend/cuda/api.h"
+#include "backend/gpu/api.h"
+#include "declarations.h"
+
+// CUDA 13 points cuEventElapsedTime at a second version, with the same parameters. We bind the first.
+KJ_GPU_DRIVER_CALLS(KJ_ASSERT_CUDA_CALL)
+KJ_CUDA_DRIVER_CALLS(KJ_ASSERT_CUDA_CALL)
+KJ_GPU_COMPILER_CALLS(KJ_ASSERT_CUDA_CALL)
+KJ_NVRTC_CALLS(KJ_ASSERT_CUDA_CALL)
+
+using namespace kjit::cuda;
+using namespace kjit::gpu;
+static_assert(kCaptureStatusNone == CU_STREAM_CAPTURE_STATUS_NONE);
+static_assert(kCaptureModeGlobal == CU_STREAM_CAPTURE_MODE_GLOBAL);
+static_assert(kCaptureModeRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
+static_assert(kStreamNonBlocking == CU_STREAM_NON_BLOCKING);
+static_assert(kAttributeMultiprocessors == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+static_assert(kAttributeCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+static_assert(kAttributeCapabilityMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+static_assert(kLaunchProgrammaticSerialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
+static_assert(offsetof(LaunchConfig, block) == offsetof(CUlaunchConfig, blockDimX));
+static_assert(offsetof(LaunchConfig, shared_bytes) == offsetof(CUlaunchConfig, sharedMemBytes));
+static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
+static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));

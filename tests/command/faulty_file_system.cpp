@@ -1,0 +1,49 @@
+// For LD_PRELOAD: the troubles of full, read-only and network file systems, as FILE_SYSTEM_FAULT names them.
+// They touch only the cache's own files.
+#include <dlfcn.h>
+#include <linux/fcntl.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+bool fault_is(const char* name) {
+  const char* fault = std::getenv("FILE_SYSTEM_FAULT");
+  return fault != nullptr && std::strcmp(fault, name) == 0;
+}
+
+bool is_entry(const char* path) { return std::strstr(path, ".kjit") != nullptr; }
+
+int fail_with(int error) {
+  errno = error;
+  return -1;
+}
+
+template <class... Args>
+int call_real(const char* name, Args... args) {
+  return reinterpret_cast<int (*)(Args...)>(dlsym(RTLD_NEXT, name))(args...);
+}
+
+}  // namespace
+
+extern "C" int open(const char* path, int flags, unsigned mode) {
+  const bool writes = (flags & O_CREAT) != 0;
+  if (is_entry(path) && writes && fault_is("full")) return fail_with(ENOSPC);
+  if (is_entry(path) && writes && fault_is("read_only")) return fail_with(EROFS);
+  if (is_entry(path) && !writes && fault_is("stale")) return fail_with(ESTALE);
+  if (is_entry(path) && !writes && fault_is("vanishing")) return fail_with(ENOENT);
+  return call_real("open", path, flags, mode);
+}
+
+extern "C" int fcntl(int file, int command, void* argument) {
+  return command == F_OFD_SETLK && fault_is("no_locks") ? fail_with(ENOLCK)
+                                                        : call_real("fcntl", file, command, argument);
+}
+
+extern "C" int rename(const char* from, const char* to) {
+  if (is_entry(to) && fault_is("killed_while_writing")) std::raise(SIGKILL);
+  return call_real("rename", from, to);
+}

@@ -1,0 +1,102 @@
+"""Runs the built command and module as real processes, each test with a cache of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("KERNJIT_BUILD_DIR", ROOT / "build"))
+sys.path.insert(0, str(BUILD / "python"))
+
+
+class Machine:
+    root = ROOT
+    build = BUILD
+    models = ROOT / "tests/fixtures/models"
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.cache = directory / "cache"
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("KERNJIT_")}
+        self.env.update(
+            KERNJIT_CACHE_DIR=str(self.cache), PYTHONPATH=str(BUILD / "python"), TMPDIR=str(directory)
+        )
+
+    def start(self, *words, env=None, program=BUILD / "bin/kernjit", **options):
+        merged = {
+            name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None
+        }
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        return subprocess.Popen(
+            [program, *map(str, words)], env=merged, cwd=self.directory, text=True, **options
+        )
+
+    def finish(self, process, status=0):
+        output, self.stderr = process.communicate(timeout=300)
+        assert process.returncode == status, f"{output}\n{self.stderr}"
+        return output
+
+    def text(self, *words, status=0, **options):
+        return self.finish(self.start(*words, **options), status)
+
+    def json(self, *words, **options):
+        return json.loads(self.text(*words, "--json", **options))
+
+    def error(self, *words, status=2, **options):
+        self.text(*words, status=status, **options)
+        return self.stderr
+
+    def run_words(self, cols=64, rows=4):
+        return "run", "rms_norm", "--shape", f"{rows}x{cols}", "--dtype", "bf16", "--device", "host"
+
+    def run(self, cols=64, rows=4, **options):
+        report = self.json(*self.run_words(cols, rows), **options)
+        assert report["passed"]
+        return report
+
+    def start_python(self, code, **options):
+        return self.start(
+            "-c", "import kernjit, numpy as np\n" + textwrap.dedent(code), program=sys.executable, **options
+        )
+
+    def python(self, code, **options):
+        return self.finish(self.start_python(code, **options)).strip()
+
+    def write(self, name, content):
+        path = self.directory / name
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+        return path
+
+    def workload(self, cols, name="workload.json", **fields):
+        return self.write(
+            name, {"format": 1, "problems": [{"op": "rms_norm", "dtype": "bf16", "cols": cols, **fields}]}
+        )
+
+    def entries(self, directory=None):
+        return sorted((directory or self.cache).glob("*/*/*.kjit"))
+
+    def compiler(self, script):
+        """Settings for a host compiler that runs this shell text, with the source as $1, ahead of each compile."""
+        path = self.write("compiler", f'#!/bin/sh\n[ "$1" = --version ] || {{ {script}\n}}\nexec c++ "$@"\n')
+        path.chmod(0o755)
+        return {"KERNJIT_CXX": path}
+
+    def fault(self, name):
+        return {"LD_PRELOAD": BUILD / "tests/libfaulty_file_system.so", "FILE_SYSTEM_FAULT": name}
+
+    def wait_for(self, name):
+        deadline = time.monotonic() + 60
+        while not (self.directory / name).exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)

@@ -1,0 +1,86 @@
+"""Forks, exits and threads around the module."""
+
+import pytest
+
+# Leaves the generic kernel loaded, and a compile in flight on the worker.
+IN_FLIGHT = """
+        import os, time
+        kernjit.rms_norm(np.ones((1, 8), "f4"))
+        kernjit.wait()
+        kernjit.rms_norm(np.ones((1, 24), "f4"))
+        while not os.path.exists("started"):
+            time.sleep(0.01)
+"""
+
+
+@pytest.fixture
+def background(machine):
+    slow = machine.compiler("""grep -q 'f32_24,' "$1" && { touch started; sleep 0.5; }""")
+    return {**slow, "KERNJIT_ON_MISS": "background"}
+
+
+def test_import_touches_no_driver_so_a_forked_child_works(machine):
+    output = machine.python(
+        """
+        import os
+        kernjit.configure()
+        assert not any(name in open("/proc/self/maps").read() for name in ("libcuda", "libnvrtc", "libamdhip"))
+        if os.fork() == 0:
+            print(kernjit.rms_norm(np.full((1, 8), 3, "f2")).sum())
+        else:
+            assert os.wait()[1] == 0
+        """
+    )
+    assert output == "8.0"
+
+
+def test_fork_with_a_compile_in_flight(machine, background):
+    code = """
+        child = os.fork()
+        for cols in (24, 32):
+            kernjit.rms_norm(np.ones((1, cols), "f4"))
+        kernjit.wait()
+        before = kernjit.counters()["generic_launches"]
+        assert abs(kernjit.rms_norm(np.ones((1, 32), "f4")) - 1).max() < 1e-4
+        assert kernjit.counters()["generic_launches"] == before
+        if child:
+            print(os.waitpid(child, 0)[1])
+        """
+    assert machine.python(IN_FLIGHT + code, env=background) == "0"
+
+
+def test_exit_with_a_compile_in_flight(machine, background):
+    machine.python(IN_FLIGHT, env=background)
+    assert machine.json("cache", "verify")["entries"] == 3
+
+
+def test_a_compile_does_not_hold_the_interpreter(machine):
+    code = """
+        import os, threading
+        thread = threading.Thread(target=kernjit.rms_norm, args=(np.ones((1, 8), "f4"),))
+        thread.start()
+        while not os.path.exists("started"):
+            pass
+        open("go", "w").close()
+        thread.join()
+        print(kernjit.counters()["launches"])
+        """
+    assert (
+        machine.python(code, env=machine.compiler("touch started; until [ -e go ]; do sleep 0.02; done"))
+        == "1"
+    )
+
+
+def test_preload_and_freeze(machine):
+    machine.workload(16, dtype="f32", weight_dtype="none")
+    code = """
+        kernjit.preload("workload.json", device="host")
+        kernjit.freeze()
+        kernjit.rms_norm(np.ones((3, 16), "f4"))
+        print(kernjit.counters()["compiles"], kernjit.counters()["generic_launches"])
+        try:
+            kernjit.softmax(np.ones((3, 16), "f4"))
+        except kernjit.NotReady as error:
+            print(error)
+        """
+    assert machine.python(code).startswith("2 0\nsoftmax: the runtime is frozen")

@@ -1,0 +1,82 @@
+#include <csignal>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "offline/process_pool.h"
+#include "offline/rule_fit.h"
+#include "offline/timing.h"
+#include "support/support.h"
+
+namespace kjit::test {
+namespace {
+
+TEST_CASE("a job that throws, crashes or hangs fails alone") {
+  const auto job = [](size_t number) -> std::string {
+    if (number == 1) refuse("thrown");
+    if (number == 2) std::raise(SIGKILL);
+    if (number == 3) std::this_thread::sleep_for(std::chrono::hours(1));
+    return "done";
+  };
+  std::vector<std::string> results(6);
+  run_in_processes(results.size(), {2, std::chrono::seconds(2)}, job,
+                   [&](size_t number, const JobResult& result) { results[number] = result.text; });
+  CHECK(join(results, "|") ==
+        "done|thrown|its worker crashed: Killed|it took too long, and its worker was killed|done|done");
+}
+
+TEST_CASE("the harness notices a wrong value, a missing one and a stray write") {
+  const Problem wanted = problem(R"("op": "rms_norm", "dtype": "f16", "rows": 2, "cols": 64)");
+  Trial trial(device(), *wanted.op, wanted.op->example(wanted, 0), 0);
+  CHECK_CONTAINS(trial.judge().failure, "out: element 0 is nan");
+  auto* out = static_cast<uint16_t*>(trial.call().tensors[1]->data);
+  for (const auto& [element, failure] :
+       {std::pair(5, "out: element 5 is"), {128, "memory in or around out was written"}}) {
+    runtime().call(*wanted.op, device().id(), trial.call());
+    out[element] ^= 2;
+    CHECK_CONTAINS(trial.judge().failure, failure);
+  }
+}
+
+// Times as a made-up card would give them: 1 for every choice, but for what `time_of` says.
+std::string fitted(bool generalize,
+                   const std::function<double(int64_t rows, const std::string& choice)>& time_of) {
+  const Target target = parse_target("sm_80");
+  const Workload workload = read_workload(
+      JsonNode::parse(
+          R"({"format": 1, "problems": [{"op": "rms_norm", "dtype": "f16", "cols": 4096, "rows": {"max": 1024}}]})",
+          "w"),
+      all_ops());
+  Times times;
+  const auto times_of = [&](const Problem& sample) -> const Times& {
+    for (const Choice& choice : sample.op->choices(sample, target))
+      times.seconds[describe(choice)] = time_of(sample.sizes[0], describe(choice));
+    return times;
+  };
+  return join(fit_rules(workload, times_of, runtime().tuning(), target, generalize).rules, "\n",
+              [](const Json& rule) {
+                return format("{} {} {} {}", rule["when"]["cols"].dump(),
+                              rule["when"].value("rows", Json()).dump(), rule["variant"].dump(),
+                              rule["params"].dump());
+              });
+}
+
+TEST_CASE("differences inside the noise make no rule") {
+  CHECK(fitted(false, [](int64_t rows, const std::string& choice) {
+          return 1 + 0.008 * std::sin(static_cast<double>(rows * std::ssize(choice)));
+        }) == "");
+}
+
+TEST_CASE("a real gain makes one rule, for the rows that have it") {
+  const auto time_of = [](int64_t rows, const std::string& choice) {
+    if (choice.starts_with("persistent threads=128 vectors_per_thread=4 late_weights=0"))
+      return rows >= 64 ? 0.9 : 1.2;
+    return choice.starts_with("persistent threads=256") ? 1.0 : 1.5;
+  };
+  CHECK(fitted(false, time_of) == R"(4096 {"min":33,"max":1024} "persistent" {"vectors_per_thread":4})");
+  CHECK(fitted(true, time_of) == R"({"min":2049} {"max":32} "persistent" {"vectors_per_thread":2})"
+                                 "\n"
+                                 R"({"min":2049} null "persistent" {"vectors_per_thread":4})");
+}
+
+}  // namespace
+}  // namespace kjit::test

@@ -1,0 +1,125 @@
+#include "offline/kernel_set.h"
+#include "support/support.h"
+
+namespace kjit::test {
+namespace {
+
+class UserTables {
+ public:
+  UserTables& add(std::string_view target, std::string_view rules) {
+    files_.push_back(directory_ / format("t{}.json", files_.size()));
+    replace_file(files_.back(), format(R"({{"format": 1, "target": {{{}}}, "rules": [{}]}})", target, rules));
+    return *this;
+  }
+  [[nodiscard]] Tuning tuning() const { return {files_, all_ops()}; }
+
+ private:
+  TemporaryDirectory directory_;
+  std::vector<std::string> files_;
+};
+
+std::string looped(int threads, std::string_view when = "") {
+  return format(R"({{"op": "rms_norm", "when": {{{}}}, "variant": "looped", "params": {{"threads": {}}}}})",
+                when, threads);
+}
+
+std::string picked(const Tuning& tuning, const char* arch, std::string_view members, const char* card = "") {
+  Target target = parse_target(arch);
+  target.card = card;
+  return describe(tuning.explain(problem(format(R"("op": "rms_norm", {})", members)), target).route.choice);
+}
+
+TEST_CASE("the portable default cuts where it says") {
+  const Tuning& tuning = runtime().tuning();
+  CHECK_CONTAINS(picked(tuning, "sm_80", R"("dtype": "f32", "rows": 1, "cols": 128)"), "multi_row");
+  CHECK_CONTAINS(picked(tuning, "sm_80", R"("dtype": "f32", "rows": 1, "cols": 768)"), "persistent");
+  CHECK_CONTAINS(picked(tuning, "sm_80", R"("dtype": "f16", "rows": 1, "cols": 768)"), "multi_row");
+  CHECK_CONTAINS(picked(tuning, "sm_80", R"("dtype": "f16", "rows": 2048, "cols": 2048)"), "persistent");
+  CHECK_CONTAINS(picked(tuning, "sm_80", R"("dtype": "f16", "rows": 2049, "cols": 2048)"), "multi_row");
+  CHECK_CONTAINS(picked(tuning, "sm_80", R"("dtype": "f16", "rows": 1, "cols": 4104)"), "looped");
+  CHECK_CONTAINS(picked(tuning, "gfx942", R"("dtype": "f16", "rows": 8192, "cols": 1536)"), "persistent");
+  CHECK_CONTAINS(picked(tuning, "gfx942", R"("dtype": "f16", "rows": 8193, "cols": 1536)"), "multi_row");
+}
+
+TEST_CASE("a user's table beats the shipped ones, and a card's an arch's") {
+  const Tuning tuning = UserTables()
+                            .add(R"("arch": "sm_90")", looped(64))
+                            .add(R"("arch": "sm_90", "card": "H200")", looped(128))
+                            .tuning();
+  const char* members = R"("dtype": "bf16", "rows": 1, "cols": 4096)";
+  CHECK_CONTAINS(picked(tuning, "sm_90", members, "NVIDIA H100 80GB HBM3"), "looped threads=64");
+  CHECK_CONTAINS(picked(tuning, "sm_90", members, "NVIDIA H200"), "looped threads=128");
+  CHECK_CONTAINS(picked(tuning, "sm_89", members), "persistent");
+}
+
+TEST_CASE("a rule that is not legal is passed over, and explain says why") {
+  const Tuning tuning =
+      UserTables()
+          .add(R"("arch": "any")", R"({"op": "rms_norm", "variant": "cluster"},)" + looped(96))
+          .tuning();
+  const Explanation why = tuning.explain(
+      problem(R"("op": "rms_norm", "dtype": "f16", "rows": 1, "cols": 4096)"), parse_target("gfx90a"));
+  CHECK(why.earlier.at(0).why == "not legal: gfx90a has no clusters");
+  CHECK(why.earlier.at(1).why == "not legal: a block of 96 threads is not a multiple of 64 up to 1024");
+  CHECK(why.route.choice.variant->name == "persistent");
+}
+
+TEST_CASE("a batch-invariant problem passes over rules that test the batch") {
+  const Tuning tuning =
+      UserTables().add(R"("arch": "any")", looped(64, R"("rows": {"max": 8})") + "," + looped(128)).tuning();
+  CHECK_CONTAINS(picked(tuning, "sm_90", R"("dtype": "f16", "rows": 1, "cols": 4096)"), "threads=64");
+  CHECK_CONTAINS(
+      picked(tuning, "sm_90", R"("dtype": "f16", "rows": 1, "cols": 4096, "batch_invariant": true)"),
+      "threads=128");
+}
+
+TEST_CASE("a faulty table is refused with its file, path and the nearest word") {
+  const auto error = [](std::string_view rule) {
+    return error_of([&] { std::ignore = UserTables().add(R"("arch": "any")", rule).tuning(); });
+  };
+  CHECK_CONTAINS(
+      error(R"({"op": "rms_norm", "variant": "persistant"})"),
+      R"(t0.json: rules[0].variant: "persistant" is not a variant of rms_norm (multi_row, persistent, looped, cluster, split); did you mean "persistent"?)");
+  CHECK_CONTAINS(error(looped(64, R"("col": 5)")), R"(did you mean "cols"?)");
+  CHECK_CONTAINS(error(looped(64, R"("cols": {"min": 9, "max": 5})")),
+                 "rules[0].when.cols: min 9 is above max 5");
+  CHECK_CONTAINS(error(looped(2048)),
+                 "rules[0].params.threads: expected a whole number from 32 to 1024, found 2048");
+  CHECK_REFUSES(read_table(JsonNode::parse(R"({"format": 2, "new": 1})", "t"), all_ops()),
+                "format 2 is newer than this release reads");
+}
+
+// Warming is sound only if no call can take a route that it did not foresee.
+TEST_CASE("warming a range covers the route of every call in it") {
+  const Workload workload = read_workload(JsonNode::parse(R"({"format": 1, "problems": [
+      {"op": "layer_norm", "dtype": "bf16", "cols": [64, 1536, 262144]},
+      {"op": "softmax", "dtype": "f32", "cols": {"min": 1, "max": 300000}}]})",
+                                                          "w"),
+                                          all_ops());
+  for (const char* arch : {"sm_90", "gfx942"}) {
+    const Target target = parse_target(arch);
+    KernelSet kernels;
+    kernels.add(workload, runtime().tuning(), target);
+    const size_t foreseen = kernels.kernels().size();
+    for (const char* members : {R"("op": "layer_norm", "dtype": "bf16", "cols": 1536)",
+                                R"("op": "layer_norm", "dtype": "bf16", "cols": 262144)",
+                                R"("op": "softmax", "dtype": "f32", "cols": 77)",
+                                R"("op": "softmax", "dtype": "f32", "cols": 4096)",
+                                R"("op": "softmax", "dtype": "f32", "cols": 151937)"}) {
+      for (int64_t rows = 1; rows < 100'000; rows += rows / 3 + 1) {
+        const Problem call = problem(format(R"({}, "rows": {})", members, rows));
+        const std::vector<Route> routes = runtime().tuning().routes(call, target);
+        for (const bool has_workspace : {true, false}) {
+          const auto taken = std::find_if(routes.begin(), routes.end(), [&](const Route& route) {
+            return route.takes(call, has_workspace);
+          });
+          kernels.add({call, taken->choice}, target, {call, call});
+        }
+      }
+    }
+    CHECK(kernels.kernels().size() == foreseen);
+  }
+}
+
+}  // namespace
+}  // namespace kjit::test

@@ -1,0 +1,111 @@
+#include "support/support.h"
+#include "workload/model.h"
+
+namespace kjit::test {
+namespace {
+
+std::string lines_of(const Workload& workload) {
+  return join(workload, "\n", [](const ProblemRange& range) { return describe(range); });
+}
+
+Workload workload_of(std::string_view problems) {
+  return read_workload(JsonNode::parse(format(R"({{"format": 1, "problems": [{}]}})", problems), "w.json"),
+                       all_ops());
+}
+
+ModelWorkload model_of(std::string_view members, const Serving& serving = {.max_tokens = 100}) {
+  return read_model(JsonNode::parse(format("{{{}}}", members), "config.json"), serving, all_ops());
+}
+
+TEST_CASE("lists multiply, and what is left out has the API's default") {
+  CHECK(
+      lines_of(workload_of(
+          R"({"op": "layer_norm", "dtype": ["half", "BF16"], "cols": 12, "rows": {"max": 9}, "bias_dtype": "none"})")) ==
+      "layer_norm dtype=f16 cols=12 rows=1..9 bias_dtype=none\nlayer_norm dtype=bf16 cols=12 rows=1..9 "
+      "bias_dtype=none");
+}
+
+TEST_CASE("a workload that is written reads back the same") {
+  const Workload workload = workload_of(
+      R"({"op": "rms_norm", "dtype": "bf16", "cols": 512, "gate": "before", "weight_offset": true},
+                                           {"op": "softmax", "dtype": "f32", "cols": {"min": 100, "max": 128}, "align": 16, "log": true})");
+  CHECK(read_workload(JsonNode::parse(workload_text(workload), "again"), all_ops()) == workload);
+}
+
+TEST_CASE("a faulty workload is refused with its path") {
+  CHECK_REFUSES(workload_of(R"({"op": "rmsnorm"})"), R"(w.json: problems[0].op: "rmsnorm" is not an op)");
+  CHECK_REFUSES(workload_of(R"({"op": "rms_norm", "dtype": "bf16"})"), R"(problems[0]: "cols" is missing)");
+  CHECK_REFUSES(workload_of(R"({"op": "rms_norm", "dtype": "bf16", "cols": "4096"})"),
+                "problems[0].cols: expected a whole number");
+  CHECK_REFUSES(workload_of(R"({"op": "rms_norm", "dtype": "bf16", "cols": 8, "row": 1})"),
+                R"(did you mean "rows"?)");
+  CHECK_REFUSES(workload_of(R"({"op": "rms_norm", "dtype": "bf16", "cols": 8, "round_sum": true})"),
+                "problems[0]: round_sum: there is no residual");
+  const std::string many = join(std::vector(400, 1));
+  CHECK_REFUSES(
+      workload_of(format(R"({{"op": "rms_norm", "dtype": "bf16", "cols": [{0}], "rows": [{0}]}})", many)),
+      "limit of 100000 problems");
+}
+
+TEST_CASE("a decoder gives its norm, with and without the fused add") {
+  CHECK(
+      lines_of(model_of(R"("model_type": "llama", "hidden_size": 96, "torch_dtype": "bfloat16")").workload) ==
+      "rms_norm dtype=bf16 cols=96 rows=1..100\nrms_norm dtype=bf16 cols=96 rows=1..100 residual_dtype=bf16");
+  CHECK_CONTAINS(
+      lines_of(
+          model_of(R"("model_type": "gpt2", "n_embd": 80, "layer_norm_epsilon": 1e-5, "dtype": "float16")")
+              .workload),
+      "layer_norm dtype=f16 cols=80 rows=1..100\n");
+  CHECK_CONTAINS(
+      lines_of(
+          model_of(R"("model_type": "t5", "d_model": 80, "layer_norm_epsilon": 1e-6, "dtype": "float32")")
+              .workload),
+      "rms_norm dtype=f32 cols=80 rows=1..100\n");
+}
+
+TEST_CASE("a family tells what no key does") {
+  const char* qwen =
+      R"("model_type": "qwen3_5", "text_config": {"model_type": "qwen3_5_text", "dtype": "bfloat16", "hidden_size": 96,
+                        "head_dim": 32, "num_attention_heads": 8, "vocab_size": 1000})";
+  const std::string lines = lines_of(model_of(qwen, {.tensor_parallel = 2, .max_tokens = 10}).workload);
+  CHECK_CONTAINS(lines, "rms_norm dtype=bf16 cols=96 rows=1..10 weight_offset=true\n");
+  CHECK_CONTAINS(lines, "rms_norm dtype=bf16 cols=32 rows=1..40 outer_dims=2 weight_offset=true\n");
+  CHECK_CONTAINS(lines, "softmax dtype=f32 cols=1000 rows=1..10 log=true");
+  CHECK_REFUSES(model_of(qwen, {.tensor_parallel = 3}),
+                "its 8 heads do not divide among 3 tensor-parallel ranks");
+}
+
+TEST_CASE("latent attention and diffusion models give their widths") {
+  const std::string latent = lines_of(
+      model_of(
+          R"("model_type": "deepseek_v3", "hidden_size": 96, "q_lora_rank": null, "kv_lora_rank": 16, "dtype": "bf16")")
+          .workload);
+  CHECK_CONTAINS(latent, "cols=16 ");
+  const Serving serving{.dtype = KJ_F16, .image_pixels = 256 * 256};
+  const std::string flux = lines_of(
+      model_of(
+          R"("_class_name": "FluxTransformer2DModel", "attention_head_dim": 16, "num_attention_heads": 3)",
+          serving)
+          .workload);
+  CHECK_CONTAINS(
+      flux, "layer_norm dtype=f16 cols=48 rows=1..24608 weight_dtype=none scale_dtype=f16 shift_dtype=f16");
+  CHECK_CONTAINS(flux, "rms_norm dtype=f16 cols=16 ");
+  CHECK(lines_of(model_of(R"("_class_name": "UNet2DConditionModel", "block_out_channels": [32, 64, 96],
+                             "down_block_types": ["DownBlock2D", "CrossAttnDownBlock2D", "DownBlock2D"])",
+                          serving)
+                     .workload) ==
+        "layer_norm dtype=f16 cols=64 rows=1..8224\nlayer_norm dtype=f16 cols=96 rows=1..2080");
+}
+
+TEST_CASE("a model is never guessed at in silence") {
+  CHECK_REFUSES(model_of(R"("model_type": "novel", "hidden_size": 8, "layer_norm_epsilon": 1e-5)"),
+                R"(the family "novel" is not known)");
+  CHECK_REFUSES(model_of(R"("model_type": "llama")"),
+                "cannot tell the model's width: it has none of hidden_size");
+  const ModelWorkload vague = model_of(R"("model_type": "novel", "hidden_size": 8, "rms_norm_eps": 1e-5)");
+  CHECK_CONTAINS(vague.notes.at(0), "it names no dtype");
+  CHECK_CONTAINS(vague.notes.at(1), "any per-head norm is left out");
+}
+
+}  // namespace
+}  // namespace kjit::test
