@@ -26,7 +26,9 @@ class Op:
     ours: Contestant
     liger: Contestant | None = None
     passes: float = 2  # over [rows, cols] elements of the dtype, reads and writes together
-    fused: Contestant | None = None  # what eager PyTorch runs, where `eager` only spells out the formula
+    fused: Contestant | None = (
+        None  # what autograd runs and compiles, where `eager` only spells out the formula
+    )
     has_dependent_launch: bool = False  # in its column of the report
 
 
@@ -66,7 +68,7 @@ class Case:
         found = {
             "kernjit": self.op.ours,
             "eager": self.op.fused or self.op.eager,
-            "compiled": torch.compile(self.op.eager, dynamic=False),
+            "compiled": torch.compile(self.op.fused or self.op.eager, dynamic=False),
         }
         if HAVE_LIGER and self.op.liger and self.cols <= LIGER_WIDEST:
             found["liger"] = self.op.liger
@@ -110,7 +112,7 @@ def our_add_rms_norm_to_fp8(x: Any, residual: Any, weight: Any) -> tuple[Any, An
 
 
 def norm_backward(grad_out: Any, x: Any, weight: Any, *saved: Any) -> tuple[Any, ...]:
-    """As autograd would trace it, for the compiler. With a mean among `saved` it is LayerNorm's."""
+    """With a mean among `saved` it is LayerNorm's."""
     centred, rstd = len(saved) == 2, saved[-1][:, None]
     normalized = (wide(x) - saved[0][:, None] if centred else wide(x)) * rstd
     weighted = wide(grad_out) * weight
@@ -203,3 +205,12 @@ CASES = [
     *cases(RMS_NORM_BACKWARD, "bf16", BACKWARD_SHAPES),
     *cases(LAYER_NORM_BACKWARD, "bf16", BACKWARD_SHAPES),
 ]
+
+SUMMARIES: dict[str, Callable[[Case], bool]] = {
+    "up to 64 rows of up to 8192 columns": lambda case: case.rows <= 64 and case.cols <= 8192,
+    "few long": lambda case: case.group == "few long",
+    "long, odd, and softmax from 8 MB": lambda case: (
+        case.group in ("long", "odd") or (case.op is SOFTMAX and case.bytes_moved >= 8e6)
+    ),
+    "backward": lambda case: case.op.fused is not None,
+}

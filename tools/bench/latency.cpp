@@ -81,7 +81,7 @@ class Bench {
     std::printf("first kernel of a process, NVRTC's start included  %8.1f ms\n",
                 1e3 * first_calls(cold, {2048}));
     std::printf("cold kernel, compiled and loaded                   %8.1f ms\n",
-                1e3 * first_calls(cold, widths_from(4104, 9)));
+                1e3 * first_calls(cold, {1536, 2560, 2880, 3584, 5120, 6144, 7168, 7680, 8192}));
 
     const std::vector<int64_t> widths = widths_from(3000, 15);
     warm_up(cache_.path(), widths, usable_cores());

@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+import plot
 import torch
-from cases import CASES, RMS_NORM, Case
+from cases import CASES, RMS_NORM, SUMMARIES, Case
 from graph_timer import Contestant, Inputs, Replay, input_sets_for, median_microseconds
 
 PEERS = ("eager", "compiled", "liger")
@@ -73,12 +74,29 @@ def label(case: Case) -> str:
     return f"{case.op.name} {case.dtype} {case.rows}x{case.cols} {case.group}".strip()
 
 
+def lead(times: dict[str, float]) -> float:
+    return min(times[name] for name in PEERS if name in times) / times["kernjit"]
+
+
+def print_summaries(results: dict[Case, dict[str, float]]) -> None:
+    print("\n| Cases | Count | Over copy, geomean | Over copy, worst | Fastest peer over kernjit, geomean |")
+    print("|---" * 5 + "|")
+    for name, belongs in SUMMARIES.items():
+        if chosen := [times for case, times in results.items() if belongs(case)]:
+            over_copy = [times["kernjit"] / times["copy"] for times in chosen]
+            figures = (
+                statistics.geometric_mean(over_copy),
+                max(over_copy),
+                statistics.geometric_mean(map(lead, chosen)),
+            )
+            print(f"| {name} | {len(chosen)} | {' | '.join(f'{figure:.3f}' for figure in figures)} |")
+
+
 def markdown_row(case: Case, times: dict[str, float]) -> str:
     cells = [
         f"{times[name]:.2f}" if name in times else "-" for name in ("copy", *PEERS, "kernjit", "dependent")
     ]
-    fastest_peer = min(times[name] for name in PEERS if name in times)
-    ratios = [f"{times['kernjit'] / times['copy']:.3f}", f"{fastest_peer / times['kernjit']:.3f}"]
+    ratios = [f"{times['kernjit'] / times['copy']:.3f}", f"{lead(times):.3f}"]
     return f"| {' | '.join([label(case), *cells, *ratios])} |"
 
 
@@ -88,13 +106,14 @@ def main() -> None:
         "--only", type=re.compile, default="", help="a regular expression for the cases' labels"
     )
     parser.add_argument("--json", type=Path, help="also write the times to this file")
+    parser.add_argument("--plot", type=Path, help="also time a sweep of widths, and draw it into this image")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU that PyTorch can use")
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
 
-    report: dict[str, Any] = {"card": torch.cuda.get_device_name(), "torch": torch.__version__, "results": []}
+    report: dict[str, Any] = {"card": torch.cuda.get_device_name(), "torch": torch.__version__}
     report["host_microseconds"] = host = host_microseconds()
     print(f"{report['card']}, PyTorch {report['torch']}; microseconds a call")
     print(f"From Python: kernjit {host['kernjit']:.1f}, eager {host['eager']:.1f}\n")
@@ -102,20 +121,17 @@ def main() -> None:
         "| Case | Copy | Eager | Compiled | Liger | kernjit | With PDL | Over copy | Fastest peer over kernjit |"
     )
     print("|---" * 9 + "|")
+    results = {}
     for case in CASES:
         if options.only.search(label(case)):
-            times = measure(case)
-            print(markdown_row(case, times), flush=True)
-            facts = {
-                "op": case.op.name,
-                "rows": case.rows,
-                "cols": case.cols,
-                "dtype": case.dtype,
-                "group": case.group,
-            }
-            report["results"].append({**facts, "microseconds": times})
+            results[case] = measure(case)
+            print(markdown_row(case, results[case]), flush=True)
+    print_summaries(results)
     if options.json:
+        report["results"] = {label(case): times for case, times in results.items()}
         options.json.write_text(json.dumps(report, indent=1))
+    if options.plot:
+        plot.draw([measure(case) for case in plot.SWEEP], report["card"], options.plot)
 
 
 if __name__ == "__main__":
