@@ -31,7 +31,7 @@ const Backend& backend_of(kj_backend backend) {
   }
 }
 
-Device& find_device(kj_device id) {
+[[gnu::hot]] Device& find_device(kj_device id) {
   const Backend& backend = backend_of(id.backend);
   if (id.index != KJ_CURRENT_DEVICE && (id.index < 0 || id.index >= backend.device_count())) {
     fail(id.index < 0 ? KJ_ERROR_INVALID : KJ_ERROR_UNAVAILABLE,

@@ -25,7 +25,7 @@ kj_status with_call(const Op& op, kj_runtime* runtime, const Args* given, Fill f
 
 // Defines kj_<name> and kj_<name>_workspace_size. `last_member` ended the struct in its first release.
 #define KJ_DEFINE_OP(name, last_member, fill)                                                             \
-  kj_status kj_##name(kj_runtime* runtime, const kj_##name##_args* args) {                                \
+  [[gnu::hot]] kj_status kj_##name(kj_runtime* runtime, const kj_##name##_args* args) {                   \
     return kjit::with_call<KJ_SIZE_THROUGH(kj_##name##_args, last_member)>(                               \
         kjit::name##_op(), runtime, args, fill,                                                           \
         [&](const kjit::Op& op, kj_device device, const kjit::Call& call) {                               \

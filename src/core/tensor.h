@@ -3,7 +3,6 @@
 
 #include <kernjit/kernjit.h>
 
-#include <algorithm>
 #include <array>
 #include <span>
 #include <string>
@@ -30,37 +29,23 @@ struct ViewFacts {
   bool dense;  // and in row-major order
 };
 
-[[noreturn]] void refuse_view(std::string_view name, const kj_tensor& tensor);
+ViewFacts check_any_view(std::string_view name, const kj_tensor& tensor);
 
 // Refuses a bad dtype or rank, a negative extent, and sizes or strides past kMaxElements.
-// Every call asks this of every tensor, so it is one inline pass.
+// Every call asks this of every tensor, so the usual answer, a dense one with elements, is found inline.
 inline ViewFacts check_view(std::string_view name, const kj_tensor& tensor) {
-  if (!is_dtype(tensor.dtype) || tensor.rank < 0 || tensor.rank > KJ_MAX_RANK) refuse_view(name, tensor);
+  if (!is_dtype(tensor.dtype) || tensor.rank < 0 || tensor.rank > KJ_MAX_RANK)
+    return check_any_view(name, tensor);
   int64_t count = 1;
-  int64_t below = 0;
-  int64_t above = 1;
-  bool empty = false;
-  bool dense = true;
+#pragma GCC unroll 1
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
     const int64_t extent = tensor.shape[axis];
-    if (extent == 1) continue;
-    if (extent == 0) {
-      empty = true;
-      continue;
-    }
-    dense &= tensor.strides[axis] == count;
-    int64_t reach = 0;
-    if (extent < 0 || __builtin_mul_overflow(count, extent, &count) || count > kMaxElements ||
-        __builtin_mul_overflow(tensor.strides[axis], extent - 1, &reach) || reach > kMaxElements ||
-        reach < -kMaxElements) {
-      refuse_view(name, tensor);
-    }
-    below += std::min<int64_t>(reach, 0);
-    above += std::max<int64_t>(reach, 0);
+    if (tensor.strides[axis] != count || extent < 1 || __builtin_mul_overflow(count, extent, &count))
+      return check_any_view(name, tensor);
   }
+  if (count > kMaxElements) return check_any_view(name, tensor);
   const auto address = reinterpret_cast<uintptr_t>(tensor.data);
-  const int64_t size = dtype_size(tensor.dtype);
-  return {{address + below * size, address + above * size}, empty, dense || empty};
+  return {{address, address + count * dtype_size(tensor.dtype)}, false, true};
 }
 
 inline std::span<const int64_t> shape_of(const kj_tensor& tensor) {
@@ -78,9 +63,12 @@ inline int64_t element_count(const kj_tensor& tensor) {
 }
 
 inline bool same_shape(const kj_tensor& a, const kj_tensor& b) {
-  bool same = a.rank == b.rank;
-  for (int axis = 0; same && axis < a.rank; ++axis) same = a.shape[axis] == b.shape[axis];
-  return same;
+  if (a.rank != b.rank) return false;
+#pragma GCC unroll 1
+  for (int axis = 0; axis < a.rank; ++axis) {
+    if (a.shape[axis] != b.shape[axis]) return false;
+  }
+  return true;
 }
 
 // "[4, 4096]"

@@ -44,7 +44,8 @@ void check_address(const Operand& operand, const kj_tensor& tensor) {
 }  // namespace
 
 // NOLINTNEXTLINE(*-member-init): only the facts of present tensors are read, and the op starts its notes
-CheckedCall::CheckedCall(const Op& op, const Call& call) : call(call), operands(op.operands()), problem{&op} {
+[[gnu::hot]] CheckedCall::CheckedCall(const Op& op, const Call& call)
+    : call(call), operands(op.operands()), problem{&op} {
   if (const kj_options others = call.options & ~op.options(); others != 0) refuse_options(others);
   uint32_t given = 0;
 #pragma GCC unroll 16
@@ -60,7 +61,7 @@ CheckedCall::CheckedCall(const Op& op, const Call& call) : call(call), operands(
   op.validate(*this);
 }
 
-bool CheckedCall::check_memory() const {
+[[gnu::hot]] bool CheckedCall::check_memory() const {
   const uint32_t written = used_ & problem.op->written();
   if (written == 0) return false;
 

@@ -14,7 +14,7 @@ namespace {
 constexpr double kNoise = 0.01;
 constexpr double kRuleCost = 0.01;
 // A rule that reaches unmeasured problems must be right for several measured ones.
-constexpr double kGeneralRuleCost = 0.04;
+constexpr double kGeneralRuleCost = 0.06;
 // Bounds the search. A longer run of widths with one best choice just takes a second rule.
 constexpr size_t kLongestRun = 48;
 constexpr size_t kNoRule = SIZE_MAX;

@@ -39,7 +39,7 @@ Plan* Memo::search(Plan* first, const Device& device, const Problem& problem) {
   return nullptr;
 }
 
-Plan* Memo::find(const Device& device, const Problem& problem) const {
+[[gnu::hot]] Plan* Memo::find(const Device& device, const Problem& problem) const {
   return search(buckets_[bucket_of(device, problem)].load(std::memory_order_acquire), device, problem);
 }
 

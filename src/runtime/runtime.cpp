@@ -13,7 +13,7 @@ class DeviceSink final : public LaunchSink {
   DeviceSink(Device& device, const Kernels& kernels, const Call& call)
       : device_(device), kernels_(kernels), call_(call) {}
 
-  void submit(Launch launch) override {
+  [[gnu::hot]] void submit(Launch launch) override {
     launch.dependent = call_.has(KJ_DEPENDENT_LAUNCH);
     device_.launch(kernels_[launch.kernel], launch, call_.stream);
   }
@@ -43,7 +43,7 @@ Runtime::Runtime(Settings settings, OpList ops)
   if (!settings_.record.empty()) recorder_.emplace(settings_.record, ops, settings_.log);
 }
 
-void Runtime::call(const Op& op, kj_device device_id, const Call& call) {
+[[gnu::hot]] void Runtime::call(const Op& op, kj_device device_id, const Call& call) {
   CheckedCall checked(op, call);
   if (!checked.check_memory()) return;
   const Problem& problem = checked.problem;

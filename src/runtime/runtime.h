@@ -1,4 +1,6 @@
 // The path of a call: validate, find the kernels in the memo, launch. A miss goes by the policy.
+// Functions on that path are marked hot, which puts them side by side: the driver's launch leaves little of
+// them in the CPU's caches.
 #pragma once
 
 #include "runtime/kernel_store.h"

@@ -12,6 +12,9 @@ template <class Row, class Config>
 class Sweeps {
   static constexpr u32 kStep = Config::kTeamSize * Row::kVector;
   static constexpr u32 kTile = kStep * Config::kSlots;
+  // Thousands of like terms added in turn would drift, so a very long row is added up in runs.
+  static constexpr u32 kTilesPerRun = 128;
+  static constexpr bool kHasRuns = Config::kMaxCols / kTile >= kTilesPerRun;
   template <int kSureSlots>
   using TileWith = Tile<Row, VectorSlots<Row::kVector, kStep, Config::kSlots, kSureSlots>>;
   using Scale = typename Row::Scale;
@@ -29,12 +32,18 @@ class Sweeps {
   // Reads the columns, and gives this thread's partial.
   KJ_DEVICE typename Row::Partial gather() {
     auto partial = Row::Partial::empty();
+    auto earlier_runs = Row::Partial::empty();
     KJ_NO_UNROLL
     for (u32 number = 0; number < whole_tiles_; ++number) {
+      if (kHasRuns && number % kTilesPerRun == kTilesPerRun - 1) {
+        earlier_runs.extend(partial);
+        partial = Row::Partial::empty();
+      }
       auto tile = whole_tile<Reuse::normal>(number);
       pin_loads();
       partial.extend(tile.partial());
     }
+    if (kHasRuns && whole_tiles_ >= kTilesPerRun) partial.extend(earlier_runs);
     load_last<Reuse::normal>();
     if (!last_.is_empty()) partial.extend(last_.partial());
     edges_.add_to(partial);

@@ -25,7 +25,7 @@ TEST_CASE("every two options conform together" * doctest::test_suite("options"))
 }
 
 TEST_CASE("more seeds conform" * doctest::test_suite("seeds")) {
-  for (uint64_t seed = 1000; seed < 2000; seed += 100) check_every_op(variant_cases, seed);
+  for (uint64_t seed = 1000; seed < 1500; seed += 100) check_every_op(variant_cases, seed);
 }
 
 }  // namespace

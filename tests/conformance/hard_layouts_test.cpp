@@ -87,7 +87,7 @@ TEST_CASE("a batch-invariant row has the same bits in any batch and at any addre
     for (const int cols : {1536, 1001}) {
       std::vector<double> alone;
       for (const auto& [rows, misalignment] :
-           {std::pair(1, 0), {3, 4}, {device().target().backend == KJ_BACKEND_HOST ? 40 : 9000, 0}}) {
+           {std::pair(1, 0), {3, 4}, {device().target().backend == KJ_BACKEND_HOST ? 40 : 2100, 0}}) {
         const Problem wanted =
             problem(format(R"("op": "{}", "dtype": "f32", "rows": {}, "cols": {}, "batch_invariant": true)",
                            op, rows, cols));

@@ -13,7 +13,7 @@ namespace {
 
 // The host runs each GPU thread as a fiber, and the reference is plain fp64.
 constexpr double kMostBytes = 600e3;
-constexpr int kAttempts = 20'000;
+constexpr int kAttempts = 200'000;
 
 bool is_option(const Field& field) {
   return field.stage == Field::Stage::compiled && !(field.required && field.type == Field::Type::integer);
@@ -124,15 +124,17 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
   Generator generator(op, target, seed);
   std::vector<Case> cases;
   for (size_t variant = 0; variant <= op.variants().size(); ++variant) {
+    // Only a missing feature, or an op's having no generic kernel, excuses a gap.
+    const bool excused = variant == op.variants().size() ||
+                         (op.variants()[variant].name == "cluster" && !target.has_clusters());
     std::set<int64_t> dtypes;
     for (int attempt = 0; attempt < kAttempts && std::ssize(dtypes) <= dtype.max - dtype.min; ++attempt) {
+      if (excused && dtypes.empty() && attempt == kAttempts / 100) break;
       const std::optional<Case> one = generator.draw(variant);
       if (one && is_quick_to_compile(*one) && dtypes.insert(dtype.get(one->problem)).second)
         cases.push_back(*one);
     }
-    // Only a missing feature, or an op's having no generic kernel, excuses a gap.
-    const bool excused = variant == op.variants().size() ||
-                         (op.variants()[variant].name == "cluster" && !target.has_clusters());
+
     CHECK((std::ssize(dtypes) == dtype.max - dtype.min + 1 || (excused && dtypes.empty())));
   }
   return cases;
@@ -151,7 +153,7 @@ std::vector<Case> one_case_for_each_variant(const Target& target, uint64_t seed)
 std::vector<Case> pairwise_cases(const Op& op, const Target& target, uint64_t seed) {
   Generator generator(op, target, seed);
   std::vector<std::pair<Case, Pairs>> pool;
-  for (int attempt = 0; attempt < 3 * kAttempts && pool.size() < 3000; ++attempt) {
+  for (int attempt = 0; attempt < kAttempts && pool.size() < 3000; ++attempt) {
     const size_t variant = attempt % (op.variants().size() + 1);
     if (const auto one = generator.draw(variant); one && is_quick_to_compile(*one))
       pool.emplace_back(*one, pairs_of(*one, variant));

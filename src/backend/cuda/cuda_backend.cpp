@@ -55,7 +55,7 @@ class Context final : public gpu::GpuDevice {
         unique_id(unique_id),
         older(older) {}
 
-  void launch(KernelHandle kernel, const Launch& launch, void* stream) override {
+  [[gnu::hot]] void launch(KernelHandle kernel, const Launch& launch, void* stream) override {
     void* parameter = const_cast<void*>(launch.args);
     if (!launch.dependent || !has_dependent_launch_)
       return launch_with(kernel, launch, stream, &parameter, nullptr);
@@ -73,7 +73,7 @@ class Context final : public gpu::GpuDevice {
   Context* const older;
 
  private:
-  std::optional<Previous> make_current() override {
+  [[gnu::hot]] std::optional<Previous> make_current() override {
     void* current = nullptr;
     if (api_.current_context(&current) == 0 && current == handle) return std::nullopt;
     api_.check(api_.push_context(handle), "switch to the device's context");
@@ -121,7 +121,7 @@ Context& primary_context(const CudaDriver& api, int index) {
 }
 
 // The calling thread's context if it is on this device, else the device's primary context.
-Device& context_for(int index) {
+[[gnu::hot]] Device& context_for(int index) {
   const CudaDriver& api = cuda();
   void* handle = nullptr;
   api.current_context(&handle);

@@ -156,7 +156,7 @@ NormOp::NormOp(bool centred)
             KJ_ROUND_BEFORE_WEIGHT | KJ_ROUND_SUM | KJ_GATE_BEFORE_NORM),
       centred_(centred) {}
 
-void NormOp::validate(CheckedCall& checked) const {
+[[gnu::hot]] void NormOp::validate(CheckedCall& checked) const {
   constexpr uint32_t kPlainTensors = (1U << kResidual) - 1;
   const Call& call = checked.call;
   auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
@@ -232,7 +232,7 @@ RowOp::RowTemplate NormOp::row_template(const Problem& problem) const {
            {"kQuantization", int64_t{problem.compiled[kQuantization]}}}};
 }
 
-void NormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
+[[gnu::hot]] void NormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
   launch_rows<kTensors>(checked, choice, sink);
 }
 
@@ -240,7 +240,7 @@ void NormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink
 
 namespace kjit {
 
-const Op& rms_norm_op() { return forever<norm::NormOp, /*centred=*/false>(); }
-const Op& layer_norm_op() { return forever<norm::NormOp, /*centred=*/true>(); }
+[[gnu::hot]] const Op& rms_norm_op() { return forever<norm::NormOp, /*centred=*/false>(); }
+[[gnu::hot]] const Op& layer_norm_op() { return forever<norm::NormOp, /*centred=*/true>(); }
 
 }  // namespace kjit

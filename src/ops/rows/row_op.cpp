@@ -17,7 +17,7 @@ constexpr uint64_t kMaxGroupsX = uint64_t{1} << 21;
 
 constexpr Field kLateWeightsParam{.name = "late_weights", .slot = kLateWeights, .min = 0, .max = 1};
 constexpr std::array kMultiRowParams{kThreadsPerRowParam, kVectorsParam, kRowsPerBlockParam,
-                                     kBlockThreadsParam};
+                                     kBlockThreadsParam, kLateWeightsParam};
 constexpr std::array kPersistentParams{kThreadsParam, kVectorsParam, kLateWeightsParam};
 constexpr std::array kLoopedParams{kThreadsParam, kVectorsParam};
 constexpr std::array kClusterParams{
@@ -38,7 +38,7 @@ Choice recipe(Kind kind, std::initializer_list<std::pair<Param, int64_t>> params
   return choice_with(kVariants[static_cast<size_t>(kind)], params);
 }
 
-std::vector<Choice> resident_recipes(const Shape& shape) {
+std::vector<Choice> resident_recipes(const Shape& shape, int64_t rows) {
   constexpr int64_t kSmallestClusterBlock = 128;
   std::vector<Choice> recipes;
   const auto with_either_weights = [&](Choice choice) {
@@ -51,6 +51,13 @@ std::vector<Choice> resident_recipes(const Shape& shape) {
     for (const int64_t threads : {128, 256}) {
       if (2 * shape.vectors() <= threads * vectors)
         recipes.push_back(recipe(Kind::multi_row, {{kVectorsPerThread, vectors}, {kBlockThreads, threads}}));
+    }
+    // Where many short rows stream, small blocks and fewer registers can keep more of them in flight.
+    if (rows >= 2048 && shape.vectors() >= 32 && shape.vectors() <= 32 * vectors) {
+      recipes.push_back(recipe(Kind::multi_row, {{kVectorsPerThread, vectors}, {kBlockThreads, 64}}));
+      if (vectors > 1)
+        recipes.push_back(
+            recipe(Kind::multi_row, {{kVectorsPerThread, vectors}, {kBlockThreads, 128}, {kLateWeights, 1}}));
     }
     with_either_weights(recipe(Kind::persistent, {{kVectorsPerThread, vectors}}));
   }
@@ -77,7 +84,7 @@ std::string RowOp::legalize(const Problem& problem, const Target& target, Choice
   const Shape row = shape(problem);
   const Kind kind = kind_of(choice);
   auto& params = choice.params;
-  if (kind == Kind::persistent || kind == Kind::cluster) {
+  if (kind != Kind::looped && kind != Kind::split) {
     params[kLateWeights] = row.weight_words == 0 ? 0 : given_or(params[kLateWeights], 0);
     if (params[kLateWeights] == 1 && row.reads_all_first)
       return "with a residual or a scale for each token, every load comes before the first store";
@@ -98,7 +105,7 @@ std::string RowOp::legalize(const Problem& problem, const Target& target, Choice
 
 std::vector<Choice> RowOp::recipes(const Problem& problem, const Target& /*target*/) const {
   const Shape row = shape(problem);
-  std::vector<Choice> all = resident_recipes(row);
+  std::vector<Choice> all = resident_recipes(row, problem.sizes[kRows]);
   all.push_back(recipe(Kind::looped, {{kTeam, 256}, {kVectorsPerThread, 2}}));
   for (const int64_t threads : {512, 1024}) {
     // Short of two tiles it is only a slower persistent kernel.
@@ -155,8 +162,8 @@ size_t RowOp::workspace_size(const Problem& problem, const Target& /*target*/) c
   return std::min(problem.sizes[kRows], kMaxSplitRows) * kMaxSplitBlocks * kPartialBytes;
 }
 
-void RowOp::submit(int64_t rows, const Call& call, const Choice& choice, kj::Lines& grid, Launch launch,
-                   LaunchSink& sink) {
+[[gnu::hot]] void RowOp::submit(int64_t rows, const Call& call, const Choice& choice, kj::Lines& grid,
+                                Launch launch, LaunchSink& sink) {
   const Tiling tiling = tiling_of(kind_of(choice), choice);
   const auto blocks = static_cast<uint32_t>(given_or(choice.params[kBlocks], 1));
   const uint64_t groups =

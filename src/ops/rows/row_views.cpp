@@ -37,16 +37,8 @@ void check_per_row(std::string_view name, const kj_tensor& tensor, std::string_v
     refuse("{}: strides {} leave gaps, and it must be dense", name, format_extents(strides_of(tensor)));
 }
 
-// The usual case, which needs no closer look.
-bool plainly_fits(RowRole role, const kj_tensor& tensor, const kj_tensor& first) {
-  const bool fits = role == RowRole::stream ? same_shape(tensor, first)
-                                            : role <= RowRole::per_column && tensor.rank == 1 &&
-                                                  tensor.shape[0] == last_extent(first);
-  return fits && tensor.strides[tensor.rank - 1] == 1;
-}
-
-[[gnu::noinline]] void check_role(RowRole role, std::string_view name, const kj_tensor& tensor,
-                                  std::string_view first_name, const kj_tensor& first) {
+void check_role(RowRole role, std::string_view name, const kj_tensor& tensor, std::string_view first_name,
+                const kj_tensor& first) {
   const int64_t cols = last_extent(first);
   if (role >= RowRole::per_row) {
     if (tensor.dtype != KJ_F32) refuse("{}: dtype {} is not f32", name, dtype_name(tensor.dtype));
@@ -116,8 +108,6 @@ void merge_outer_axes(const CheckedCall& checked, const RowRole* roles, uint32_t
   const auto merged = [&](int i, int dim) -> kj::i64& {
     return dim == 0 ? arrays.tensors[i].stride : arrays.slower_strides[i][dim - 1];
   };
-  // For the slowest axis, in a kernel that has more of them compiled in: the quotient is always zero.
-  std::fill_n(arrays.extents, kj::kMaxOuterDims - 1, kj::Divisor{uint64_t{1} << 63, 1, 63});
 
   int64_t merged_extent = 1;
   for (int axis = first.rank - 2; axis >= 0; --axis) {
@@ -143,9 +133,14 @@ void merge_outer_axes(const CheckedCall& checked, const RowRole* roles, uint32_t
   views.outer_dims = std::max(views.outer_dims, 1);
 }
 
-}  // namespace
+// A tensor that is aligned for the widest access limits nothing, whatever its element size.
+uint64_t misaligning_elements(const kj_tensor& tensor, uint64_t strides) {
+  const int shift = static_cast<int>(dtype_size(tensor.dtype) / 2);
+  return (address_of(tensor) | strides << shift) % kWidestAccess >> shift;
+}
 
-RowViews view_rows(const CheckedCall& checked, const RowRole* roles, const RowArrays& arrays) {
+[[gnu::noinline]] RowViews view_any_rows(const CheckedCall& checked, const RowRole* roles,
+                                         const RowArrays& arrays) {
   const auto& tensors = checked.call.tensors;
   const kj_tensor& first = *tensors[0];
   if (first.rank == 0)
@@ -154,8 +149,7 @@ RowViews view_rows(const CheckedCall& checked, const RowRole* roles, const RowAr
   uint32_t in_vectors = 0;
   for_each_bit(checked.present, [&](int i) {
     const RowRole role = roles[i];
-    if (!plainly_fits(role, *tensors[i], first))
-      check_role(role, checked.operands[i].name, *tensors[i], checked.operands[0].name, first);
+    check_role(role, checked.operands[i].name, *tensors[i], checked.operands[0].name, first);
     if (role <= RowRole::per_column) in_vectors |= 1U << i;
     if (role == RowRole::groups || (role <= RowRole::broadcast && tensors[i]->rank > 1)) with_rows |= 1U << i;
     std::fill_n(arrays.slower_strides[i], kj::kMaxOuterDims - 1, 0);
@@ -168,16 +162,47 @@ RowViews view_rows(const CheckedCall& checked, const RowRole* roles, const RowAr
            shape_text(first));
   }
 
-  // A tensor that is aligned for the widest access limits nothing, whatever its element size.
   auto element_bits = static_cast<uint64_t>(views.cols);
   for_each_bit(in_vectors, [&](int i) {
     const auto strides = static_cast<uint64_t>(arrays.tensors[i].stride | arrays.slower_strides[i][0] |
                                                arrays.slower_strides[i][1]);
-    const int shift = static_cast<int>(dtype_size(tensors[i]->dtype) / 2);
-    element_bits |= (address_of(*tensors[i]) | strides << shift) % kWidestAccess >> shift;
+    element_bits |= misaligning_elements(*tensors[i], strides);
     if (strides != 0) views.varying |= 1U << i;
   });
   views.align = alignment_of(element_bits * dtype_size(first.dtype));
+  return views;
+}
+
+}  // namespace
+
+// Most calls have only dense tensors, of the first one's shape or of one row's. Those need no merging.
+[[gnu::hot]] RowViews view_rows(const CheckedCall& checked, const RowRole* roles, const RowArrays& arrays) {
+  // For the slowest axis, in a kernel that has more of them compiled in: the quotient is always zero.
+  std::fill_n(arrays.extents, kj::kMaxOuterDims - 1, kj::Divisor{uint64_t{1} << 63, 1, 63});
+  const kj_tensor& first = *checked.call.tensors[0];
+  RowViews views{.cols = last_extent(first), .outer_dims = 1};
+#pragma GCC unroll 1
+  for (int axis = 0; axis + 1 < first.rank; ++axis) views.rows *= first.shape[axis];
+  if (first.rank == 0 || views.cols > kMaxCols || views.rows > kMaxRows)
+    return view_any_rows(checked, roles, arrays);
+
+  auto element_bits = static_cast<uint64_t>(views.cols);
+  uint32_t streams = 0;
+  for (uint32_t left = checked.present; left != 0; left &= left - 1) {
+    const int i = std::countr_zero(left);
+    const kj_tensor& tensor = *checked.call.tensors[i];
+    const bool streamed = roles[i] == RowRole::stream;
+    const bool fits =
+        streamed ? i == 0 || same_shape(tensor, first)
+                 : roles[i] <= RowRole::per_column && tensor.rank == 1 && tensor.shape[0] == views.cols;
+    if (!fits || !checked.facts[i].dense) return view_any_rows(checked, roles, arrays);
+    streams |= static_cast<uint32_t>(streamed) << i;
+    element_bits |= misaligning_elements(tensor, 0);
+    std::fill_n(arrays.slower_strides[i], kj::kMaxOuterDims - 1, 0);
+  }
+  for_each_bit(streams, [&](int i) { arrays.tensors[i].stride = views.cols; });
+  views.align = alignment_of(element_bits * dtype_size(first.dtype));
+  views.varying = streams;
   return views;
 }
 
