@@ -82,7 +82,7 @@ class Machine:
         return sorted((directory or self.cache).glob("*/*/*.kjit"))
 
     def compiler(self, script):
-        """Settings for a host compiler that runs this shell text, with the source as $1, ahead of each compile."""
+        """Settings for a host compiler that first runs this shell text, with the source as $1."""
         path = self.write("compiler", f'#!/bin/sh\n[ "$1" = --version ] || {{ {script}\n}}\nexec c++ "$@"\n')
         path.chmod(0o755)
         return {"KERNJIT_CXX": path}

@@ -7,7 +7,7 @@
 #ifndef KERNJIT_KERNJIT_H
 #define KERNJIT_KERNJIT_H
 
-/* NOLINTBEGIN(modernize-*, performance-enum-size): this header is C */
+/* NOLINTBEGIN(modernize-*): this header is C */
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -369,6 +369,6 @@ KJ_API kj_status kj_layer_norm_backward_workspace_size(kj_runtime* runtime,
 #ifdef __cplusplus
 }
 #endif
-/* NOLINTEND(modernize-*, performance-enum-size) */
+/* NOLINTEND(modernize-*) */
 
 #endif

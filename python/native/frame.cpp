@@ -86,7 +86,7 @@ std::string device_text(kj_device device) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(*-member-init): only `count_` views are read
+// Only `count_` views are read
 Frame::Frame(std::string_view op, const char* first_name, nb::handle first)
     : op_(op), first_name_(first_name), first_(first) {
   import(first_name, first, false);

@@ -112,7 +112,7 @@ nb::tuple rms_norm_backward(Tensor grad_out, Tensor x, Tensor weight, Tensor rst
 auto optional(const char* name) { return nb::arg(name) = nb::none(); }
 
 void bind_norms(nb::module_& module) {
-  const auto define = [&](const char* name, auto function, const char* doc, auto... first) {
+  const auto define = [&](const char* name, auto function, const char* doc, const auto&... first) {
     module.def(name, function, first..., optional("rstd"), "weight_offset"_a = 0.0, optional("residual"),
                optional("residual_out"), optional("gate"), optional("scale"), optional("shift"),
                optional("static_scale"), optional("dynamic_scales"), "group_size"_a = 0,
@@ -143,7 +143,7 @@ void bind_softmax(nb::module_& module) {
 }
 
 void bind_backward(nb::module_& module) {
-  const auto define = [&](const char* name, auto function, const char* doc, auto... saved) {
+  const auto define = [&](const char* name, auto function, const char* doc, const auto&... saved) {
     module.def(name, function, "grad_out"_a, "x"_a, "weight"_a.none(), saved..., "weight_offset"_a = 0.0,
                optional("grad_residual_out"), optional("grad_x"), optional("grad_residual"),
                optional("grad_weight"), "dependent_launch"_a = false, doc);

@@ -32,7 +32,7 @@ void queue_message(void* /*context*/, kj_log_level /*level*/, const char* text) 
   }
 }
 
-nb::object decoded(std::string_view text) {
+nb::object decoded(const std::string& text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 

@@ -36,7 +36,7 @@ class Cache {
   bool store(const Source& source, const std::string& compiler_identity, const Binary& binary);
 
   // For tools: creates the writable directory, or throws why nothing can be stored.
-  const CacheDirectory& require_writable() const;  // NOLINT(modernize-use-nodiscard)
+  const CacheDirectory& require_writable() const;
 
   [[nodiscard]] const std::optional<CacheDirectory>& writable() const { return writable_; }
   [[nodiscard]] const std::vector<CacheDirectory>& layers() const { return layers_; }

@@ -55,7 +55,7 @@ class CacheDirectory {
 
   [[nodiscard]] std::vector<StoredFile> scan() const;
   // Removes abandoned partial files, then the least recently used entries until `max_bytes` remain.
-  Removed prune(uint64_t max_bytes) const;  // NOLINT(modernize-use-nodiscard)
+  Removed prune(uint64_t max_bytes) const;
 
   // Reads an entry, and refuses one that is damaged or is not where its key and compiler put it.
   [[nodiscard]] Entry read(const std::string& file) const;

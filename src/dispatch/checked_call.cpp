@@ -43,7 +43,7 @@ void check_address(const Operand& operand, const kj_tensor& tensor) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(*-member-init): only the facts of present tensors are read, and the op starts its notes
+// Only the facts of present tensors are read, and the op starts its notes
 [[gnu::hot]] CheckedCall::CheckedCall(const Op& op, const Call& call)
     : call(call), operands(op.operands()), problem{&op} {
   if (const kj_options others = call.options & ~op.options(); others != 0) refuse_options(others);

@@ -14,7 +14,7 @@ struct Route {
 
   [[nodiscard]] bool takes(const Problem& problem, bool has_workspace) const {
     if (prefers_workspace && !has_workspace) return false;
-    for (const Condition* condition : remaining) {  // NOLINT(readability-use-anyofallof)
+    for (const Condition* condition : remaining) {
       if (!condition->holds(condition->field->value(problem))) return false;
     }
     return true;

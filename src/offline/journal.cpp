@@ -36,8 +36,8 @@ Journal::Journal(std::string path, const Json& setup) : path_(std::move(path)) {
       const Json entry = Json::parse(line);
       times_[entry.at("problem").get<std::string>()].add(entry);
       kept += line + "\n";
-    } catch (
-        const Json::exception&) {  // NOLINT(bugprone-empty-catch): a killed run's last line is measured again
+    } catch (const Json::exception&) {
+      continue;  // a killed run's last line is measured again
     }
   }
   replace_file(path_, kept);

@@ -197,7 +197,7 @@ Comparison Stopwatch::compare(const Problem& problem, const std::vector<Choice>&
   const std::unique_ptr<Copier> copier =
       with_copy ? std::make_unique<Copier>(runtime_, device, bytes, sets) : nullptr;
   std::vector<Contestant> contestants;
-  const auto enter = [&](double& median, auto one_call) {
+  const auto enter = [&](double& median, const auto& one_call) {
     const auto all_calls = [calls, one_call](void* stream) {
       for (int64_t turn = 0; turn < calls; ++turn) one_call(turn, stream);
     };

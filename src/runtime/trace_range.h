@@ -12,7 +12,11 @@ namespace kjit {
 class TraceRange {
  public:
 #ifdef KERNJIT_HAVE_NVTX
-  explicit TraceRange(const std::string& name) { nvtxRangePushA(name.c_str()); }
+  explicit TraceRange(const std::string& name) {
+    // Left to itself, NVTX starts up through plain stores that another thread may read meanwhile.
+    [[maybe_unused]] static const bool started = (nvtxInitialize(nullptr), true);
+    nvtxRangePushA(name.c_str());
+  }
   ~TraceRange() { nvtxRangePop(); }
 #else
   explicit TraceRange(const std::string& /*name*/) {}

@@ -3,7 +3,6 @@
 
 namespace kj::norm {
 
-// NOLINTBEGIN(performance-enum-size, cppcoreguidelines-use-enum-class): they index arrays and meet Config's
 // ints
 enum Tensor {
   kX,
@@ -23,7 +22,6 @@ enum Tensor {
 };
 enum Gating { kUngated, kGateAfter, kGateBefore };
 enum Quantization { kUnquantized, kStatic, kPerToken, kPerGroupOf64, kPerGroupOf128 };
-// NOLINTEND(performance-enum-size, cppcoreguidelines-use-enum-class)
 
 // A dynamic scale is never taken from a smaller magnitude, so that a row of zeros gets a finite one.
 inline constexpr float kSmallestPeak = 1e-10F;

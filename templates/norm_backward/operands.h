@@ -3,7 +3,6 @@
 
 namespace kj::norm_backward {
 
-// NOLINTNEXTLINE(performance-enum-size)
 enum Tensor {
   kGradOut,
   kX,

@@ -3,6 +3,6 @@
 
 namespace kj::softmax {
 
-enum Tensor { kX, kOut, kMask, kTensors };  // NOLINT(performance-enum-size)
+enum Tensor { kX, kOut, kMask, kTensors };
 
 }  // namespace kj::softmax

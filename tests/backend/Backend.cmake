@@ -8,6 +8,9 @@ if(EXISTS ${rocm})
   set_property(TEST hiprtc amd-code APPEND PROPERTY ENVIRONMENT ROCM_PATH=${rocm} LD_PRELOAD=${rocm}/lib/libstdc++.so.6)
 endif()
 
+add_library(host_templates OBJECT backend/host_templates.cpp)
+target_include_directories(host_templates PRIVATE ../templates)
+
 # These tests are compiles.
 find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 find_path(HIP_HEADERS hip/hip_runtime_api.h HINTS ${rocm} ENV ROCM_PATH /opt/rocm PATH_SUFFIXES include)

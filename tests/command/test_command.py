@@ -119,7 +119,8 @@ def test_check_passes_what_is_shipped_and_names_what_is_wrong(machine):
 
 def test_a_workload_as_people_save_it_gives_the_same(machine):
     saved = machine.directory / "saved.json"
-    text = '\ufeff// mine\r\n{"format": 1, "problems": [\r\n{"op": "rms_norm", "dtype": "torch.bfloat16", "cols": 64},\r\n]}'
+    problem = '{"op": "rms_norm", "dtype": "torch.bfloat16", "cols": 64}'
+    text = '\ufeff// mine\r\n{"format": 1, "problems": [\r\n' + problem + ",\r\n]}"
     saved.write_bytes(text.encode())
     problems = [
         machine.json("warm", file, "--target", "host", "--dry-run")["problems"]

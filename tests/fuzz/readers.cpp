@@ -27,8 +27,7 @@ void config(const std::string& input) {
 
 }  // namespace kjit::fuzz
 
-extern "C" int LLVMFuzzerTestOneInput(const char* data,
-                                      size_t size) {  // NOLINT(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   try {
     kjit::fuzz::READER({data, size});
   } catch (const kjit::Error& error) {

@@ -24,7 +24,8 @@ def test_import_touches_no_driver_so_a_forked_child_works(machine):
         """
         import os
         kernjit.configure()
-        assert not any(name in open("/proc/self/maps").read() for name in ("libcuda", "libnvrtc", "libamdhip"))
+        maps = open("/proc/self/maps").read()
+        assert not any(name in maps for name in ("libcuda", "libnvrtc", "libamdhip"))
         if os.fork() == 0:
             print(kernjit.rms_norm(np.full((1, 8), 3, "f2")).sum())
         else:

@@ -43,8 +43,11 @@ class Engine {
   }
 
   // As a new process would, with `settings` and the same disk.
-  void restart() { runtime_.emplace(settings); }
-  kernjit::Runtime* operator->() { return &*runtime_; }
+  void restart() {
+    runtime_.reset();
+    runtime_ = std::make_unique<kernjit::Runtime>(settings);
+  }
+  kernjit::Runtime* operator->() { return runtime_.get(); }
 
   // The name of the kernel that was launched, or the error's message.
   std::string rms_norm(int64_t rows, int64_t cols, kj_options options = 0) const {
@@ -88,7 +91,7 @@ class Engine {
   std::string cache_ = directory / "cache";
   std::mutex mutex_;
   std::vector<std::string> warnings_;
-  std::optional<kernjit::Runtime> runtime_;
+  std::unique_ptr<kernjit::Runtime> runtime_;
 };
 
 }  // namespace kjit::test

@@ -65,7 +65,6 @@ HipDouble& hip_double() {
 const HipDouble::Launch& last_launch() { return launched; }
 int compiles_and_loads_on_this_thread() { return slow_calls; }
 
-// NOLINTBEGIN(readability-named-parameter, readability-identifier-naming, *-no-malloc)
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -88,7 +87,7 @@ int hipModuleLoadData(void** module, const void* image) {
   HipDouble& state = hip_double();
   ++slow_calls;
   if (state.capturing_stream != nullptr && capture_mode != kRelaxedCapture) return kCaptureInvalidated;
-  if (state.loads_to_refuse > 0 && state.loads_to_refuse-- > 0) return kInvalidImage;
+  if (state.refuses_next_load.exchange(false)) return kInvalidImage;
   if (state.load_status != 0) return state.load_status;
   ++state.loads;
   auto* loaded = new Module{static_cast<const char*>(image), "", current_device, nullptr};
@@ -211,4 +210,3 @@ int hiprtcGetCode(void* program, char* code) {
 }
 }
 #pragma GCC visibility pop
-// NOLINTEND(readability-named-parameter, readability-identifier-naming, *-no-malloc)

@@ -24,7 +24,7 @@ struct HipDouble {
   std::atomic<int> load_status;
   std::atomic<int> launch_status;
   std::atomic<int> compile_status;
-  std::atomic<int> loads_to_refuse;
+  std::atomic<bool> refuses_next_load;
   // A compile whose kernel's name has this text waits until it is null again.
   std::atomic<const char*> stalled_text;
   std::atomic<void*> capturing_stream;

@@ -95,11 +95,11 @@ TEST_CASE("a cached kernel that the driver refuses is a miss") {
   Engine engine;
   engine.rms_norm(1, 4096);
   engine.queue.device.index = 1;
-  hip_double().loads_to_refuse = 1;
+  hip_double().refuses_next_load = true;
   CHECK_CONTAINS(engine.rms_norm(1, 4096),
                  "hipErrorInvalidImage");  // fresh from the compiler, there is no other to try
   engine.restart();
-  hip_double().loads_to_refuse = 1;
+  hip_double().refuses_next_load = true;
   CHECK(engine.rms_norm(1, 4096) == "rms_norm_persistent_bf16_4096");
   CHECK(engine->counters().compiles == 1);
 }

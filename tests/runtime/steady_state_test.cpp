@@ -6,14 +6,12 @@ namespace {
 thread_local size_t heap_allocations = 0;
 }
 
-// NOLINTBEGIN(*-no-malloc, readability-inconsistent-declaration-parameter-name)
 [[gnu::noinline]] void* operator new(size_t bytes) {
   ++heap_allocations;
   return std::malloc(bytes);
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
-// NOLINTEND(*-no-malloc, readability-inconsistent-declaration-parameter-name)
 
 namespace kjit::test {
 namespace {

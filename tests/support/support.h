@@ -39,7 +39,7 @@ std::string error_of(Body body) {
 
 #define CHECK_CONTAINS(text, part)                     \
   do {                                                 \
-    const std::string whole_text = (text);             \
+    const std::string& whole_text = (text);            \
     INFO(whole_text);                                  \
     CHECK(whole_text.find(part) != std::string::npos); \
   } while (false)

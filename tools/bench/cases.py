@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from graph_timer import Contestant, Inputs
 
 import kernjit
+from graph_timer import Contestant, Inputs
 
 EPS = 1e-5
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}

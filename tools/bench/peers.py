@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import plot
 import torch
+
+import plot
 from cases import CASES, RMS_NORM, SUMMARIES, Case
 from graph_timer import Contestant, Inputs, Replay, input_sets_for, median_microseconds
 
@@ -75,11 +76,12 @@ def label(case: Case) -> str:
 
 
 def lead(times: dict[str, float]) -> float:
+    """The fastest peer's time over kernjit's."""
     return min(times[name] for name in PEERS if name in times) / times["kernjit"]
 
 
 def print_summaries(results: dict[Case, dict[str, float]]) -> None:
-    print("\n| Cases | Count | Over copy, geomean | Over copy, worst | Fastest peer over kernjit, geomean |")
+    print("\n| Cases | Count | Over copy, geomean | Over copy, worst | Lead, geomean |")
     print("|---" * 5 + "|")
     for name, belongs in SUMMARIES.items():
         if chosen := [times for case, times in results.items() if belongs(case)]:
@@ -117,9 +119,7 @@ def main() -> None:
     report["host_microseconds"] = host = host_microseconds()
     print(f"{report['card']}, PyTorch {report['torch']}; microseconds a call")
     print(f"From Python: kernjit {host['kernjit']:.1f}, eager {host['eager']:.1f}\n")
-    print(
-        "| Case | Copy | Eager | Compiled | Liger | kernjit | With PDL | Over copy | Fastest peer over kernjit |"
-    )
+    print("| Case | Copy | Eager | Compiled | Liger | kernjit | With PDL | Over copy | Lead |")
     print("|---" * 9 + "|")
     results = {}
     for case in CASES:

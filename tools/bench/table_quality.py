@@ -14,7 +14,7 @@ MOST_BYTES = 400e6
 
 
 def random_problem(dice: random.Random) -> dict[str, Any]:
-    """Sizes are uniform in their logarithm. One width in five is any number, and the rest are multiples of 8."""
+    """Sizes are log-uniform. One width in five is any number, and the rest are multiples of 8."""
     dtype = dice.choice(list(ELEMENT_BYTES))
     cols = round(2 ** dice.uniform(6, 17))
     cols -= 0 if dice.random() < 0.2 else cols % 8
@@ -53,7 +53,7 @@ def main() -> None:
         losses.append((result["microseconds"] / best["microseconds"], f"{shape}: {choices}"))
     geomean = statistics.geometric_mean(loss for loss, _ in losses)
     print(
-        f"{report['card']}: over the best choice, {geomean:.3f} in geomean of {len(losses)} shapes. The worst:"
+        f"{report['card']}: {geomean:.3f} of the best choice in geomean of {len(losses)} shapes. The worst:"
     )
     for loss, what in sorted(losses, reverse=True)[:10]:
         print(f"  {loss:.3f}  {what}")

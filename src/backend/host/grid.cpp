@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <memory>
-#include <optional>
+
 #include <vector>
 
 #include "backend/host/fiber.h"
@@ -24,8 +24,8 @@ class Cluster {
   Cluster(kj::host::Entry kernel, const Launch& launch, int wave_size)
       : wave_size_(wave_size),
         block_size_(launch.threads),
-        stacks_(std::make_unique_for_overwrite<std::byte[]>(block_size_ * launch.cluster *
-                                                            kFiberStackSpacing)),  // NOLINT(*-c-arrays)
+        stacks_(
+            std::make_unique_for_overwrite<std::byte[]>(block_size_ * launch.cluster * kFiberStackSpacing)),
         threads_(block_size_ * launch.cluster) {
     for (uint32_t index = 0; index < threads_.size(); ++index) {
       GpuThread& thread = threads_[index];
@@ -33,7 +33,7 @@ class Cluster {
           index % launch.threads, 0, 0, index / launch.threads, sync_cluster, sync_block, read_lane, shared};
       thread.cluster = this;
       const std::span stack(stacks_.get() + index * kFiberStackSpacing, kFiberStackBytes);
-      thread.fiber.emplace(stack, [this, kernel, &thread, args = launch.args] {
+      thread.fiber = std::make_unique<Fiber>(stack, [this, kernel, &thread, args = launch.args] {
         while (!closing_) {
           kernel(args, &thread);
           thread.wait(Wait::finished);
@@ -69,7 +69,7 @@ class Cluster {
 
   struct GpuThread : kj::host::Thread {
     Cluster* cluster = nullptr;
-    std::optional<Fiber> fiber;
+    std::unique_ptr<Fiber> fiber;
     Wait waiting = Wait::finished;
     uint32_t source_lane = 0;
     float offered = 0;
@@ -134,7 +134,7 @@ class Cluster {
   size_t wave_size_;
   size_t block_size_;
   bool closing_ = false;
-  std::unique_ptr<std::byte[]> stacks_;  // NOLINT(*-c-arrays)
+  std::unique_ptr<std::byte[]> stacks_;
   std::vector<GpuThread> threads_;
   std::map<std::pair<uint32_t, const void*>, std::vector<std::byte>> shared_;
 };

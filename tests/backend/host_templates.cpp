@@ -1,0 +1,10 @@
+// The templates as the host back end sees them, so that the compiler's warnings and clang-tidy reach them.
+#define KJ_WAVE_SIZE 32
+#include "device/host.h"
+// The rest needs a back end's primitives first.
+#include "copy/copy.h"
+#include "norm/norm.h"
+#include "norm_backward/kernels.h"
+#include "rows/cluster.h"
+#include "rows/split.h"
+#include "softmax/softmax.h"
