@@ -24,6 +24,8 @@ function(suite name program)
   add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:${program}> ${ARGN})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
     ENVIRONMENT "KERNJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache;KERNJIT_CXX=${CMAKE_CXX_COMPILER}")
+  # Clang 14's leak check misreads the thread-local storage of a loaded kernel, and crashes.
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
 endfunction()
 
 if(NOT KERNJIT_SANITIZE MATCHES "thread")
@@ -43,7 +45,7 @@ endif()
 if(NOT KERNJIT_SANITIZE)
   suite(options-wave32 conformance-tests --device=host:0 --test-suite=options)
   suite(cases-wave32 conformance-tests --device=host:0 --test-suite=cases,amd_tables)
-  suite(cases-wave64 conformance-tests --device=host:1 --test-suite=cases,amd_tables)
+  suite(amd-tables-wave64 conformance-tests --device=host:1 --test-suite=amd_tables)
   suite(gpu-cuda conformance-tests --device=cuda --test-suite-exclude=amd_tables)
   suite(gpu-hip conformance-tests --device=hip --test-suite-exclude=amd_tables,cuda)
   include(backend/Backend.cmake)

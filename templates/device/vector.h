@@ -30,10 +30,10 @@ struct Vector {
     KJ_UNROLL
     for (int byte = 0; byte < kBytes; byte += kAccess) {
       if (byte % 4 == 0) {
-        load_words<kAccess, kReuse>(vector.words + byte / 4, source + byte / sizeof(T));
+        load_words<kAccess, kReuse>(vector.words + byte / 4, source + byte * kPerWord / 4);
       } else if constexpr (kAccess < 4) {
         u32 piece;
-        load_words<kAccess, kReuse>(&piece, source + byte / sizeof(T));
+        load_words<kAccess, kReuse>(&piece, source + byte * kPerWord / 4);
         vector.words[byte / 4] |= piece << byte % 4 * 8;
       }
     }
@@ -72,7 +72,8 @@ struct Vector {
     KJ_UNROLL
     for (int byte = 0; byte < kBytes; byte += kAccess) {
       const u32 piece = words[byte / 4] >> byte % 4 * 8;
-      store_words<kAccess, kReuse>(destination + byte / sizeof(T), kAccess < 4 ? &piece : words + byte / 4);
+      store_words<kAccess, kReuse>(destination + byte * kPerWord / 4,
+                                   kAccess < 4 ? &piece : words + byte / 4);
     }
   }
 

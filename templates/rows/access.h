@@ -55,11 +55,12 @@ class RowAccess {
 
   template <class T>
   KJ_DEVICE T* row_in(int tensor) const {
+    if (!kPresent<T>) return nullptr;  // and its strides are not set
     i64 offset = index_[0] * args_.tensors[tensor].stride;
     KJ_UNROLL
     for (int dim = 1; dim < Config::kOuterDims; ++dim)
       offset += index_[dim] * args_.slower_strides[tensor][dim - 1];
-    return kPresent<T> ? data<T>(tensor) + offset : nullptr;
+    return data<T>(tensor) + offset;
   }
 
   template <class T>

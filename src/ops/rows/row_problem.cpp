@@ -19,7 +19,7 @@ void complete_fields(Problem& problem, int64_t cols,
   const int64_t element = dtype_size(compiled[kDtype]);
   const int64_t stated =
       compiled[kAlign] == kUnset ? kWidestAccess : std::max<int64_t>(compiled[kAlign], element);
-  compiled[kAlign] = static_cast<int32_t>(alignment_of(stated | cols * element));
+  compiled[kAlign] = alignment_of(stated | cols * element);
   for (const auto& [slot, value] : defaults) {
     if (compiled[slot] == kUnset) compiled[slot] = value;
   }
