@@ -37,11 +37,11 @@ std::string error_of(Body body) {
 
 }  // namespace kjit::test
 
-#define CHECK_CONTAINS(text, part)                     \
-  do {                                                 \
-    const std::string& whole_text = (text);            \
-    INFO(whole_text);                                  \
-    CHECK(whole_text.find(part) != std::string::npos); \
+#define CHECK_CONTAINS(text, part)                        \
+  do {                                                    \
+    const std::string whole_text{std::string_view(text)}; \
+    INFO(whole_text);                                     \
+    CHECK(whole_text.find(part) != std::string::npos);    \
   } while (false)
 
 #define CHECK_REFUSES(expression, part) \

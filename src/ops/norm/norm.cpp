@@ -178,8 +178,7 @@ NormOp::NormOp(bool centred)
 }
 
 void NormOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  problem.sizes[kRows] = rows_in(shape);
-  kColsField.set(problem, shape.back());
+  set_rows_and_cols(shape, kColsField, problem);
 }
 
 void NormOp::complete(Problem& problem) const {

@@ -120,8 +120,7 @@ void BackwardOp::validate(CheckedCall& checked) const {
 }
 
 void BackwardOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  problem.sizes[kRows] = rows_in(shape);
-  kColsField.set(problem, shape.back());
+  set_rows_and_cols(shape, kColsField, problem);
 }
 
 void BackwardOp::complete(Problem& problem) const {

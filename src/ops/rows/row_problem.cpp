@@ -2,15 +2,16 @@
 
 namespace kjit::rows {
 
-int64_t rows_in(std::span<const int64_t> shape) {
+void set_rows_and_cols(std::span<const int64_t> shape, const Field& cols, Problem& problem) {
   int64_t rows = 1;
   for (const int64_t extent : shape.first(shape.size() - 1)) {
     if (__builtin_mul_overflow(rows, extent, &rows))
       refuse("shape {} has too many rows", format_extents(shape));
   }
-  kColsField.check(shape.back());
+  cols.check(shape.back());
+  cols.set(problem, shape.back());
   kRowsField.check(rows);
-  return rows;
+  kRowsField.set(problem, rows);
 }
 
 void complete_fields(Problem& problem, int64_t cols,

@@ -94,7 +94,7 @@ inline void set_common_fields(CheckedCall& checked, const RowViews& views) {
   problem.sizes[kRows] = std::max<int64_t>(views.rows, 1);
 }
 
-int64_t rows_in(std::span<const int64_t> shape);
+void set_rows_and_cols(std::span<const int64_t> shape, const Field& cols, Problem& problem);
 
 // Gives each compiled field that is unset its value from `defaults`, or else the least it can have.
 void complete_fields(Problem& problem, int64_t cols, std::initializer_list<std::pair<int, int32_t>> defaults);

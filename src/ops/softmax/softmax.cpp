@@ -81,8 +81,7 @@ void SoftmaxOp::validate(CheckedCall& checked) const {
 }
 
 void SoftmaxOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  problem.sizes[kRows] = rows_in(shape);
-  problem.sizes[kWidth] = shape.back();
+  set_rows_and_cols(shape, kWidthField, problem);
 }
 
 void SoftmaxOp::complete(Problem& problem) const {
