@@ -107,8 +107,9 @@ nb::dlpack::dltensor Frame::through_capsule(const char* name, nb::handle tensor,
                                 nb::inst_name(tensor).c_str())
                              .c_str());
   }
-  if (nb::ndarray<> writable; written && !nb::try_cast(tensor, writable, /*convert=*/false))
+  if (nb::ndarray<> writable; written && !nb::try_cast(tensor, writable, /*convert=*/false)) {
     refuse("{}: {}: it is read-only", op_, name);
+  }
   return {const_cast<void*>(array.data()),
           {array.device_type(), array.device_id()},
           static_cast<int32_t>(array.ndim()),
@@ -128,8 +129,9 @@ const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written
 
   const kj_device device = device_of(source.device);
   if (count_ == 0) device_ = device;
-  if (device.backend == KJ_BACKEND_DEFAULT)
+  if (device.backend == KJ_BACKEND_DEFAULT) {
     refuse("{}: {}: it is not on the CPU, or on a CUDA or ROCm device", op_, name);
+  }
   if (device.backend != device_.backend || device.index != device_.index) {
     refuse("{}: {}: it is on {}, and {} is on {}", op_, name, device_text(device), first_name_,
            device_text(device_));
@@ -152,8 +154,9 @@ const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written
 nb::object Frame::or_like_first(nb::handle given) const {
   if (!given.is_none()) return nb::borrow(given);
   if (const nb::handle empty_like = type_of(first_).empty_like;
-      empty_like.is_valid() && check_view(first_name_, *first()).dense)
+      empty_like.is_valid() && check_view(first_name_, *first()).dense) {
     return empty_like(first_);
+  }
   nb::list shape;
   for (const int64_t extent : shape_of(*first())) shape.append(extent);
   return framework_helper("empty")(first_, nb::tuple(shape));

@@ -60,8 +60,9 @@ void start_runtime(kj_settings settings) {
 
 std::string path_list(std::string_view name, const std::vector<Path>& paths) {
   for (const Path& path : paths) {
-    if (path.native().find(':') != std::string::npos)
+    if (path.native().find(':') != std::string::npos) {
       refuse("{}: {} has a ':', which separates paths", name, quote(path.native()));
+    }
   }
   return join(paths, ":", &Path::native);
 }

@@ -13,8 +13,9 @@ std::optional<std::string> ask_loader(const Words& names, int flags) {
   for (const std::string_view name : names) {
     link_map* loaded = nullptr;
     void* handle = dlopen(std::string(name).c_str(), RTLD_LAZY | RTLD_LOCAL | flags);
-    if (handle != nullptr && dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0)
+    if (handle != nullptr && dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0) {
       return loaded->l_name;
+    }
   }
   return std::nullopt;
 }

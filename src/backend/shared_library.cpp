@@ -14,8 +14,9 @@ SharedLibrary::SharedLibrary(std::string path)
 
 void* SharedLibrary::symbol(const char* name) const {
   void* address = dlsym(handle_, name);
-  if (address == nullptr)
+  if (address == nullptr) {
     fail(KJ_ERROR_UNAVAILABLE, "{} has no {}: it is too old, or another library", path_, name);
+  }
   return address;
 }
 

@@ -71,8 +71,9 @@ std::optional<Cache::Hit> Cache::find(const Source& source, const std::string& c
 const CacheDirectory& Cache::require_writable() const {
   if (!writable_) throw Error(KJ_ERROR_SYSTEM, why_not_writable_);
   create_cache_directory(settings_.directory, writable_->path());
-  if (faccessat(AT_FDCWD, writable_->path().c_str(), W_OK | X_OK, AT_EACCESS) != 0)
+  if (faccessat(AT_FDCWD, writable_->path().c_str(), W_OK | X_OK, AT_EACCESS) != 0) {
     fail_on_path("write to", writable_->path());
+  }
   return *writable_;
 }
 

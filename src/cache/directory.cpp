@@ -92,8 +92,9 @@ std::vector<std::string> CacheDirectory::compilers_of(const std::string& key) co
 Entry CacheDirectory::read(const std::string& file) const {
   if (!is_file(file)) refuse("it is not a file");
   Entry entry = decode_entry(read_file(file, kMaxEntryBytes));
-  if (file != path_of(entry.key, entry.compiler_identity))
+  if (file != path_of(entry.key, entry.compiler_identity)) {
     refuse("it holds another kernel than its path says");
+  }
   return entry;
 }
 

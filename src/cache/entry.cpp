@@ -69,8 +69,9 @@ Entry decode_entry(std::string_view bytes) {
     refuse("it has {} bytes, not the {} that were written", bytes.size(), length);
   }
   rest.remove_suffix(kDigestLength);
-  if (!bytes.ends_with(digest(bytes.substr(0, bytes.size() - kDigestLength))))
+  if (!bytes.ends_with(digest(bytes.substr(0, bytes.size() - kDigestLength)))) {
     refuse("its checksum is wrong");
+  }
 
   std::map<std::string_view, std::string_view> fields;
   while (!rest.empty()) {

@@ -37,8 +37,9 @@ std::string choose_cache_directory(const std::string& setting) {
 void create_cache_directory(const std::string& setting, const std::string& chosen) {
   // A directory that the user named may be meant for a group.
   make_directories(chosen, chosen == setting ? 0775 : 0700);
-  if (choose_cache_directory(setting) != chosen)
+  if (choose_cache_directory(setting) != chosen) {
     fail(KJ_ERROR_SYSTEM, "{} has become world-writable", chosen);
+  }
 }
 
 bool is_world_writable(const std::string& path) {

@@ -9,8 +9,9 @@ kj_status kj_runtime_create(const kj_settings* settings, kj_runtime** runtime) {
   return guarded("kj_runtime_create", [&] {
     non_null(runtime, "runtime") = nullptr;
     kj_settings given{};
-    if (settings != nullptr)
+    if (settings != nullptr) {
       given = read_struct(settings, "settings", KJ_SIZE_THROUGH(kj_settings, max_kernels), given);
+    }
     *runtime = new kj_runtime(resolve_settings(given), all_ops());
   });
 }

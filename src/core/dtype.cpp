@@ -67,8 +67,9 @@ double read_element(kj_dtype dtype, const void* address) {
   const uint32_t magnitude = bits & (type.sign() - 1);
   const double sign = 1.0 - 2.0 * static_cast<int>((bits & type.sign()) != 0);
   if (is_quantized(dtype)) {
-    if (dtype == KJ_E4M3FN ? magnitude == 0x7F : bits == 0x80)
+    if (dtype == KJ_E4M3FN ? magnitude == 0x7F : bits == 0x80) {
       return std::nan("");  // and neither has infinities
+    }
   } else if (magnitude >= type.infinity()) {
     return magnitude == type.infinity() ? sign * HUGE_VAL : std::nan("");
   }

@@ -99,8 +99,9 @@ JsonNode::JsonNode(std::shared_ptr<const Document> document, const nlohmann::jso
     : document_(std::move(document)), value_(value), path_(std::move(path)) {}
 
 JsonNode JsonNode::parse(std::string text, std::string origin) {
-  if (text.size() > kMaxJsonBytes)
+  if (text.size() > kMaxJsonBytes) {
     kjit::refuse("{}: larger than the limit of {}", origin, format_byte_size(kMaxJsonBytes));
+  }
   text = JsonPreparer(text, origin).run();
   try {
     const auto document = std::make_shared<const Document>(
@@ -163,8 +164,9 @@ std::vector<JsonNode> JsonNode::elements() const {
   expect(is_array(), "an array");
   std::vector<JsonNode> nodes;
   nodes.reserve(value_->size());
-  for (const auto& element : *value_)
+  for (const auto& element : *value_) {
     nodes.push_back({document_, &element, format("{}[{}]", path_, nodes.size())});
+  }
   return nodes;
 }
 

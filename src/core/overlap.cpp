@@ -32,8 +32,9 @@ class Lattice {
     const Term term = terms_[first];
     const int64_t least = low <= rest ? 0 : (low - rest + term.step - 1) / term.step;
     for (int64_t k = least; k <= std::min(term.last, high / term.step); ++k) {
-      if (++steps_ > kOverlapSearchSteps || reaches(low - k * term.step, high - k * term.step, first + 1))
+      if (++steps_ > kOverlapSearchSteps || reaches(low - k * term.step, high - k * term.step, first + 1)) {
         return true;
+      }
     }
     return false;
   }

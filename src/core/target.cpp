@@ -30,8 +30,9 @@ std::optional<Target> amd_target(std::string_view text) {
   }
   const std::string& number = parts[0];
   const int64_t generation = parse_integer(number.substr(0, number.size() - 2)).value_or(0);
-  if (generation < 9 || number.find_first_not_of("0123456789abcdef") != std::string::npos)
+  if (generation < 9 || number.find_first_not_of("0123456789abcdef") != std::string::npos) {
     return std::nullopt;
+  }
   return Target{KJ_BACKEND_HIP, "gfx" + number, generation == 9 ? 64 : 32, {}};
 }
 

@@ -8,10 +8,12 @@
 namespace kjit {
 
 ViewFacts check_any_view(std::string_view name, const kj_tensor& tensor) {
-  if (!is_dtype(tensor.dtype))
+  if (!is_dtype(tensor.dtype)) {
     refuse("{}: dtype {} is not KJ_F32, KJ_F16, KJ_BF16 or another kj_dtype", name, tensor.dtype);
-  if (tensor.rank < 0 || tensor.rank > KJ_MAX_RANK)
+  }
+  if (tensor.rank < 0 || tensor.rank > KJ_MAX_RANK) {
     refuse("{}: rank {} is not between 0 and {}", name, tensor.rank, KJ_MAX_RANK);
+  }
   const int64_t size = dtype_size(tensor.dtype);
   ViewFacts facts{{address_of(tensor), address_of(tensor) + size}, false, true};
   int64_t count = 1;

@@ -34,14 +34,16 @@ ViewFacts check_any_view(std::string_view name, const kj_tensor& tensor);
 // Refuses a bad dtype or rank, a negative extent, and sizes or strides past kMaxElements.
 // Every call asks this of every tensor, so the usual answer, a dense one with elements, is found inline.
 inline ViewFacts check_view(std::string_view name, const kj_tensor& tensor) {
-  if (!is_dtype(tensor.dtype) || tensor.rank < 0 || tensor.rank > KJ_MAX_RANK)
+  if (!is_dtype(tensor.dtype) || tensor.rank < 0 || tensor.rank > KJ_MAX_RANK) {
     return check_any_view(name, tensor);
+  }
   int64_t count = 1;
 #pragma GCC unroll 1
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
     const int64_t extent = tensor.shape[axis];
-    if (tensor.strides[axis] != count || extent < 1 || __builtin_mul_overflow(count, extent, &count))
+    if (tensor.strides[axis] != count || extent < 1 || __builtin_mul_overflow(count, extent, &count)) {
       return check_any_view(name, tensor);
+    }
   }
   if (count > kMaxElements) return check_any_view(name, tensor);
   const auto address = reinterpret_cast<uintptr_t>(tensor.data);

@@ -16,8 +16,9 @@ namespace {
 }
 
 void check_address(const Operand& operand, const kj_tensor& tensor) {
-  if (tensor.data == nullptr)
+  if (tensor.data == nullptr) {
     refuse("{}: data is null, but the shape is {}", operand.name, format_extents(shape_of(tensor)));
+  }
   if ((address_of(tensor) & (dtype_size(tensor.dtype) - 1)) != 0) {
     refuse("{}: address {:#x} is not a multiple of {}, the size of one {}", operand.name, address_of(tensor),
            dtype_size(tensor.dtype), dtype_name(tensor.dtype));
@@ -35,8 +36,9 @@ void check_address(const Operand& operand, const kj_tensor& tensor) {
   const auto& allowed = checked.operands[output].in_place_on;
   const bool may_be_same = allowed[0] == other || allowed[1] == other;
   if ((may_be_same && same_view(*tensors[output], *tensors[other])) ||
-      !may_overlap(*tensors[output], *tensors[other]))
+      !may_overlap(*tensors[output], *tensors[other])) {
     return;
+  }
   refuse("{} overlaps {}; it must be {}separate memory", checked.operands[output].name,
          checked.operands[other].name, may_be_same ? "exactly the same view or " : "");
 }

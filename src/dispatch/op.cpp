@@ -24,8 +24,9 @@ std::vector<Choice> Op::choices(const Problem& problem, const Target& target) co
   std::vector<Choice> legal;
   for (Choice choice : recipes(problem, target)) {
     if (legalize(problem, target, choice).empty() &&
-        std::find(legal.begin(), legal.end(), choice) == legal.end())
+        std::find(legal.begin(), legal.end(), choice) == legal.end()) {
       legal.push_back(choice);
+    }
   }
   return legal;
 }

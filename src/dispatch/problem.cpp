@@ -23,12 +23,14 @@ int64_t Field::parse(std::string_view text) const {
     for (auto other = static_cast<kj_dtype>(min); other <= max; ++other) allowed.push_back(dtype_name(other));
     refuse("{}", not_one_of(text, "a dtype it takes", allowed));
   }
-  if (type == Type::flag)
+  if (type == Type::flag) {
     return text == "1"   ? 1
            : text == "0" ? 0
                          : static_cast<int64_t>(position_of(text, "a switch's value", {"false", "true"}));
-  if (type == Type::word)
+  }
+  if (type == Type::word) {
     return static_cast<int64_t>(position_of(text, "a value it takes", {words.begin(), words.end()}));
+  }
   const std::optional<int64_t> number = parse_integer(text);
   if (!number) refuse("{} is not a whole number from {} to {}", quote(text), min, max);
   check(*number);
@@ -70,11 +72,13 @@ std::string describe(const ProblemRange& range) {
   std::string text(plain.op->name());
   for (const Field& field : plain.op->fields()) {
     if (field.stage == Field::Stage::derived ||
-        (!field.required && field.get(plain) == field.get(range.smallest)))
+        (!field.required && field.get(plain) == field.get(range.smallest))) {
       continue;
+    }
     text += format(" {}={}", field.name, field.show(field.value(range.smallest)));
-    if (field.get(range.largest) != field.get(range.smallest))
+    if (field.get(range.largest) != field.get(range.smallest)) {
       text += format("..{}", field.get(range.largest));
+    }
   }
   return text;
 }

@@ -18,8 +18,9 @@ Condition read_condition(const JsonNode& node, const Field& field) {
     node.allow_keys("a bound", {"min", "max"});
     if (const auto min = node.find("min")) condition.min = min->number();
     if (const auto max = node.find("max")) condition.max = max->number();
-    if (condition.min > condition.max)
+    if (condition.min > condition.max) {
       node.refuse(format("min {} is above max {}", condition.min, condition.max));
+    }
     return condition;
   }
   for (const JsonNode& value : node.one_or_more()) {
@@ -71,8 +72,9 @@ void read_table_target(const JsonNode& node, Table& table) {
   }
   if (const auto card = node.find("card")) {
     table.card = card->string();
-    if (split(table.card, " -_").empty())
+    if (split(table.card, " -_").empty()) {
       card->refuse("expected words from the card's name, such as \"H100\"");
+    }
   }
 }
 
@@ -109,8 +111,9 @@ Table read_table(const JsonNode& root, OpList ops) {
   if (rules.size() > kMaxRules) root.at("rules").refuse(format("more than the limit of {} rules", kMaxRules));
   for (const JsonNode& rule : rules) {
     rule.allow_keys("a key of a rule", {"op", "when", "variant", "params", "note"});
-    for (const JsonNode& op : rule.at("op").one_or_more())
+    for (const JsonNode& op : rule.at("op").one_or_more()) {
       table.rules.push_back(read_rule(rule, read_op(op, ops)));
+    }
   }
   return table;
 }

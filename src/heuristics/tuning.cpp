@@ -43,8 +43,9 @@ size_t size_to_halve(const Field& field, const ProblemRange& range) {
   for (size_t i = 0; i < range.smallest.sizes.size(); ++i) {
     const int64_t width = range.largest.sizes[i] - range.smallest.sizes[i];
     if (width <= greatest_width ||
-        (field.stage == Field::Stage::size && static_cast<size_t>(field.slot) != i))
+        (field.stage == Field::Stage::size && static_cast<size_t>(field.slot) != i)) {
       continue;
+    }
     widest = i;
     greatest_width = width;
   }

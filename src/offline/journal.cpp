@@ -28,8 +28,9 @@ void Times::add(const Json& json) {
 
 Journal::Journal(std::string path, const Json& setup) : path_(std::move(path)) {
   const std::string old = is_file(path_) ? read_file(path_, kMaxJournalBytes) : "";
-  if (!old.empty() && !old.starts_with(kJournalStart))
+  if (!old.empty() && !old.starts_with(kJournalStart)) {
     refuse("{} is there, and it is not a tuning journal", path_);
+  }
   std::string kept = line_of({{"kernjit_journal", 1}, {"setup", setup}});
   for (const std::string& line : split(old.starts_with(kept) ? old.substr(kept.size()) : "", "\n")) {
     try {

@@ -31,8 +31,9 @@ void KernelSet::add(const Workload& workload, const Tuning& tuning, const Target
   for (const Target& card : cards_of(target, tuning)) {
     for (const ProblemRange& range : workload) {
       const std::vector<Route> routes = tuning.routes(range.smallest, card);
-      for (const size_t position : reachable_routes(routes, range))
+      for (const size_t position : reachable_routes(routes, range)) {
         add({range.smallest, routes[position].choice}, card, range);
+      }
       if (const auto generic = range.smallest.op->generic(range.smallest)) add(*generic, card, range);
     }
   }

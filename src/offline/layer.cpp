@@ -56,8 +56,9 @@ Json manifest_json(const Manifest& manifest) {
     json["targets"].push_back(
         {{"arch", target.arch}, {"compiler", target.compiler}, {"oldest_driver", target.oldest_driver}});
   }
-  for (const Manifest::UsedTable& table : manifest.tables)
+  for (const Manifest::UsedTable& table : manifest.tables) {
     json["tables"].push_back({{"name", table.name}, {"digest", table.digest}});
+  }
   return json;
 }
 
@@ -69,15 +70,17 @@ Manifest seal_layer(const CacheDirectory& directory, const Tuning& tuning,
   manifest.version = KERNJIT_VERSION;
   for (const Target& target : targets) {
     for (const Table* table : tuning.tables_for(target)) {
-      if (!manifest.lists(*table))
+      if (!manifest.lists(*table)) {
         manifest.tables.push_back({std::filesystem::path(table->origin).filename(), table->digest});
+      }
     }
   }
 
   std::set<Manifest::Compiled> compiled;
   for (const StoredFile& file : directory.scan()) {
-    for (const std::string& path : {file.path, parent_of(file.path), parent_of(parent_of(file.path))})
+    for (const std::string& path : {file.path, parent_of(file.path), parent_of(parent_of(file.path))}) {
       open_to_all(path);
+    }
     try {
       const Entry entry = directory.read(file.path);
       compiled.insert({entry.arch, entry.binary.compiler, entry.binary.oldest_driver});

@@ -45,8 +45,9 @@ class WorkerProcess {
  public:
   explicit WorkerProcess(const Job& job) {
     std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       fail_on_path("start", "a worker");
+    }
     socket_ = FileDescriptor(ends[0]);
     const FileDescriptor other_end(ends[1]);
     pid_ = fork();
@@ -117,8 +118,9 @@ void run_in_processes(size_t count, const PoolLimits& limits, const Job& job,
 
     std::vector<pollfd> sockets;
     for (const WorkerProcess& worker : workers) sockets.push_back({worker.socket(), POLLIN, 0});
-    if (TEMP_FAILURE_RETRY(poll(sockets.data(), sockets.size(), kPollMilliseconds)) < 0)
+    if (TEMP_FAILURE_RETRY(poll(sockets.data(), sockets.size(), kPollMilliseconds)) < 0) {
       fail_on_path("wait for", "the workers");
+    }
 
     auto following = workers.begin();
     for (const pollfd& socket : sockets) {

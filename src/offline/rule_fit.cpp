@@ -46,13 +46,15 @@ struct Group {
 
 // The values that a general rule treats like this one.
 Json values_like(const Field& field, int64_t value, int64_t plain) {
-  if (field.type == Field::Type::integer)
+  if (field.type == Field::Type::integer) {
     return value < plain ? Json{{"max", plain - 1}} : Json{{"min", plain + 1}};
+  }
   if (field.type != Field::Type::dtype) return value_json(field, value);
   Json alike = Json::array();
   for (auto other = static_cast<kj_dtype>(field.min); other <= field.max; ++other) {
-    if (dtype_size(other) == dtype_size(static_cast<kj_dtype>(value)))
+    if (dtype_size(other) == dtype_size(static_cast<kj_dtype>(value))) {
       alike.push_back(value_json(field, other));
+    }
   }
   return alike.size() == 1 ? alike[0] : alike;
 }
@@ -121,8 +123,9 @@ class Fitter {
   // The cost and the recipe, which is kNoRule if none is worth a rule.
   [[nodiscard]] std::pair<double, size_t> best_recipe(const Points& points) const {
     const auto cost = [&](size_t recipe, double sum) {
-      for (auto point = points.begin(); point != points.end() && sum < HUGE_VAL; ++point)
+      for (auto point = points.begin(); point != points.end() && sum < HUGE_VAL; ++point) {
         sum += cost_of((*point)->loss(recipe));
+      }
       return std::pair(sum, recipe);
     };
     // General rules do not exclude narrower problems, so one left out would hand its problems to the next.
@@ -214,12 +217,14 @@ void add_point(Group& group, Point point, const Times& times, const Tuning& curr
   };
   point.current_loss = loss_of(current.explain(problem, target).route.choice);
   for (const Choice& recipe : problem.op->recipes(problem, target)) {
-    if (std::find(group.recipes.begin(), group.recipes.end(), recipe) == group.recipes.end())
+    if (std::find(group.recipes.begin(), group.recipes.end(), recipe) == group.recipes.end()) {
       group.recipes.push_back(recipe);
+    }
   }
-  for (Choice choice : group.recipes)
+  for (Choice choice : group.recipes) {
     point.losses.push_back(problem.op->legalize(problem, target, choice).empty() ? loss_of(choice)
                                                                                  : HUGE_VAL);
+  }
   group.points.push_back(std::move(point));
 }
 

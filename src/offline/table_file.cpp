@@ -17,8 +17,9 @@ std::string one_line(const Json& json) {
   if (json.is_array()) return format("[{}]", join(json, ", ", one_line));
   if (!json.is_object()) return json.dump();
   std::vector<std::string> members;
-  for (const auto& member : json.items())
+  for (const auto& member : json.items()) {
     members.push_back(format("{}: {}", Json(member.key()).dump(), one_line(member.value())));
+  }
   return format("{{{}}}", join(members));
 }
 
@@ -70,15 +71,18 @@ std::string merge_into_table(const std::string& path, const Target& target, OpLi
   Json rules = update.rules;
   for (const Json& old : table["rules"]) {
     if (std::none_of(update.rules.begin(), update.rules.end(),
-                     [&](const Json& rule) { return same_problems(rule, old); }))
+                     [&](const Json& rule) { return same_problems(rule, old); })) {
       rules.push_back(old);
+    }
   }
   table["rules"] = rules;
   Json& measured = table["measured"];
-  if (!measured.is_array())
+  if (!measured.is_array()) {
     measured = measured.is_null() || measured.is_boolean() ? Json::array() : Json::array({measured});
-  if (std::find(measured.begin(), measured.end(), update.measured) == measured.end())
+  }
+  if (std::find(measured.begin(), measured.end(), update.measured) == measured.end()) {
     measured.push_back(update.measured);
+  }
 
   const std::string text = table_text(table);
   std::ignore = read_table(JsonNode::parse(text, path), ops);  // past a limit, the old table stays

@@ -31,8 +31,9 @@ Problem cut_down(Problem problem) {
     if (field.stage != Field::Stage::size || !field.follows_batch) continue;
     const int64_t given = field.get(problem);
     field.set(problem, std::min<int64_t>(given, 3));
-    while (field.get(problem) < given && problem.op->work(problem).bytes < kCheckedBytes / 2)
+    while (field.get(problem) < given && problem.op->work(problem).bytes < kCheckedBytes / 2) {
       field.set(problem, std::min(2 * field.get(problem) + 1, given));
+    }
   }
   return problem;
 }
@@ -51,8 +52,9 @@ void fill_with_noise(Device& device, std::byte* memory, size_t bytes, const Exam
     noise.resize(2 * noise.size());
     std::copy_n(noise.begin(), noise.size() / 2, noise.begin() + std::ssize(noise) / 2);
   }
-  for (size_t at = 0; at < bytes; at += noise.size())
+  for (size_t at = 0; at < bytes; at += noise.size()) {
     device.upload(memory + at, noise.data(), std::min(noise.size(), bytes - at));
+  }
 }
 
 // A call's tensors in `sets` copies, which calls take in turn. Vectors, such as weights, have just one.
@@ -113,8 +115,9 @@ class Copier {
         sets_(sets),
         source_(device.allocate(sets * spacing_)),
         destination_(device.allocate(sets * spacing_)) {
-    if (kernel_ == nullptr)
+    if (kernel_ == nullptr) {
       std::ignore = runtime.store().compiler(device.target().backend).open();  // says why
+    }
     fill_with_noise(device, source_.get(), sets * spacing_, {.view = {.dtype = KJ_BF16}});
   }
 
@@ -221,10 +224,11 @@ Comparison Stopwatch::compare(const Problem& problem, const std::vector<Choice>&
       contestant.update_median(calls);
       if (contestant.median != &comparison.copy_seconds) best = std::min(best, *contestant.median);
     }
-    if (round == 1)
+    if (round == 1) {
       std::erase_if(contestants, [&](const Contestant& contestant) {
         return contestant.median != &comparison.copy_seconds && *contestant.median > best * kHopeless;
       });
+    }
   }
   return comparison;
 }

@@ -85,8 +85,9 @@ void Trial::set_input(size_t operand, const std::function<double(int64_t)>& valu
 Verdict Trial::judge() {
   std::vector<size_t> outputs;
   for (size_t operand = 0; operand < op_.operands().size(); ++operand) {
-    if (call_.tensors[operand] != nullptr && op_.operands()[operand].access == Operand::Access::write)
+    if (call_.tensors[operand] != nullptr && op_.operands()[operand].access == Operand::Access::write) {
       outputs.push_back(operand);
+    }
   }
   if (!std::exchange(has_reference_, true)) {
     for (const size_t output : outputs) expected_[output].clear();
@@ -127,8 +128,9 @@ void Trial::compare(size_t operand, Verdict& verdict) const {
   const Tolerance tolerance = example_.tensors[operand].value_or(ExampleTensor{}).tolerance;
   const std::vector<double>& expected = expected_[operand];
   double largest = 0;
-  for (const double value : expected)
+  for (const double value : expected) {
     largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  }
   double exceptions_left = std::ceil(tolerance.exceptions * static_cast<double>(expected.size()));
   double error_squares = 0;
   double value_squares = 0;
@@ -138,8 +140,9 @@ void Trial::compare(size_t operand, Verdict& verdict) const {
     const double usual = tolerance.ulps * unit_in_last_place(dtype, expected[i]) + tolerance.absolute;
     bool close = std::isfinite(error) ? tolerance.ulps == 0 || error <= usual : same_class(got, expected[i]);
     if (!close && error <= usual + tolerance.exceptional * largest) close = --exceptions_left >= 0;
-    if (!close && verdict.passed())
+    if (!close && verdict.passed()) {
       verdict.failure = format("{}: element {} is {}, not {}", name, i, got, expected[i]);
+    }
     if (!std::isfinite(error)) continue;
     error_squares += error * error;
     value_squares += expected[i] * expected[i];

@@ -40,8 +40,9 @@ class Tuner {
       for (; !problems.empty() && kernels.kernels().size() < kKernelsPerWorkerAndBatch * run_.workers;
            problems = problems.subspan(1)) {
         const Contest contest = contest_for(problems.front());
-        for (const Choice& choice : contest.choices)
+        for (const Choice& choice : contest.choices) {
           kernels.add({contest.problem, choice}, run_.device.target, {contest.problem, contest.problem});
+        }
         if (contest.choices.empty()) ++done_;
         if (!contest.choices.empty()) batch.push_back(contest);
       }
@@ -124,8 +125,9 @@ Workload measure(const Workload& workload, const TuningRun& run, OpList ops, Jou
   std::vector<Problem> problems;
   for (const ProblemRange& range : workload) {
     for (const Problem& problem : samples_of(range)) problems.push_back(problem);
-    if (problems.size() > kMaxProblems)
+    if (problems.size() > kMaxProblems) {
       refuse("this takes more than the limit of {} measured problems in one run", kMaxProblems);
+    }
   }
   Tuner tuner(run, ops, journal);
   tuner.run(problems);

@@ -18,14 +18,16 @@ WarmSummary warm(KernelStore& store, const KernelSet& wanted, size_t workers, co
   WarmSummary summary;
   std::vector<const WantedKernel*> missing;
   std::vector<const WantedKernel*> stored;
-  for (const WantedKernel& kernel : wanted.kernels())
+  for (const WantedKernel& kernel : wanted.kernels()) {
     (find_on_disk(store, kernel) ? stored : missing).push_back(&kernel);
+  }
   summary.cached = stored.size();
   if (missing.empty()) return summary;
 
   // Opened here, the compilers are loaded once for all the workers.
-  for (const WantedKernel* kernel : missing)
+  for (const WantedKernel* kernel : missing) {
     store.compiler(kernel->target.backend).open().require_arch(kernel->target.arch);
+  }
   store.cache().require_writable();
 
   const auto compile = [&](size_t job) {

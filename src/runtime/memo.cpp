@@ -33,8 +33,9 @@ size_t Memo::bucket_of(const Device& device, const Problem& problem) {
 Plan* Memo::search(Plan* first, const Device& device, const Problem& problem) {
   for (Plan* plan = first; plan != nullptr; plan = plan->next_) {
     const Slot& any = plan->slots.front();
-    if (any.device == &device && any.problem.op == problem.op && any.problem.compiled == problem.compiled)
+    if (any.device == &device && any.problem.op == problem.op && any.problem.compiled == problem.compiled) {
       return plan;
+    }
   }
   return nullptr;
 }

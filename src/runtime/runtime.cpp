@@ -196,8 +196,9 @@ void Runtime::fail_not_ready(const Device& device, const Problem& problem, bool 
   }
   const std::string advice = format(
       "no kernel is cached for {}; run `kernjit warm --target {}` on a workload with it", wanted, arch);
-  if (settings_.on_miss == KJ_ON_MISS_NEVER)
+  if (settings_.on_miss == KJ_ON_MISS_NEVER) {
     fail(KJ_ERROR_NOT_READY, "the miss policy is never, and {}", advice);
+  }
   const BusyScope busy;
   fail(KJ_ERROR_UNAVAILABLE, "{}. And {}", store_.compiler(device.target().backend).why_missing(), advice);
 }

@@ -63,8 +63,9 @@ Settings resolve_settings(const kj_settings& given) {
 
   settings.log = {word_setting(given.log_level, "log_level", "KERNJIT_LOG", {"off", "warn", "info", "debug"}),
                   given.log, given.log_context};
-  if (settings.log.level == KJ_LOG_DEFAULT)
+  if (settings.log.level == KJ_LOG_DEFAULT) {
     settings.log.level = given.log != nullptr ? KJ_LOG_WARN : KJ_LOG_OFF;
+  }
 
   if (given.max_kernels != 0) {
     settings.max_kernels = given.max_kernels;

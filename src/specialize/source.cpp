@@ -65,8 +65,9 @@ std::string declare(const KernelSpec::Constant& constant) {
 
 // Options that depend on the compiler's version are the compiler's to add: its identity covers them.
 std::vector<std::string> compile_options(const Target& target) {
-  if (target.backend == KJ_BACKEND_CUDA)
+  if (target.backend == KJ_BACKEND_CUDA) {
     return {"--std=c++17", "--device-as-default-execution-space", "--gpu-architecture=" + target.arch};
+  }
   const std::string wave = format("-DKJ_WAVE_SIZE={}", target.wave_size);
   if (target.backend == KJ_BACKEND_HIP) return {"-std=c++17", "-O3", "--offload-arch=" + target.arch, wave};
   // Host code is for one kind of CPU, which the arch's name does not tell. Naming it keeps keys apart.

@@ -88,8 +88,9 @@ class ModelReader {
       dtypes_ = dtype_name(*serving_.dtype);
     } else if (stated) {
       const kj_dtype dtype = parse_dtype(stated->string()).value_or(kNoDtype);
-      if (dtype == kNoDtype)
+      if (dtype == kNoDtype) {
         stated->refuse(format("{} is not f32, f16 or bf16; give --dtype", quote(stated->string())));
+      }
       dtypes_ = dtype_name(dtype);
     } else {
       note(root, "it names no dtype, so f32, f16 and bf16 are all taken; --dtype picks one");
@@ -148,8 +149,9 @@ class ModelReader {
       return;
     }
     add_head_norm(config, head_width, tokens);
-    if (const std::optional<int64_t> global = dimension(config, {"global_head_dim"}))
+    if (const std::optional<int64_t> global = dimension(config, {"global_head_dim"})) {
       add_head_norm(config, *global, tokens);
+    }
   }
 
   // The gated norms of linear attention, which never have the offset, and of Mamba 2, with a weight for each
@@ -191,8 +193,9 @@ class ModelReader {
     const std::optional<JsonNode> middle = config.find("mid_block_type");
     const bool middle_attends = !middle || (!middle->is_null() && middle->string().ends_with("CrossAttn"));
     for (size_t level = 0; level < kinds.size(); ++level) {
-      if (!kinds[level].string().starts_with("CrossAttn") && !(middle_attends && level + 1 == kinds.size()))
+      if (!kinds[level].string().starts_with("CrossAttn") && !(middle_attends && level + 1 == kinds.size())) {
         continue;
+      }
       add_norm(family.norm, channels[level].integer(1, kLargestDimension),
                image_tokens(int64_t{1} << 2 * level, 0));
     }
@@ -256,8 +259,9 @@ std::vector<std::string> configs_in(const std::string& folder) {
     if (name.ends_with(".json") && is_file(path)) (name == "config.json" ? named : others).push_back(path);
     if (is_file(path + "/config.json")) named.push_back(path + "/config.json");
   }
-  if (named.empty() && others.empty())
+  if (named.empty() && others.empty()) {
     refuse("{}: there is no config.json in this folder or its subfolders", folder);
+  }
   return named.empty() ? others : named;
 }
 

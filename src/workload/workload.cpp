@@ -14,14 +14,16 @@ constexpr int64_t kWorkloadFormat = 1;
 using Bounds = std::pair<int64_t, int64_t>;
 
 Bounds read_bounds(const JsonNode& node, const Field& field) {
-  if (field.stage != Field::Stage::size || !node.is_object())
+  if (field.stage != Field::Stage::size || !node.is_object()) {
     return {read_value(node, field), read_value(node, field)};
+  }
   node.allow_keys("a bound", {"min", "max"});
   Bounds bounds{field.min, field.max};
   if (const auto min = node.find("min")) bounds.first = read_value(*min, field);
   if (const auto max = node.find("max")) bounds.second = read_value(*max, field);
-  if (bounds.first > bounds.second)
+  if (bounds.first > bounds.second) {
     node.refuse(format("min {} is above max {}", bounds.first, bounds.second));
+  }
   return bounds;
 }
 
@@ -29,8 +31,9 @@ std::vector<Bounds> read_alternatives(const JsonNode& problem, const Field& fiel
   if (!field.required && !problem.find(field.name)) return {{kUnset, kUnset}};
   if (field.stage == Field::Stage::size && !problem.find(field.name)) return {{field.min, field.max}};
   std::vector<Bounds> alternatives;
-  for (const JsonNode& value : problem.at(field.name).one_or_more())
+  for (const JsonNode& value : problem.at(field.name).one_or_more()) {
     alternatives.push_back(read_bounds(value, field));
+  }
   return alternatives;
 }
 
@@ -62,8 +65,9 @@ void read_problems(const JsonNode& node, const Op& op, Workload& workload) {
   try {
     for (const ProblemRange& stated : ranges) {
       for (const ProblemRange& range : op.cover(stated)) workload.push_back(range);
-      if (workload.size() > kMaxProblems)
+      if (workload.size() > kMaxProblems) {
         refuse("this takes the workload past the limit of {} problems", kMaxProblems);
+      }
     }
   } catch (const Error& error) {
     node.refuse(error.what());
@@ -77,8 +81,9 @@ Workload read_workload(const JsonNode& root, OpList ops) {
   root.allow_keys("a key of a workload", {"format", "problems", "note"});
   Workload workload;
   for (const JsonNode& problem : root.at("problems").elements()) {
-    for (const JsonNode& op : problem.at("op").one_or_more())
+    for (const JsonNode& op : problem.at("op").one_or_more()) {
       read_problems(problem, read_op(op, ops), workload);
+    }
   }
   return workload;
 }

@@ -54,9 +54,10 @@ KJ_DEVICE Partial merged_in_lane(const Partial* partials, int present) {
   } else {
     constexpr int kHalf = (kCount + 1) / 2;
     Partial total = merged_in_lane<kHalf, kStride>(partials, present);
-    if (present > kHalf * kStride)
+    if (present > kHalf * kStride) {
       total.absorb(
           merged_in_lane<kCount - kHalf, kStride>(partials + kHalf * kStride, present - kHalf * kStride));
+    }
     return total;
   }
 }

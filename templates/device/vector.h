@@ -55,8 +55,9 @@ struct Vector {
     KJ_UNROLL
     for (int step = kAccess / 8; step > 0; step /= 2) {
       KJ_UNROLL
-      for (int i = 0; i < kWords + step; ++i)
+      for (int i = 0; i < kWords + step; ++i) {
         around[i] = (skew & 4 * step) != 0 ? around[i + step] : around[i];
+      }
     }
     Vector vector;
     KJ_UNROLL

@@ -36,8 +36,9 @@ class Row : public RowAccess<Config, kTensors> {
     Vector<EarlyGate, N> gate;
 
     KJ_DEVICE void drop_conversions() {
-      if constexpr (!kPresent<Residual> && !kPresent<EarlyGate>)
+      if constexpr (!kPresent<Residual> && !kPresent<EarlyGate>) {
         x.drop_conversions();  // else f32 is no larger
+      }
     }
   };
 
@@ -125,8 +126,9 @@ class Row : public RowAccess<Config, kTensors> {
     Floats<N> y = values(input);
     if constexpr (kWeightFirst) weigh(y);
     KJ_UNROLL
-    for (int i = 0; i < N; ++i)
+    for (int i = 0; i < N; ++i) {
       y[i] = Config::kCentred ? fma(y[i] - scale.pivot, scale.rstd, scale.shift) : y[i] * scale.rstd;
+    }
     if constexpr (Config::kRoundBeforeWeight) y = Vector<X, N>::round(y).floats();
     if constexpr (!kWeightFirst) weigh(y);
 
@@ -203,8 +205,9 @@ class Row : public RowAccess<Config, kTensors> {
       Peak peak{};
       peak.add(y);
       step = dynamic_scale(lane_max<kGroup / N>(peak.magnitude));
-      if (held && col % kGroup == 0)
+      if (held && col % kGroup == 0) {
         in<float>(kDynamicScales)[col / kGroup * this->args_.inner_stride] = step;
+      }
     }
     const float inverse = approximate_reciprocal(step);
     KJ_UNROLL

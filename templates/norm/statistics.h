@@ -91,8 +91,9 @@ struct alignas(16) Moments {
     Moments total{kEven ? count * kLanes : lane_sum<kLanes>(count), own.pivot, lane_sum<kLanes>(own.sum),
                   lane_sum<kLanes>(own.squares)};
     // Less than a wave of full lanes is a whole team, so nothing more will be merged with it.
-    if constexpr (!kEven || kLanes == kWaveSize)
+    if constexpr (!kEven || kLanes == kWaveSize) {
       total.centre(approximate_reciprocal(total.count > 1.0F ? total.count : 1.0F));
+    }
     return total;
   }
 };

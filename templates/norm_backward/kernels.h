@@ -27,8 +27,9 @@ struct ResidentGradients {
     KJ_DEVICE void load(const Args& args, u64 row_number, const Slots& slots) {
       const GradientRow row(args, lesser(row_number, args.rows - 1));
       KJ_UNROLL
-      for (int slot = 0; slot < kSlots; ++slot)
+      for (int slot = 0; slot < kSlots; ++slot) {
         inputs[slot] = row.template load_input<Reuse::normal>(slots.col(slot));
+      }
       saved = row.load_saved();
     }
   };
@@ -68,8 +69,9 @@ struct ResidentGradients {
         own.inputs[slot].grad_out.drop_conversions();
         own.inputs[slot].x.drop_conversions();
         weights[slot].drop_conversions();
-        if (row_number < args.rows && slots.holds(slot))
+        if (row_number < args.rows && slots.holds(slot)) {
           row.store(slots.col(slot), own.inputs[slot], weights[slot], scale, sums[slot]);
+        }
       }
     }
 
@@ -78,8 +80,9 @@ struct ResidentGradients {
       KJ_UNROLL
       for (int sum = 0; sum < kSums; ++sum) {
         const auto total = Vector<f32, kVector>::round(across_teams(sums[slot][sum]));
-        if (Team::number() == 0 && slots.holds(slot))
+        if (Team::number() == 0 && slots.holds(slot)) {
           total.template store<kVector, Reuse::normal>(any_row.partial_sums(sum, slots.col(slot)));
+        }
       }
     }
   }
@@ -173,13 +176,15 @@ struct LoopedGradients {
       Floats<kVector> sums[greater(kSums, 1)] = {};
       KJ_UNROLL
       for (int sum = 0; sum < kSums; ++sum) {
-        if (!first_row)
+        if (!first_row) {
           sums[sum] = Sums::template load<kVector, Reuse::normal>(row.partial_sums(sum, col)).floats();
+        }
       }
       row.store(col, own.inputs[slot], own.weights[slot], scale, sums);
       KJ_UNROLL
-      for (int sum = 0; sum < kSums; ++sum)
+      for (int sum = 0; sum < kSums; ++sum) {
         Sums::round(sums[sum]).template store<kVector, Reuse::normal>(row.partial_sums(sum, col));
+      }
     }
   }
 };
@@ -229,8 +234,9 @@ struct ColumnSums {
  private:
   template <class T>
   static KJ_DEVICE void store(void* tensor, u32 col, float value) {
-    if constexpr (kPresent<T>)
+    if constexpr (kPresent<T>) {
       Vector<T, 1>::round({value}).template store<1, Reuse::normal>(static_cast<T*>(tensor) + col);
+    }
   }
 };
 

@@ -142,8 +142,9 @@ class Row : public RowAccess<Config, kTensors> {
     Floats<N> g = input.grad_out.floats();
     const Floats<N> weight = weights.floats();
     KJ_UNROLL
-    for (int i = 0; i < N && kPresent<Weight>; ++i)
+    for (int i = 0; i < N && kPresent<Weight>; ++i) {
       g[i] *= Config::kOffsetWeight ? this->args_.second_scalar + weight[i] : weight[i];
+    }
     return g;
   }
 };

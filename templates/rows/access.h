@@ -58,8 +58,9 @@ class RowAccess {
     if (!kPresent<T>) return nullptr;  // and its strides are not set
     i64 offset = index_[0] * args_.tensors[tensor].stride;
     KJ_UNROLL
-    for (int dim = 1; dim < Config::kOuterDims; ++dim)
+    for (int dim = 1; dim < Config::kOuterDims; ++dim) {
       offset += index_[dim] * args_.slower_strides[tensor][dim - 1];
+    }
     return data<T>(tensor) + offset;
   }
 

@@ -32,8 +32,9 @@ struct ClusterTeam {
   static KJ_DEVICE Partial total(const Partial& own) {
     auto& mailbox = shared<Mailbox<Partial, kWaves>>();
     const Partial wave = own.template across_lanes<kWaveSize, kEven>();
-    if (const u32 lane = thread_index() % kWaveSize; lane < kBlocks)
+    if (const u32 lane = thread_index() % kWaveSize; lane < kBlocks) {
       mailbox.send(lane, member() / kWaveSize, wave);
+    }
     mailbox.await_letters();
     return merged<kWaves, kEven>(mailbox.letters);
   }

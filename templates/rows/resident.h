@@ -45,7 +45,6 @@ struct ResidentRows {
 
   static KJ_DEVICE void run(const Args& args) {
     const i64 group = group_number<kBlocks>(args.lines);
-
     const u64 row_number = group * Team::kTeams + Team::number();
     Team::template assemble<Row>();
     follow_earlier_kernel();

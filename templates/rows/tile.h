@@ -133,8 +133,9 @@ class Tile {
   template <Reuse kReuse, Phase kPhase>
   KJ_DEVICE void load_inputs() {
     KJ_UNROLL
-    for (int slot = 0; slot < kSlots; ++slot)
+    for (int slot = 0; slot < kSlots; ++slot) {
       inputs_[slot] = row_.template load_input<kWidth, kReuse, kPhase>(slots_.col(slot));
+    }
   }
 
   KJ_DEVICE void load_weights(int slot) {

@@ -100,8 +100,9 @@ class Row : public RowAccess<Config, kTensors> {
     const Floats<N> mask = input.mask.floats();
     const float scale = this->args_.scalar;
     KJ_UNROLL
-    for (int i = 0; i < N; ++i)
+    for (int i = 0; i < N; ++i) {
       logits[i] = kPresent<Mask> ? fma(logits[i], scale, mask[i]) : product(logits[i], scale);
+    }
     return logits;
   }
 
@@ -113,8 +114,9 @@ class Row : public RowAccess<Config, kTensors> {
   KJ_DEVICE Floats<N> result(const Input<N>& input, const Weights<N>& /*weights*/, const Scale& scale) const {
     Floats<N> y = values(input);
     KJ_UNROLL
-    for (int i = 0; i < N; ++i)
+    for (int i = 0; i < N; ++i) {
       y[i] = Config::kLog ? y[i] - scale.max - scale.term : exponential(y[i] - scale.max) * scale.term;
+    }
     return y;
   }
 

@@ -97,10 +97,11 @@ TEST_CASE("an arch that hipRTC does not know is refused with those it does" * do
 TEST_CASE("the real HIP runtime loads and binds, and the host works without a card" *
           doctest::test_suite("hiprtc")) {
   const std::string answer = error_of([] { find_device({KJ_BACKEND_HIP, 0}); });
-  if (answer != "no error")
+  if (answer != "no error") {
     CHECK(answer ==
           "no hip device: cannot count devices: the driver says hipErrorNoDevice; the host device works "
           "without one");
+  }
   const Problem small = problem(R"("op": "rms_norm", "dtype": "f16", "rows": 2, "cols": 64)");
   check_case({small,
               small.op->example(small, 0),
@@ -113,8 +114,9 @@ TEST_CASE("clang compiles every op and variant for the newest archs" * doctest::
     const Target target = parse_target(arch);
     for (const Case& one : one_case_for_each_variant(target, ++seed)) {
       INFO(arch, " ", one.name());
-      for (const KernelSpec& spec : one.problem.op->kernels(one.solution))
+      for (const KernelSpec& spec : one.problem.op->kernels(one.solution)) {
         CHECK(hip::read_resources(compile_for_amd(specialize(spec, target))).registers > 0);
+      }
     }
   }
 }
@@ -129,8 +131,9 @@ TEST_CASE("the norm kernels that the AMD tables pick have the intended code" *
         Problem tallest = wanted;
         tallest.sizes[0] = 1 << 20;
         const std::vector<Route> routes = runtime().tuning().routes(wanted, target);
-        for (const size_t position : reachable_routes(routes, {wanted, tallest}))
+        for (const size_t position : reachable_routes(routes, {wanted, tallest})) {
           check_code({wanted, routes[position].choice}, target);
+        }
       }
     }
   }

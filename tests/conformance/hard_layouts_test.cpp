@@ -26,8 +26,9 @@ void check_far_rows(int64_t rows, int64_t cols, int64_t stride, const std::vecto
   for (const Solution& solution : one_of_each_variant(CheckedCall(rms_norm_op(), call).problem)) {
     INFO(describe(solution.choice));
     std::vector<uint16_t> values(cols, 0xC040);
-    for (const int64_t row : chosen)
+    for (const int64_t row : chosen) {
       device().upload(memory.get() + 2 * row * stride, values.data(), 2 * cols);
+    }
     launch(device(), rms_norm_op(), call, solution.choice, runtime().load(device(), solution));
     for (const int64_t row : chosen) {
       device().download(values.data(), memory.get() + 2 * row * stride, 2 * cols);
@@ -73,9 +74,10 @@ TEST_CASE("no grid or shared-memory limit shows" * doctest::test_suite("cases"))
   }
   const Problem tall = problem(R"("op": "rms_norm", "dtype": "f32", "rows": 65536, "cols": 32)");
   Example example = tall.op->example(tall, 0);
-  for (const char* name : {"x", "out"})
+  for (const char* name : {"x", "out"}) {
     example.tensors[operand(*tall.op, name)].value().view = {
         nullptr, KJ_F32, 3, {65536, 1, 32}, {32, 32, 1}};  // NOLINT(*-optional-access)
+  }
   Trial trial(device(), *tall.op, example, 0);
   runtime().call(*tall.op, device().id(), trial.call());
   CHECK(trial.judge().failure == "");
@@ -95,8 +97,9 @@ TEST_CASE("a batch-invariant row has the same bits in any batch and at any addre
         example.tensors[0].value().misalignment = misalignment;  // NOLINT(*-optional-access)
         Trial trial(device(), *wanted.op, example, 0);
         for (size_t input = 0; input < kMaxOperands; ++input) {
-          if (!example.tensors[input] || wanted.op->operands()[input].access == Operand::Access::write)
+          if (!example.tensors[input] || wanted.op->operands()[input].access == Operand::Access::write) {
             continue;
+          }
           trial.set_input(input, [&](int64_t i) { return std::sin(static_cast<double>(i % cols)); });
         }
         runtime().call(*wanted.op, device().id(), trial.call());

@@ -98,8 +98,9 @@ TEST_CASE("quantized outputs round to nearest even and saturate") {
     std::vector<std::pair<double, uint8_t>> codes;
     for (int code = 0; code < 256; ++code) {
       const auto byte = static_cast<uint8_t>(code);
-      if (const double value = read_element(dtype, &byte); !std::isnan(value) && (value != 0 || code == 0))
+      if (const double value = read_element(dtype, &byte); !std::isnan(value) && (value != 0 || code == 0)) {
         codes.emplace_back(value, byte);
+      }
     }
     std::sort(codes.begin(), codes.end());
     std::vector<double> given{-1e30, 1e30, HUGE_VAL};

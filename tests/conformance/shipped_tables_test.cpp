@@ -21,14 +21,16 @@ std::vector<Case> cases_for(const Target& target) {
         };
         const Route route = runtime().tuning().explain(with_rows(rows), target).route;
         const Problem few = with_rows(cols > 4096 ? 2 : 37);
-        if (reached.insert(route.rule).second)
+        if (reached.insert(route.rule).second) {
           cases.push_back({few, op->example(few, 0), {few, route.choice}});
+        }
       }
     }
   }
   for (const Table* table : runtime().tuning().tables_for(target)) {
-    for (const Rule& rule : table->rules)
+    for (const Rule& rule : table->rules) {
       CHECK_MESSAGE((table->arch.empty() || reached.contains(&rule)), rule.origin);
+    }
   }
   return cases;
 }

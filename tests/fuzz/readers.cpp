@@ -12,8 +12,9 @@ namespace kjit::fuzz {
 void entry(const std::string& input) {
   std::string bytes = input.substr(0, input.size() - std::min(input.size(), kDigestLength));
   const uint64_t length = bytes.size() + kDigestLength;
-  if (bytes.size() >= 16)
+  if (bytes.size() >= 16) {
     bytes.replace(8, sizeof length, reinterpret_cast<const char*>(&length), sizeof length);
+  }
   decode_entry(input.size() % 8 == 0 ? input : bytes + digest(bytes));
 }
 

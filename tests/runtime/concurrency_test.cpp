@@ -16,9 +16,10 @@ TEST_CASE("threads that miss together compile each kernel once") {
     Engine engine(policy);
     std::atomic<int> failures = 0;
     on_threads(8, [&](int number) {
-      for (int call = 0; call < 400; ++call)
+      for (int call = 0; call < 400; ++call) {
         failures +=
             engine.rms_norm(1 + call, 3000 + 8 * ((call + number) % 20)).starts_with("rms_norm_") ? 0 : 1;
+      }
     });
     engine->wait();
     CHECK(failures == 0);

@@ -14,8 +14,9 @@ inline void* fake_address(uintptr_t number) { return std::bit_cast<void*>(number
 
 template <class Condition>
 bool eventually(Condition condition) {
-  for (int waited = 0; waited < 20'000 && !condition(); ++waited)
+  for (int waited = 0; waited < 20'000 && !condition(); ++waited) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   return condition();
 }
 

@@ -104,8 +104,9 @@ int hipModuleGetFunction(void** function, void* module, const char* name) {
 int hipModuleLaunchKernel(void* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                           unsigned bz, unsigned shared_bytes, void* stream, void** parameters, void** extra) {
   const auto marker = [&](int i) { return reinterpret_cast<uintptr_t>(extra[i]); };
-  if (parameters != nullptr || shared_bytes != 0 || marker(0) != 1 || marker(2) != 2 || marker(4) != 3)
+  if (parameters != nullptr || shared_bytes != 0 || marker(0) != 1 || marker(2) != 2 || marker(4) != 3) {
     return kInvalidValue;
+  }
   if (hip_double().launch_status != 0) return hip_double().launch_status;
   const auto& loaded = *static_cast<Module*>(function);
   launched.kernel = loaded.kernel.c_str();

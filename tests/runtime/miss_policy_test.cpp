@@ -82,8 +82,9 @@ TEST_CASE("after a preload and a freeze, no call compiles or loads on its own th
   engine->preload(engine.workload("1536, 4096"), engine.queue.device);
   engine->freeze();
   const int before = compiles_and_loads_on_this_thread();
-  for (int64_t rows = 1; rows < 100'000; rows += rows / 2 + 1)
+  for (int64_t rows = 1; rows < 100'000; rows += rows / 2 + 1) {
     CHECK_CONTAINS(engine.rms_norm(rows, 1536), "_bf16_1536");
+  }
   CHECK(engine.rms_norm(1, 4000) == kGeneric);
   CHECK_CONTAINS(engine.rms_norm(1, 4000, KJ_BATCH_INVARIANT), "the runtime is frozen");
   engine->wait();

@@ -42,8 +42,9 @@ class Generator {
       if (field.stage == Field::Stage::derived || (!field.required && one_in(2))) continue;
       field.set(wanted, is_option(field) ? any_value(field) : any_size(field));
     }
-    if (error_of([&] { op_.complete(wanted); }) != "no error" || op_.work(wanted).bytes > kMostBytes)
+    if (error_of([&] { op_.complete(wanted); }) != "no error" || op_.work(wanted).bytes > kMostBytes) {
       return std::nullopt;
+    }
     const Example example = op_.example(wanted, 1 + random_() % 1000);
     const Problem actual = problem_of(op_, example);
 
@@ -131,8 +132,9 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
     for (int attempt = 0; attempt < kAttempts && std::ssize(dtypes) <= dtype.max - dtype.min; ++attempt) {
       if (excused && dtypes.empty() && attempt == kAttempts / 100) break;
       const std::optional<Case> one = generator.draw(variant);
-      if (one && is_quick_to_compile(*one) && dtypes.insert(dtype.get(one->problem)).second)
+      if (one && is_quick_to_compile(*one) && dtypes.insert(dtype.get(one->problem)).second) {
         cases.push_back(*one);
+      }
     }
 
     CHECK((std::ssize(dtypes) == dtype.max - dtype.min + 1 || (excused && dtypes.empty())));
@@ -155,8 +157,9 @@ std::vector<Case> pairwise_cases(const Op& op, const Target& target, uint64_t se
   std::vector<std::pair<Case, Pairs>> pool;
   for (int attempt = 0; attempt < kAttempts && pool.size() < 3000; ++attempt) {
     const size_t variant = attempt % (op.variants().size() + 1);
-    if (const auto one = generator.draw(variant); one && is_quick_to_compile(*one))
+    if (const auto one = generator.draw(variant); one && is_quick_to_compile(*one)) {
       pool.emplace_back(*one, pairs_of(*one, variant));
+    }
   }
   // Greedily: each time the case with the most pairs that are still uncovered.
   std::vector<Case> cases;
@@ -176,8 +179,9 @@ void compile_all(const std::vector<Case>& cases, const Target& target) {
   KernelSet kernels;
   for (const Case& one : cases) kernels.add(one.solution, target, {one.problem, one.problem});
   const WarmSummary summary = warm(runtime().store(), kernels, usable_cores(), [](size_t, size_t) {});
-  for (const WarmSummary::Failure& failure : summary.failures)
+  for (const WarmSummary::Failure& failure : summary.failures) {
     FAIL_CHECK(describe(failure.kernel->serves), ": ", failure.why);
+  }
   CHECK(summary.compiled + summary.cached == kernels.kernels().size());
 }
 
@@ -195,8 +199,9 @@ void check_case(const Case& one) {
     const std::string failure = trial.judge().failure;
     CHECK_MESSAGE(failure.empty(), failure);
     std::vector<double> all;
-    for (size_t i = 0; i < kMaxOperands; ++i)
+    for (size_t i = 0; i < kMaxOperands; ++i) {
       all.insert(all.end(), trial.result(i).begin(), trial.result(i).end());
+    }
     return all;
   };
   Call call = trial.call();

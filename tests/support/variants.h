@@ -15,8 +15,9 @@ inline std::vector<Solution> one_of_each_variant(const Problem& problem) {
                                     [&](const Choice& choice) { return choice.variant == &variant; });
     Choice choice = found != offered.end() ? *found : Choice{&variant};
     if (op.legalize(problem, device().target(), choice).empty() &&
-        (variant.name == "looped" || choice.params[1] <= 8))
+        (variant.name == "looped" || choice.params[1] <= 8)) {
       solutions.push_back({problem, choice});
+    }
   }
   if (const auto generic = op.generic(problem)) solutions.push_back(*generic);
   return solutions;

@@ -43,8 +43,9 @@ TEST_CASE("two views overlap exactly when they share a byte") {
   const auto bytes_of = [](const kj_tensor& view) {
     std::set<int64_t> bytes;
     for_each_offset(view, [&](int64_t offset) {
-      for (int64_t i = 0; i < dtype_size(view.dtype); ++i)
+      for (int64_t i = 0; i < dtype_size(view.dtype); ++i) {
         bytes.insert(static_cast<int64_t>(address_of(view)) + offset * dtype_size(view.dtype) + i);
+      }
     });
     return bytes;
   };
@@ -70,8 +71,9 @@ TEST_CASE("targets are read as vendors' tools print them") {
   CHECK(parse_target("gfx1201").wave_size == 32);
   CHECK(parse_target("sm_100").has_clusters());
   CHECK_FALSE(parse_target("sm_89").has_clusters());
-  for (const char* name : {"sm_70", "gfx803", "gfx942:fast", "sm_90 --evil", ""})
+  for (const char* name : {"sm_70", "gfx803", "gfx942:fast", "sm_90 --evil", ""}) {
     CHECK_REFUSES(parse_target(name), "is not a target");
+  }
 }
 
 TEST_CASE("JSON is read as people save it") {

@@ -48,8 +48,9 @@ std::string fitted(bool generalize,
       all_ops());
   Times times;
   const auto times_of = [&](const Problem& sample) -> const Times& {
-    for (const Choice& choice : sample.op->choices(sample, target))
+    for (const Choice& choice : sample.op->choices(sample, target)) {
       times.seconds[describe(choice)] = time_of(sample.sizes[0], describe(choice));
+    }
     return times;
   };
   return join(fit_rules(workload, times_of, runtime().tuning(), target, generalize).rules, "\n",
@@ -68,8 +69,9 @@ TEST_CASE("differences inside the noise make no rule") {
 
 TEST_CASE("a real gain makes one rule, for the rows that have it") {
   const auto time_of = [](int64_t rows, const std::string& choice) {
-    if (choice.starts_with("persistent threads=128 vectors_per_thread=4 late_weights=0"))
+    if (choice.starts_with("persistent threads=128 vectors_per_thread=4 late_weights=0")) {
       return rows >= 64 ? 0.9 : 1.2;
+    }
     return choice.starts_with("persistent threads=256") ? 1.0 : 1.5;
   };
   CHECK(fitted(false, time_of) == R"(4096 {"min":33,"max":1024} "persistent" {"vectors_per_thread":4})");

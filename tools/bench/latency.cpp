@@ -41,8 +41,9 @@ struct BareDriver {
     KJ_GPU_DRIVER_CALLS(KJ_BIND_CUDA_CALL)
     KJ_CUDA_DRIVER_CALLS(KJ_BIND_CUDA_CALL)
     void* context = nullptr;
-    if (init(0) != 0 || retain_primary(&context, 0) != 0 || push_context(context) != 0)
+    if (init(0) != 0 || retain_primary(&context, 0) != 0 || push_context(context) != 0) {
       throw std::runtime_error("CUDA did not start");
+    }
   }
 };
 
@@ -97,8 +98,9 @@ class Bench {
     const std::vector<int64_t> widths = widths_from(5000, 9);
     std::printf("first call on a new width, in the background       %8.3f ms\n",
                 1e3 * first_calls(runtime, widths));
-    if (runtime.counters().generic_launches != widths.size())
+    if (runtime.counters().generic_launches != widths.size()) {
       throw std::runtime_error("the generic kernel did not serve");
+    }
   }
 
   void repeated_call() {
@@ -189,8 +191,9 @@ class Bench {
     Runtime runtime(resolve_settings({.cache_dir = directory.c_str()}), all_ops());
     KernelSet wanted;
     wanted.add(rms_norms(widths), runtime.tuning(), target());
-    if (!warm(runtime.store(), wanted, jobs, [](size_t, size_t) {}).failures.empty())
+    if (!warm(runtime.store(), wanted, jobs, [](size_t, size_t) {}).failures.empty()) {
       throw std::runtime_error("warming failed");
+    }
   }
 
   BareDriver driver_;
@@ -214,8 +217,9 @@ void cache_scaling() {
   const auto source = [](int number) { return Source{.key = digest(std::to_string(number))}; };
   std::array<Filled, 2> caches{Filled(100), Filled(10'000)};
   for (Filled& filled : caches) {
-    for (int number = 0; number < filled.entries; ++number)
+    for (int number = 0; number < filled.entries; ++number) {
       filled.cache.store(source(number), compiler, binary);
+    }
   }
   for (int round = 0; round < 99; ++round) {
     for (Filled& filled : caches) {

@@ -28,11 +28,12 @@ std::vector<Inspected> inspect(const CacheDirectory& directory) {
       all.push_back({file, directory.read(file.path), ""});
       std::string().swap(all.back().entry.binary.code);
     } catch (const Error& error) {
-      if (is_file(file.path))
+      if (is_file(file.path)) {
         all.push_back({file,
                        {},
                        error.what(),
                        error.status() == KJ_ERROR_INVALID});  // otherwise it has just been evicted
+      }
     }
   }
   return all;
@@ -75,11 +76,13 @@ void warn_of_other_tables(const CacheDirectory& directory, const Tuning& tuning,
     report.json["warnings"].push_back(text);
     report.line("warning: {}", text);
   };
-  if (manifest->version != KERNJIT_VERSION)
+  if (manifest->version != KERNJIT_VERSION) {
     warn(format("{} was warmed by kernjit {}", directory.path(), manifest->version));
+  }
   for (const Table* table : tuning.tables_for(target)) {
-    if (!manifest->lists(*table))
+    if (!manifest->lists(*table)) {
       warn(format("{} was not warmed with {} as it is now", directory.path(), table->origin));
+    }
   }
 }
 
@@ -168,8 +171,9 @@ Report cache_stats_command(const Options& options) {
               {"entries", entries.size()},
               {"bytes", bytes},
               {"by_arch", by_arch}};
-    if (const std::optional<Manifest> manifest = read_manifest(directory))
+    if (const std::optional<Manifest> manifest = read_manifest(directory)) {
       json["layer"] = manifest_json(*manifest);
+    }
     report.json["directories"].push_back(json);
     report.line("{}: {} entries, {}{}", directory.path(), entries.size(), format_byte_size(bytes),
                 !writable          ? ", read-only"

@@ -16,9 +16,10 @@ std::string check_file(const std::string& path, Json& json) {
     return format("a workload of {} problems", count);
   }
   if (!root.find("rules")) {
-    if (root.find("format"))
+    if (root.find("format")) {
       root.allow_keys("a key of a table or a workload",
                       {"format", "target", "rules", "problems", "measured", "note"});
+    }
     root.refuse("it has neither \"rules\", as a tuning table does, nor \"problems\", as a workload does");
   }
   const Table table = read_table(root, all_ops());

@@ -53,9 +53,10 @@ Report explain_command(const Options& options) {
     const Source source = specialize(spec, target);
     Json kernel{{"name", source.name}, {"key", source.key}};
     report.line("kernel:  {}, key {}", source.name, source.key);
-    if (options.resources)
+    if (options.resources) {
       kernel["resources"] =
           add_resources(runtime.store().compiler(target.backend).open().resources(source), report);
+    }
     if (options.source) kernel.update({{"options", source.options}, {"source", source.text}});
     sources += format("// {}\n{}", join(source.options, " "), source.text);
     report.json["kernels"].push_back(kernel);

@@ -103,8 +103,9 @@ Device& device_of(const Options& options) { return find_device(device_id_of(opti
 std::vector<Target> targets_of(const Options& options) {
   if (!options.targets.empty() && !options.device.empty()) refuse("give --target or --device, not both");
   std::vector<Target> targets;
-  for (const std::string& name : options.targets)
+  for (const std::string& name : options.targets) {
     targets.push_back(from_flag("--target", [&] { return parse_target(name); }));
+  }
   if (targets.empty()) targets.push_back(device_of(options).target());
   for (Target& target : targets) {
     if (!options.card.empty()) target.card = options.card;
@@ -115,11 +116,13 @@ std::vector<Target> targets_of(const Options& options) {
 size_t jobs_of(const Options& options) { return options.jobs != 0 ? options.jobs : usable_cores(); }
 
 ModelWorkload workload_of(const Options& options) {
-  if (options.files.empty() && options.models.empty())
+  if (options.files.empty() && options.models.empty()) {
     refuse("give a workload file, or --model with a config");
+  }
   ModelWorkload all{read_workloads(options.files, all_ops()), {}};
-  for (const std::string& path : options.models)
+  for (const std::string& path : options.models) {
     all.append(read_models(path, serving_of(options), all_ops()));
+  }
   return all;
 }
 
@@ -135,8 +138,9 @@ Request request_of(const Options& options, const Tuning& tuning, const Target& t
     choice.variant = &op.variants()[position_of(options.variant, format("a variant of {}", op.name()),
                                                 names_of(op.variants()))];
   }
-  for (const Field& param : choice.variant->params)
+  for (const Field& param : choice.variant->params) {
     choice.params[param.slot] = take(assignments, param).value_or(kUnset);
+  }
   if (!assignments.empty()) {
     Words allowed = names_of(choice.variant->params);
     for (const Field& field : op.fields()) {

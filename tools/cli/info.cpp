@@ -19,8 +19,9 @@ void add_devices(kj_backend backend, Report& report, Json& json) {
       report.line("  {}  {}, waves of {}  {}", device.name(), target.arch, target.wave_size, target.card);
     }
     json["driver"] = driver_version(backend);
-    if (backend != KJ_BACKEND_HOST)
+    if (backend != KJ_BACKEND_HOST) {
       report.line("  driver for release {}", release_text(driver_version(backend)));
+    }
   } catch (const Error& error) {
     json["device_error"] = error.what();
     report.line("  {}", error.what());

@@ -83,8 +83,9 @@ class CommandLine {
       app_.parse(static_cast<int>(words.size()), words.data());
       const Report report = chosen_(options_);
       const std::string text = options_.json ? to_text(report.json) : report.text;
-      if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
+      if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
         fail(KJ_ERROR_SYSTEM, "cannot write the output");
+      }
       return report.exit;
     } catch (const CLI::Success& help) {
       app_.exit(help);

@@ -23,8 +23,9 @@ std::chrono::milliseconds parse_duration(std::string_view flag, std::string_view
                                    : unit == "m" || unit == "min" ? 60
                                    : unit == "h"                  ? 3600
                                                                   : 0);
-  if (!(seconds > 0 && seconds < kAYear))
+  if (!(seconds > 0 && seconds < kAYear)) {
     refuse("{}: {} is not a time such as 90s, 10m or 2h", flag, quote(text));
+  }
   return std::chrono::milliseconds(std::llround(seconds * 1e3));
 }
 

@@ -14,8 +14,9 @@ namespace {
 
 // A layer stands alone, so it takes nothing from other directories, and nothing is evicted from it.
 CacheSettings layer_settings(const std::string& output) {
-  if (is_world_writable(output))
+  if (is_world_writable(output)) {
     refuse("--output: anyone can write to {}, so no runtime would trust it as a layer", output);
+  }
   umask(022);
   return {absolute_path(output), {}, kUncapped};
 }
@@ -57,8 +58,9 @@ Report warm_command(const Options& options) {
 
   WarmSummary summary;
   if (options.dry_run) {
-    for (const WantedKernel& kernel : wanted.kernels())
+    for (const WantedKernel& kernel : wanted.kernels()) {
       summary.cached += find_on_disk(runtime.store(), kernel) ? 1 : 0;
+    }
   } else {
     summary = warm(runtime.store(), wanted, jobs_of(options), show_progress);
   }

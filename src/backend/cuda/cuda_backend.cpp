@@ -57,8 +57,9 @@ class Context final : public gpu::GpuDevice {
 
   [[gnu::hot]] void launch(KernelHandle kernel, const Launch& launch, void* stream) override {
     void* parameter = const_cast<void*>(launch.args);
-    if (!launch.dependent || !has_dependent_launch_)
+    if (!launch.dependent || !has_dependent_launch_) {
       return launch_with(kernel, launch, stream, &parameter, nullptr);
+    }
     const LaunchAttribute dependent{kLaunchProgrammaticSerialization, 1, {}};
     const LaunchConfig config{
         {launch.blocks[0], launch.blocks[1], 1}, {launch.threads, 1, 1}, 0, stream, &dependent, 1};

@@ -19,8 +19,9 @@ RtcCompiler::Output RtcCompiler::run(const Source& source, std::vector<const cha
 
   void* program = nullptr;
   int status = create(&program, source.text.c_str(), source.name.c_str(), 0, nullptr, nullptr);
-  if (status != 0)
+  if (status != 0) {
     fail(KJ_ERROR_COMPILE, "{} could not start on {}: status {}", version_, source.name, status);
+  }
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, destroy);
 
   const auto fetch = [&](int (*get_size)(void*, size_t*), int (*get)(void*, char*)) {

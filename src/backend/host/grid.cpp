@@ -88,8 +88,9 @@ class Cluster {
     while (reached == own_barrier) {
       for (size_t first = 0; first < threads.size(); first += part_size) {
         const Wait wait = run_part(threads.subspan(first, std::min(part_size, threads.size() - first)));
-        if (first != 0 && wait != reached)
+        if (first != 0 && wait != reached) {
           fail(KJ_ERROR_DEVICE, "some threads left while the rest were at a barrier");
+        }
         reached = wait;
       }
     }

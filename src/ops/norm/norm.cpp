@@ -66,8 +66,9 @@ void check_combination(const Problem& problem) {
   if (has[kWeightDtype] == kNoDtype) {
     if (has[kOffsetWeight] != 0) refuse("weight_offset: it is added to the weight, and there is none");
     if (has[kRoundBeforeWeight] != 0) refuse("round_before_weight: there is no weight");
-    if (has[kPerHeadWeights] != 0 && has[kBiasDtype] == kNoDtype)
+    if (has[kPerHeadWeights] != 0 && has[kBiasDtype] == kNoDtype) {
       refuse("per_head_weights: there is no weight");
+    }
   }
   if (has[kResidualDtype] == kNoDtype) {
     if (has[kRoundSum] != 0) refuse("round_sum: there is no residual, and so no sum to round");
@@ -104,8 +105,9 @@ Quantization quantization_of(const Call& call, int64_t cols) {
     return call.tensors[kStaticScale] == nullptr ? kUnquantized : kStatic;
   }
   if (call.tensors[kStaticScale] != nullptr) refuse("static_scale: it does not combine with dynamic_scales");
-  if (group != 0 && group != 64 && group != 128)
+  if (group != 0 && group != 64 && group != 128) {
     refuse("group_size: {} is not 64, 128, or 0 for one scale a row", group);
+  }
   const int64_t given = scales->rank == call.tensors[kX]->rank ? scales->shape[scales->rank - 1] : 1;
   const int64_t wanted = group == 0 ? 1 : cols / group;
   if (given != wanted && (group == 0 || cols % group == 0)) {
@@ -125,8 +127,9 @@ Gating gating_of(const Call& call) {
 // Apart, so that a plain call does not pull this code through the instruction cache.
 [[gnu::noinline]] void validate_fusions(CheckedCall& checked, kj::RowArgs<kTensors>& args) {
   const Call& call = checked.call;
-  if (call.tensors[kResidualOut] != nullptr && call.tensors[kResidual] == nullptr)
+  if (call.tensors[kResidualOut] != nullptr && call.tensors[kResidual] == nullptr) {
     refuse("residual_out: there is no residual to add");
+  }
   require_dtype_of(checked, kResidualOut, kResidual);
   require_dtype_of(checked, kGate, kX);
   require_finite("weight_offset", call.scalars[kWeightOffset]);
@@ -162,8 +165,9 @@ NormOp::NormOp(bool centred)
   auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
   const RowViews views = view_rows(checked, kRoles, args);
   set_common_fields(checked, views);
-  if (const double eps = call.scalars[kEps]; !(eps >= 0 && eps <= FLT_MAX))
+  if (const double eps = call.scalars[kEps]; !(eps >= 0 && eps <= FLT_MAX)) {
     refuse("eps: {} is not a finite f32 value of 0 or more", eps);
+  }
   args.scalar = static_cast<float>(call.scalars[kEps]);
 
   auto& compiled = checked.problem.compiled;
@@ -202,10 +206,12 @@ Shape NormOp::shape(const Problem& problem) const {
                                                         : widest_shape(problem, min_cols, max_cols);
   if (group != 0) row.smallest_team = group / row.vector;
   row.input_words = row.words(dtype) + row.words(compiled[kResidualDtype]);
-  for (const OwnField field : {kWeightDtype, kBiasDtype, kScaleDtype, kShiftDtype})
+  for (const OwnField field : {kWeightDtype, kBiasDtype, kScaleDtype, kShiftDtype}) {
     row.weight_words += row.words(compiled[field]);
-  if (compiled[kGating] != kUngated)
+  }
+  if (compiled[kGating] != kUngated) {
     (compiled[kGating] == kGateBefore ? row.input_words : row.weight_words) += row.words(dtype);
+  }
   row.reads_all_first = compiled[kResidualDtype] != kNoDtype || compiled[kQuantization] == kPerToken;
   row.one_kernel = compiled[kQuantization] == kPerToken;
   return row;

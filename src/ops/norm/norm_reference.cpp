@@ -64,8 +64,9 @@ Example NormOp::example(const Problem& problem, uint64_t seed) const {
   tensors[kOut] = layouts.output_over(x, has[kOutDtype]);
   if (has[kResidualDtype] != kNoDtype) {
     const ExampleTensor& residual = tensors[kResidual].emplace(layouts.stream(has[kResidualDtype]));
-    if (!(layouts.sometimes() && layouts.sometimes()))
+    if (!(layouts.sometimes() && layouts.sometimes())) {
       tensors[kResidualOut] = layouts.output_over(residual, has[kResidualDtype]);
+    }
   }
   if (has[kGating] != kUngated) tensors[kGate] = layouts.stream(has[kDtype]);
   for (const auto& [operand, field] : {std::pair(kWeight, kWeightDtype),
@@ -86,8 +87,9 @@ Example NormOp::example(const Problem& problem, uint64_t seed) const {
   // Where f32 and fp64 fall on two sides of a tie, the early rounding differs by a whole step.
   if (has[kRoundBeforeWeight] != 0 && has[kDtype] != KJ_F32) {
     for (const Tensor output : {kOut, kDynamicScales}) {
-      if (std::optional<ExampleTensor>& tensor = tensors[output])
+      if (std::optional<ExampleTensor>& tensor = tensors[output]) {
         tensor->tolerance.allow_near_ties(has[kDtype]);
+      }
     }
   }
   return example;
@@ -101,8 +103,9 @@ void NormOp::reference(const Call& call, Values& values) const {
 
   for (size_t row = 0; row < values[kX].size() / cols; ++row) {
     std::array<std::span<const double>, kTensors> in;
-    for (const Tensor operand : {kX, kResidual, kGate, kWeight, kBias, kScale, kShift})
+    for (const Tensor operand : {kX, kResidual, kGate, kWeight, kBias, kScale, kShift}) {
       in[operand] = broadcast_row(call, values, operand, row);
+    }
     const auto at = [&](Tensor operand, size_t col, double otherwise) {
       return in[operand].empty() ? otherwise : in[operand][col];
     };

@@ -81,8 +81,9 @@ void check_combination(const Problem& problem) {
     refuse("x: dtype {} is not grad_out's dtype {}, or f32", dtype_name(has[kXDtype]),
            dtype_name(has[kDtype]));
   }
-  if (has[kOffsetWeight] != 0 && has[kWeightDtype] == kNoDtype)
+  if (has[kOffsetWeight] != 0 && has[kWeightDtype] == kNoDtype) {
     refuse("weight_offset: it is added to the weight, and there is none");
+  }
 }
 
 }  // namespace
@@ -146,10 +147,12 @@ std::vector<Choice> BackwardOp::recipes(const Problem& problem, const Target& ta
   for (const int64_t per_multiprocessor : {1, 2, 3, 4, 8}) {
     const int64_t blocks = std::min(per_multiprocessor * target.multiprocessors, kMaxBlocks);
     for (const int64_t slots : {1, 2, 3, 4}) {
-      if (vectors <= 128 * slots)
+      if (vectors <= 128 * slots) {
         all.push_back(choice_with(kVariants[0], {{kVectorsPerThread, slots}, {kBlocks, blocks}}));
-      if (vectors >= 32 * slots || slots == 1)
+      }
+      if (vectors >= 32 * slots || slots == 1) {
         all.push_back(choice_with(kVariants[1], {{kVectorsPerThread, slots}, {kBlocks, blocks}}));
+      }
     }
     for (const int64_t threads : {256, 512, 1024}) {
       if (per_multiprocessor == 1 ? threads == 256 || threads < vectors
@@ -202,17 +205,19 @@ void BackwardOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& 
   const Tiling tiling = tiling_of(kind_of(choice), choice);
   const uint64_t groups = (args.rows + tiling.rows_per_block - 1) / tiling.rows_per_block;
   args.blocks = std::min<uint64_t>(groups, choice.params[kBlocks]);
-  if (groups > 0)
+  if (groups > 0) {
     sink.submit({kRowKernel, {static_cast<uint32_t>(args.blocks), 1}, tiling.threads(), &args, sizeof args});
+  }
 
   // With no rows it writes zeros.
   const auto sums = static_cast<uint32_t>(sums_in(checked.problem));
-  if (sums > 0)
+  if (sums > 0) {
     sink.submit({kColumnKernel,
                  {(args.cols + kSumColumns - 1) / kSumColumns, sums},
                  kSumThreads,
                  &args,
                  sizeof args});
+  }
 }
 
 }  // namespace kjit::norm_backward

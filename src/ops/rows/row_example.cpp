@@ -31,8 +31,9 @@ Layouts::Layouts(const Problem& problem, int64_t cols, uint64_t seed)
 }
 
 void Layouts::misalign(ExampleTensor& tensor) {
-  if (varied_)
+  if (varied_) {
     tensor.misalignment = static_cast<int64_t>(random_() % 8) * align_ * dtype_size(tensor.view.dtype);
+  }
 }
 
 ExampleTensor Layouts::stream(kj_dtype dtype) {

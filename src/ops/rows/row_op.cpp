@@ -44,20 +44,23 @@ std::vector<Choice> resident_recipes(const Shape& shape, int64_t rows) {
   const auto with_either_weights = [&](Choice choice) {
     recipes.push_back(choice);
     choice.params[kLateWeights] = 1;
-    if (choice.params[kVectorsPerThread] > 2 && shape.weight_words > 0 && shape.vectors() > 256)
+    if (choice.params[kVectorsPerThread] > 2 && shape.weight_words > 0 && shape.vectors() > 256) {
       recipes.push_back(choice);
+    }
   };
   for (const int64_t vectors : {1, 2, 3, 4, 6, 8}) {
     for (const int64_t threads : {128, 256}) {
-      if (2 * shape.vectors() <= threads * vectors)
+      if (2 * shape.vectors() <= threads * vectors) {
         recipes.push_back(recipe(Kind::multi_row, {{kVectorsPerThread, vectors}, {kBlockThreads, threads}}));
+      }
     }
     // Where many short rows stream, small blocks and fewer registers can keep more of them in flight.
     if (rows >= 2048 && shape.vectors() >= 32 && shape.vectors() <= 32 * vectors) {
       recipes.push_back(recipe(Kind::multi_row, {{kVectorsPerThread, vectors}, {kBlockThreads, 64}}));
-      if (vectors > 1)
+      if (vectors > 1) {
         recipes.push_back(
             recipe(Kind::multi_row, {{kVectorsPerThread, vectors}, {kBlockThreads, 128}, {kLateWeights, 1}}));
+      }
     }
     with_either_weights(recipe(Kind::persistent, {{kVectorsPerThread, vectors}}));
   }
@@ -86,16 +89,18 @@ std::string RowOp::legalize(const Problem& problem, const Target& target, Choice
   auto& params = choice.params;
   if (kind != Kind::looped && kind != Kind::split) {
     params[kLateWeights] = row.weight_words == 0 ? 0 : given_or(params[kLateWeights], 0);
-    if (params[kLateWeights] == 1 && row.reads_all_first)
+    if (params[kLateWeights] == 1 && row.reads_all_first) {
       return "with a residual or a scale for each token, every load comes before the first store";
+    }
   }
   if (kind == Kind::cluster) {
     if (!target.has_clusters()) return format("{} has no clusters", target.arch);
     params[kBlocks] = given_or(params[kBlocks], kMaxClusterBlocks);
   }
   if (kind == Kind::split) {
-    if (is_batch_invariant(problem))
+    if (is_batch_invariant(problem)) {
       return "its sums depend on the row count and the workspace, and the call is batch_invariant";
+    }
     if (row.one_kernel) return "a scale for each token needs the whole row in one kernel";
     if (row.max_cols < kMinSplitCols) return format("it is for rows of at least {} columns", kMinSplitCols);
     params[kBlocks] = given_or(params[kBlocks], kMaxSplitBlocks / 2);
@@ -110,13 +115,15 @@ std::vector<Choice> RowOp::recipes(const Problem& problem, const Target& /*targe
   for (const int64_t threads : {512, 1024}) {
     // Short of two tiles it is only a slower persistent kernel.
     for (const int64_t vectors : {2, 4}) {
-      if (threads * vectors < row.vectors())
+      if (threads * vectors < row.vectors()) {
         all.push_back(recipe(Kind::looped, {{kTeam, threads}, {kVectorsPerThread, vectors}}));
+      }
     }
   }
   for (const int64_t blocks : {8, 16, 32, 64}) {
-    if (problem.sizes[kRows] <= kMaxSplitRows)
+    if (problem.sizes[kRows] <= kMaxSplitRows) {
       all.push_back(recipe(Kind::split, {{kBlocks, blocks}, {kTeam, 256}, {kVectorsPerThread, 2}}));
+    }
   }
   return all;
 }
@@ -132,20 +139,23 @@ std::optional<Solution> RowOp::generic(const Problem& problem) const {
 }
 
 std::vector<KernelSpec> RowOp::kernels(const Solution& solution) const {
-  const auto& [problem, choice] = solution;
+  const Problem& problem = solution.problem;
+  const Choice& choice = solution.choice;
   const Kind kind = kind_of(choice);
+  const int32_t cols = problem.compiled[kCols];
   const auto spec = [&](std::string_view variant, std::string_view file, std::string_view skeleton) {
-    const Choice& chosen = solution.choice;
-    const int32_t cols = solution.problem.compiled[kCols];
-    RowTemplate row = row_template(solution.problem);
-    for (auto& constant : tiling_config(solution.problem, shape(solution.problem), tiling_of(kind, chosen)))
+    RowTemplate row = row_template(problem);
+    for (auto& constant : tiling_config(problem, shape(problem), tiling_of(kind, choice))) {
       row.config.push_back(constant);
-    if (kind == Kind::cluster || variant.starts_with("split"))
-      row.config.push_back({"kBlocksPerRow", chosen.params[kBlocks]});
-    if (kind != Kind::looped && kind != Kind::split)
-      row.config.push_back({"kLateWeights", chosen.params[kLateWeights] == 1});
-    return KernelSpec{format("{}_{}_{}_{}", name(), variant, dtype_name(solution.problem.compiled[kDtype]),
-                             cols == 0 ? "generic" : std::to_string(cols)),
+    }
+    if (kind == Kind::cluster || variant.starts_with("split")) {
+      row.config.push_back({"kBlocksPerRow", choice.params[kBlocks]});
+    }
+    if (kind != Kind::looped && kind != Kind::split) {
+      row.config.push_back({"kLateWeights", choice.params[kLateWeights] == 1});
+    }
+    const std::string width = cols == 0 ? "generic" : std::to_string(cols);
+    return KernelSpec{format("{}_{}_{}_{}", name(), variant, dtype_name(problem.compiled[kDtype]), width),
                       {row.file, file},
                       format("kj::{}<{}<Config>, Config>", skeleton, row.row),
                       std::move(row.config)};

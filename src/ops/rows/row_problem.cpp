@@ -5,8 +5,9 @@ namespace kjit::rows {
 void set_rows_and_cols(std::span<const int64_t> shape, const Field& cols, Problem& problem) {
   int64_t rows = 1;
   for (const int64_t extent : shape.first(shape.size() - 1)) {
-    if (__builtin_mul_overflow(rows, extent, &rows))
+    if (__builtin_mul_overflow(rows, extent, &rows)) {
       refuse("shape {} has too many rows", format_extents(shape));
+    }
   }
   cols.check(shape.back());
   cols.set(problem, shape.back());

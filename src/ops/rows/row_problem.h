@@ -67,8 +67,9 @@ inline constexpr Field kBatchInvariantField = flag_field("batch_invariant", kBat
 inline kj_dtype float_dtype(const CheckedCall& checked, size_t operand) {
   const kj_tensor* tensor = checked.call.tensors[operand];
   if (tensor == nullptr) return kNoDtype;
-  if (is_quantized(tensor->dtype))
+  if (is_quantized(tensor->dtype)) {
     refuse("{}: dtype {} is not f32, f16 or bf16", checked.operands[operand].name, dtype_name(tensor->dtype));
+  }
   return tensor->dtype;
 }
 

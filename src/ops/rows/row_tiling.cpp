@@ -84,8 +84,9 @@ std::string legalize_tiling(const Shape& shape, const Target& target, Kind kind,
     return format("a block of {} threads is not a multiple of {} up to {}", threads, target.wave_size,
                   kMaxBlockThreads);
   }
-  if (team % shape.smallest_team != 0)
+  if (team % shape.smallest_team != 0) {
     return format("these rows need a multiple of {} threads, not {}", shape.smallest_team, team);
+  }
 
   int64_t& slots = choice.params[kVectorsPerThread];
   if (kind != Kind::looped && kind != Kind::split) {

@@ -14,8 +14,9 @@ int64_t last_extent(const kj_tensor& tensor) { return tensor.rank == 0 ? -1 : te
 bool broadcasts_to(const kj_tensor& tensor, const kj_tensor& first) {
   if (tensor.rank > first.rank || last_extent(tensor) != last_extent(first)) return false;
   for (int axis = 0; axis + 1 < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != 1 && tensor.shape[axis] != first.shape[axis + first.rank - tensor.rank])
+    if (tensor.shape[axis] != 1 && tensor.shape[axis] != first.shape[axis + first.rank - tensor.rank]) {
       return false;
+    }
   }
   return true;
 }
@@ -33,8 +34,9 @@ void check_per_row(std::string_view name, const kj_tensor& tensor, std::string_v
     refuse("{}: shape {} is not {} or [{}], one value for each row of {}", name, shape_text(tensor),
            format_extents(outer), rows, first_name);
   }
-  if (!check_view(name, tensor).dense)
+  if (!check_view(name, tensor).dense) {
     refuse("{}: strides {} leave gaps, and it must be dense", name, format_extents(strides_of(tensor)));
+  }
 }
 
 void check_role(RowRole role, std::string_view name, const kj_tensor& tensor, std::string_view first_name,
@@ -51,8 +53,9 @@ void check_role(RowRole role, std::string_view name, const kj_tensor& tensor, st
       refuse("{}: shape {} does not start with {}'s rows, {}", name, shape_text(tensor), first_name,
              format_extents(shape_of(first).first(first.rank - 1)));
     }
-    if (cols == 0 && element_count(tensor) > 0)
+    if (cols == 0 && element_count(tensor) > 0) {
       refuse("{}: the rows of {} are empty, so they have none", name, first_name);
+    }
     return;
   }
 
@@ -143,8 +146,9 @@ uint64_t misaligning_elements(const kj_tensor& tensor, uint64_t strides) {
                                          const RowArrays& arrays) {
   const auto& tensors = checked.call.tensors;
   const kj_tensor& first = *tensors[0];
-  if (first.rank == 0)
+  if (first.rank == 0) {
     refuse("{}: it has rank 0, and needs at least the axis to reduce", checked.operands[0].name);
+  }
   uint32_t with_rows = 0;
   uint32_t in_vectors = 0;
   for_each_bit(checked.present, [&](int i) {
@@ -183,8 +187,9 @@ uint64_t misaligning_elements(const kj_tensor& tensor, uint64_t strides) {
   RowViews views{.cols = last_extent(first), .outer_dims = 1};
 #pragma GCC unroll 1
   for (int axis = 0; axis + 1 < first.rank; ++axis) views.rows *= first.shape[axis];
-  if (first.rank == 0 || views.cols > kMaxCols || views.rows > kMaxRows)
+  if (first.rank == 0 || views.cols > kMaxCols || views.rows > kMaxRows) {
     return view_any_rows(checked, roles, arrays);
+  }
 
   auto element_bits = static_cast<uint64_t>(views.cols);
   uint32_t streams = 0;

@@ -52,8 +52,9 @@ template <int kTensors>
 RowViews view_rows(const CheckedCall& checked, const std::array<RowRole, size_t{kTensors}>& roles,
                    kj::RowArgs<kTensors>& args) {
 #pragma GCC unroll 16  // as a loop it becomes a `rep stos`, which takes longer to start than all this work
-  for (int i = 0; i < kTensors; ++i)
+  for (int i = 0; i < kTensors; ++i) {
     args.tensors[i] = {checked.call.tensors[i] == nullptr ? nullptr : checked.call.tensors[i]->data, 0};
+  }
   const RowViews views = view_rows(checked, roles.data(), {args.tensors, args.slower_strides, args.extents});
   args.lines = {};
   args.scalar = args.second_scalar = 0;

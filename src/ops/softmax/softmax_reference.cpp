@@ -30,8 +30,9 @@ void SoftmaxOp::reference(const Call& call, Values& values) const {
   for (size_t row = 0; row < values[kX].size() / cols; ++row) {
     const std::span<const double> x = broadcast_row(call, values, kX, row);
     const std::span<const double> mask = broadcast_row(call, values, kMask, row);
-    for (size_t col = 0; col < cols; ++col)
+    for (size_t col = 0; col < cols; ++col) {
       logits[col] = x[col] * call.scalars[kScale] + (mask.empty() ? 0 : mask[col]);
+    }
     const double max = *std::max_element(logits.begin(), logits.end());
     double sum = 0;
     for (const double logit : logits) sum += std::exp(logit - max);
