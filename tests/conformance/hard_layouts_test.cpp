@@ -75,8 +75,7 @@ TEST_CASE("no grid or shared-memory limit shows" * doctest::test_suite("cases"))
   const Problem tall = problem(R"("op": "rms_norm", "dtype": "f32", "rows": 65536, "cols": 32)");
   Example example = tall.op->example(tall, 0);
   for (const char* name : {"x", "out"}) {
-    example.tensors[operand(*tall.op, name)].value().view = {
-        nullptr, KJ_F32, 3, {65536, 1, 32}, {32, 32, 1}};  // NOLINT(*-optional-access)
+    example.tensors[operand(*tall.op, name)].value().view = {nullptr, KJ_F32, 3, {65536, 1, 32}, {32, 32, 1}};
   }
   Trial trial(device(), *tall.op, example, 0);
   runtime().call(*tall.op, device().id(), trial.call());
@@ -94,7 +93,7 @@ TEST_CASE("a batch-invariant row has the same bits in any batch and at any addre
             problem(format(R"("op": "{}", "dtype": "f32", "rows": {}, "cols": {}, "batch_invariant": true)",
                            op, rows, cols));
         Example example = wanted.op->example(wanted, 0);
-        example.tensors[0].value().misalignment = misalignment;  // NOLINT(*-optional-access)
+        example.tensors[0].value().misalignment = misalignment;
         Trial trial(device(), *wanted.op, example, 0);
         for (size_t input = 0; input < kMaxOperands; ++input) {
           if (!example.tensors[input] || wanted.op->operands()[input].access == Operand::Access::write) {

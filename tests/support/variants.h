@@ -28,9 +28,7 @@ class EveryVariant {
   explicit EveryVariant(std::string_view members)
       : problem_(problem(members)), example(op().example(problem_, 0)) {}
 
-  ExampleTensor& tensor(std::string_view name) {
-    return example.tensors[operand(op(), name)].value();
-  }  // NOLINT(*-optional-access)
+  ExampleTensor& tensor(std::string_view name) { return example.tensors[operand(op(), name)].value(); }
   void set(std::string_view name, std::function<double(int64_t)> value_at) {
     inputs_.emplace_back(operand(op(), name), std::move(value_at));
   }
