@@ -199,7 +199,11 @@ enum {
   /* Forward norms: normalize x * silu(gate), in place of gating the result. */
   KJ_GATE_BEFORE_NORM = 1 << 4,
   /* Softmax: give its logarithm. */
-  KJ_LOG_SOFTMAX = 1 << 5
+  KJ_LOG_SOFTMAX = 1 << 5,
+  /* GroupNorm: subtract the mean, and leave the variance as it is. */
+  KJ_MEAN_ONLY = 1 << 6,
+  /* GroupNorm: divide by sqrt(variance) + eps. */
+  KJ_EPS_OUTSIDE_ROOT = 1 << 7
 };
 
 #define KJ_DEFAULT_EPS 1e-5
@@ -365,6 +369,46 @@ static inline void kj_layer_norm_backward_args_init(kj_layer_norm_backward_args*
 KJ_API kj_status kj_layer_norm_backward(kj_runtime* runtime, const kj_layer_norm_backward_args* args);
 KJ_API kj_status kj_layer_norm_backward_workspace_size(kj_runtime* runtime,
                                                        const kj_layer_norm_backward_args* args, size_t* size);
+
+typedef int64_t kj_activation;
+enum { KJ_ACTIVATION_NONE = 0, KJ_ACTIVATION_SILU = 1 };
+
+/* Over each image's groups of channels, leaving out the steps whose tensors are null:
+ *
+ *   s = x + add
+ *   out = activation((s - mean(s)) / sqrt(variance(s) + eps) * weight + bias)
+ *
+ * It needs the workspace.
+ */
+typedef struct kj_group_norm_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* x; /* [batch, channels] and up to three spatial axes; the strides tell NCHW from NHWC */
+  const kj_tensor* weight; /* [channels]; any float dtype */
+  const kj_tensor* bias;   /* likewise */
+  const kj_tensor* add;    /* [batch, channels] or [1, channels]; any float dtype */
+  const kj_tensor* out;    /* x's shape, dtype and layout; may be x itself */
+  const kj_tensor* mean;   /* output: f32, dense, [batch, groups] */
+  const kj_tensor* rstd;   /* likewise */
+  int64_t groups;
+  double eps;
+  kj_activation activation;
+} kj_group_norm_args;
+
+static inline void kj_group_norm_args_init(kj_group_norm_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  args->eps = KJ_DEFAULT_EPS;
+}
+
+KJ_API kj_status kj_group_norm(kj_runtime* runtime, const kj_group_norm_args* args);
+KJ_API kj_status kj_group_norm_workspace_size(kj_runtime* runtime, const kj_group_norm_args* args,
+                                              size_t* size);
 
 #ifdef __cplusplus
 }

@@ -110,6 +110,17 @@ struct LayerNormBackwardOptions {
   double weight_offset = 0;
 };
 
+struct GroupNormOptions {
+  std::optional<Tensor> weight{};
+  std::optional<Tensor> bias{};
+  std::optional<Tensor> add{};
+  std::optional<Tensor> mean{};
+  std::optional<Tensor> rstd{};
+  double eps = KJ_DEFAULT_EPS;
+  kj_activation activation = KJ_ACTIVATION_NONE;
+  kj_options options = 0;
+};
+
 class Runtime {
  public:
   explicit Runtime(const kj_settings& settings = Settings()) {
@@ -182,6 +193,16 @@ class Runtime {
       const Tensor& grad_x, const LayerNormBackwardOptions& options = {}) const {
     return query(kj_layer_norm_backward_workspace_size,
                  layer_norm_backward_args(queue, grad_out, x, mean, rstd, grad_x, options));
+  }
+
+  void group_norm(const Queue& queue, const Tensor& x, int64_t groups, const Tensor& out,
+                  const GroupNormOptions& options = {}) const {
+    run(kj_group_norm, group_norm_args(queue, x, groups, out, options));
+  }
+  [[nodiscard]] size_t group_norm_workspace_size(const Queue& queue, const Tensor& x, int64_t groups,
+                                                 const Tensor& out,
+                                                 const GroupNormOptions& options = {}) const {
+    return query(kj_group_norm_workspace_size, group_norm_args(queue, x, groups, out, options));
   }
 
  private:
@@ -281,6 +302,22 @@ class Runtime {
         rms_norm_backward_args<kj_layer_norm_backward_args>(queue, grad_out, x, rstd, grad_x, options);
     args.mean = &mean;
     args.grad_bias = pointer(options.grad_bias);
+    return args;
+  }
+
+  static kj_group_norm_args group_norm_args(const Queue& queue, const Tensor& x, int64_t groups,
+                                            const Tensor& out, const GroupNormOptions& options) {
+    auto args = queued<kj_group_norm_args>(queue, options.options);
+    args.x = &x;
+    args.out = &out;
+    args.weight = pointer(options.weight);
+    args.bias = pointer(options.bias);
+    args.add = pointer(options.add);
+    args.mean = pointer(options.mean);
+    args.rstd = pointer(options.rstd);
+    args.groups = groups;
+    args.eps = options.eps;
+    args.activation = options.activation;
     return args;
   }
 

@@ -23,6 +23,12 @@ def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
     )
 
 
+def empty_channels_last(like: Any, shape: tuple[int, ...]) -> Any:
+    """Of shape [batch, channels, ...], and NHWC in memory."""
+    dense = empty(like, (shape[0], *shape[2:], shape[1]))
+    return (_torch_of(like) or like.__array_namespace__()).moveaxis(dense, -1, 1)
+
+
 def current_stream(tensor: Any) -> int:
     """For a GPU tensor. DLPack has other frameworks order their work before the default stream."""
     torch = _torch_of(tensor)

@@ -113,3 +113,19 @@ def layer_norm_backward(
     grad_weight: _Tensor | None = None,
     dependent_launch: bool = False,
 ) -> tuple[_T, _T | None, _T | None]: ...
+def group_norm(
+    x: _T,
+    groups: int,
+    weight: _Tensor | None = None,
+    bias: _Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    activation: Literal["none", "silu"] | None = None,
+    add: _Tensor | None = None,
+    out: _T | None = None,
+    mean: _Tensor | None = None,
+    rstd: _Tensor | None = None,
+    mean_only: bool = False,
+    eps_outside_root: bool = False,
+    dependent_launch: bool = False,
+) -> _T: ...

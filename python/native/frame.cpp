@@ -52,6 +52,12 @@ nb::object framework_helper(const char* name) {
   return nb::module_::import_("kernjit._frameworks").attr(name);
 }
 
+nb::tuple tuple_of(std::span<const int64_t> shape) {
+  nb::list extents;
+  for (const int64_t extent : shape) extents.append(extent);
+  return nb::tuple(extents);
+}
+
 kj_dtype dtype_of(nb::dlpack::dtype dtype) {
   using Code = nb::dlpack::dtype_code;
   constexpr Code kE4m3fnCode{10};
@@ -157,9 +163,14 @@ nb::object Frame::or_like_first(nb::handle given) const {
       empty_like.is_valid() && check_view(first_name_, *first()).dense) {
     return empty_like(first_);
   }
-  nb::list shape;
-  for (const int64_t extent : shape_of(*first())) shape.append(extent);
-  return framework_helper("empty")(first_, nb::tuple(shape));
+  return framework_helper("empty")(first_, tuple_of(shape_of(*first())));
+}
+
+nb::object Frame::or_images(nb::handle given, std::span<const int64_t> shape) const {
+  if (!given.is_none()) return nb::borrow(given);
+  const kj_tensor& like = *first();
+  const bool channels_last = like.rank > 2 && like.strides[1] == 1 && !check_view(first_name_, like).dense;
+  return framework_helper(channels_last ? "empty_channels_last" : "empty")(first_, tuple_of(shape));
 }
 
 nb::object Frame::or_like(nb::handle given, nb::handle weight) {

@@ -3,6 +3,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <span>
+
 #include "dispatch/call.h"
 #include "shared_runtime.h"
 
@@ -25,6 +27,8 @@ class Frame {
 
   // `given`, or for None a new tensor of the first one's shape and dtype.
   [[nodiscard]] nb::object or_like_first(nb::handle given) const;
+  // The same with this shape, and with the channels last in memory if the first one has them so.
+  [[nodiscard]] nb::object or_images(nb::handle given, std::span<const int64_t> shape) const;
   // The same for the gradient of a weight, which is None if the weight is.
   [[nodiscard]] static nb::object or_like(nb::handle given, nb::handle weight);
 

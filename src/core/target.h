@@ -22,6 +22,8 @@ struct Target {
 
 // The same on every supported target.
 inline constexpr int kMaxBlockThreads = 1024;
+// The most that every card with clusters can place.
+inline constexpr int kMaxClusterBlocks = 8;
 
 // Takes the suffixes that vendors' tools print, as in "sm_90a" and "gfx942:sramecc+:xnack-", and drops them.
 Target parse_target(std::string_view text);

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "core/target.h"
 #include "dispatch/problem.h"
 
 namespace kjit {
@@ -11,6 +12,11 @@ struct Variant {
   std::string_view name;
   // Integers, each with its place in Choice::params as its slot.
   std::span<const Field> params;
+  bool (Target::*feature)() const = nullptr;  // what it needs, if not every target will do
+
+  [[nodiscard]] bool exists_on(const Target& target) const {
+    return feature == nullptr || (target.*feature)();
+  }
 };
 
 struct Choice {

@@ -9,6 +9,8 @@
 namespace kjit {
 namespace {
 
+constexpr int kMostHalvings = 2000;
+
 bool more_specific(const Table& a, const Table& b) {
   return std::pair(!a.card.empty(), !a.arch.empty()) > std::pair(!b.card.empty(), !b.arch.empty());
 }
@@ -42,10 +44,9 @@ size_t size_to_halve(const Field& field, const ProblemRange& range) {
   int64_t greatest_width = 0;
   for (size_t i = 0; i < range.smallest.sizes.size(); ++i) {
     const int64_t width = range.largest.sizes[i] - range.smallest.sizes[i];
-    if (width <= greatest_width ||
-        (field.stage == Field::Stage::size && static_cast<size_t>(field.slot) != i)) {
-      continue;
-    }
+    Problem shrunk = range.largest;
+    shrunk.sizes[i] = range.smallest.sizes[i];
+    if (width <= greatest_width || field.value(shrunk) == field.value(range.largest)) continue;
     widest = i;
     greatest_width = width;
   }
@@ -53,8 +54,9 @@ size_t size_to_halve(const Field& field, const ProblemRange& range) {
 }
 
 // Halves the range until one route takes all of it, or it has none to offer that is not reached already.
+// A border through several sizes can be very long: once `halvings` are spent, what may be reached counts.
 void mark_reachable(std::span<const Route> routes, const ProblemRange& range, bool has_workspace,
-                    std::vector<bool>& reached) {
+                    std::vector<bool>& reached, int& halvings) {
   const Field* contested = nullptr;  // what the first route that takes only a part of the range turns on
   bool anything_new = false;
   for (size_t i = 0; i < routes.size(); ++i) {
@@ -67,26 +69,30 @@ void mark_reachable(std::span<const Route> routes, const ProblemRange& range, bo
     }
     if (!some) continue;
     if (contested == nullptr) contested = undecided;
-    if (contested == nullptr) reached[i] = true;
+    if (contested == nullptr || halvings == 0) reached[i] = true;
     anything_new = anything_new || !reached[i];
     if (undecided == nullptr) break;
   }
   if (!anything_new || contested == nullptr) return;
 
+  --halvings;
   const size_t widest = size_to_halve(*contested, range);
   ProblemRange lower = range;
   ProblemRange upper = range;
   lower.largest.sizes[widest] = std::midpoint(range.smallest.sizes[widest], range.largest.sizes[widest]);
   upper.smallest.sizes[widest] = lower.largest.sizes[widest] + 1;
-  mark_reachable(routes, lower, has_workspace, reached);
-  mark_reachable(routes, upper, has_workspace, reached);
+  mark_reachable(routes, lower, has_workspace, reached, halvings);
+  mark_reachable(routes, upper, has_workspace, reached, halvings);
 }
 
 }  // namespace
 
 std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range) {
   std::vector<bool> reached(routes.size());
-  for (const bool has_workspace : {true, false}) mark_reachable(routes, range, has_workspace, reached);
+  for (const bool has_workspace : {true, false}) {
+    int halvings = kMostHalvings;
+    mark_reachable(routes, range, has_workspace, reached, halvings);
+  }
   std::vector<size_t> positions;
   for (size_t i = 0; i < routes.size(); ++i) {
     if (reached[i]) positions.push_back(i);

@@ -3,8 +3,8 @@
 namespace kjit {
 
 OpList all_ops() {
-  static const std::array ops{&rms_norm_op(), &layer_norm_op(), &softmax_op(), &rms_norm_backward_op(),
-                              &layer_norm_backward_op()};
+  static const std::array ops{&rms_norm_op(),          &layer_norm_op(),          &softmax_op(),
+                              &rms_norm_backward_op(), &layer_norm_backward_op(), &group_norm_op()};
   return ops;
 }
 

@@ -9,6 +9,7 @@ const Op& layer_norm_op();
 const Op& softmax_op();
 const Op& rms_norm_backward_op();
 const Op& layer_norm_backward_op();
+const Op& group_norm_op();
 
 // An op listed here gets every command, table, workload and test that is written against Op.
 OpList all_ops();

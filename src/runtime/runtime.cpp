@@ -14,7 +14,7 @@ class DeviceSink final : public LaunchSink {
       : device_(device), kernels_(kernels), call_(call) {}
 
   [[gnu::hot]] void submit(Launch launch) override {
-    launch.dependent = call_.has(KJ_DEPENDENT_LAUNCH);
+    launch.dependent |= call_.has(KJ_DEPENDENT_LAUNCH);
     device_.launch(kernels_[launch.kernel], launch, call_.stream);
   }
 

@@ -9,8 +9,9 @@ namespace kjit {
 struct Serving {
   std::optional<kj_dtype> dtype;  // in place of the config's
   int64_t tensor_parallel = 1;
-  std::optional<int64_t> max_tokens;    // in one forward pass, over the whole batch
-  std::optional<int64_t> image_pixels;  // of the largest image
+  std::optional<int64_t> max_tokens;                      // in one forward pass, over the whole batch
+  std::optional<std::pair<int64_t, int64_t>> image_size;  // of the largest image
+  std::string layout;                                     // of images: "nchw" or "nhwc"
 };
 
 struct ModelWorkload {

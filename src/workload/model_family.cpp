@@ -34,7 +34,8 @@ constexpr std::array kFamilies{
     Family{"FluxTransformer2DModel SD3Transformer2DModel QwenImageTransformer2DModel", diffusion_transformer,
            layer_without_weights, normed_each},
     Family{"PixArtTransformer2DModel DiTTransformer2DModel", diffusion_transformer, layer_without_weights},
-    Family{"UNet2DConditionModel ControlNetModel", unet, layer},
+    Family{"UNet2DConditionModel", unet, layer},
+    Family{"ControlNetModel", control_net, layer},
     Family{"AutoencoderKL", autoencoder, none},
 };
 

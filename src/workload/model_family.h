@@ -7,7 +7,7 @@
 namespace kjit {
 
 struct Family {
-  enum class Layout : uint8_t { transformer, diffusion_transformer, unet, autoencoder };
+  enum class Layout : uint8_t { transformer, diffusion_transformer, unet, control_net, autoencoder };
   enum class Norm : uint8_t { none, rms, layer, layer_without_bias, layer_without_weights };
   // The RMSNorm of queries and keys: none, one for each head, or one across all heads.
   enum class Heads : uint8_t { plain, normed_each, normed_together };

@@ -3,8 +3,9 @@
 // Config has a type for each tensor, `none` where the call has no such tensor, and the options.
 #pragma once
 
+#include "device/activation.h"
+#include "device/statistics.h"
 #include "norm/operands.h"
-#include "norm/statistics.h"
 #include "rows/tile.h"
 
 namespace kj::norm {
@@ -177,8 +178,6 @@ class Row : public RowAccess<Config, kTensors> {
 
   KJ_DEVICE float eps() const { return this->args_.scalar; }
   KJ_DEVICE float inverse_cols() const { return 1.0F / static_cast<float>(this->cols()); }
-
-  static KJ_DEVICE float silu(float x) { return x * approximate_reciprocal(1.0F + exponential(-x)); }
 
   // y = y * (offset + factor) + addend, without whichever of them is absent.
   template <bool kOffset, int N, class Factor, class Addend>

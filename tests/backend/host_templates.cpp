@@ -3,6 +3,7 @@
 #include "device/host.h"
 // The rest needs a back end's primitives first.
 #include "copy/copy.h"
+#include "group_norm/cluster.h"
 #include "norm/norm.h"
 #include "norm_backward/kernels.h"
 #include "rows/cluster.h"

@@ -130,12 +130,12 @@ def test_a_model_gives_problems_that_are_a_workload(machine):
     report = machine.json(
         "warm", "--model", machine.models / "pipeline", "--dtype", "half", "--image-size", "512x256", *words
     )
-    assert {(problem["op"], problem["cols"]) for problem in report["problems"]} == {
+    assert {(problem["op"], problem["cols"]) for problem in report["problems"] if "cols" in problem} == {
         ("layer_norm", 96),
         ("rms_norm", 32),
         ("layer_norm", 64),
     }
-    assert "vae/config.json: it uses none of this release's ops" in report["notes"][0]
+    assert {problem["channels"] for problem in report["problems"] if "groups" in problem} == {32, 64, 96, 128}
 
 
 def test_ranks_record_at_once_and_warming_that_is_enough(machine):

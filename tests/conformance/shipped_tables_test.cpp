@@ -12,7 +12,8 @@ namespace {
 std::vector<Case> cases_for(const Target& target) {
   std::vector<Case> cases;
   std::set<const Rule*> reached;
-  for (const Op* op : all_ops()) {
+  for (const Op* op : {&rms_norm_op(), &layer_norm_op(), &softmax_op(), &rms_norm_backward_op(),
+                       &layer_norm_backward_op()}) {
     for (const int cols : {96, 200, 512, 1536, 4096, 32768, 70000}) {
       for (const int rows : {1, 4096, 16384}) {
         const auto with_rows = [&](int count) {

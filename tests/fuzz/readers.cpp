@@ -23,7 +23,8 @@ void workload(const std::string& input) {
   workload_text(read_workload(JsonNode::parse(input, "workload"), all_ops()));
 }
 void config(const std::string& input) {
-  read_model(JsonNode::parse(input, "config"), {.max_tokens = 1 << 30, .image_pixels = 1 << 30}, all_ops());
+  read_model(JsonNode::parse(input, "config"), {.max_tokens = 1 << 30, .image_size = {{65536, 65536}}},
+             all_ops());
 }
 
 }  // namespace kjit::fuzz

@@ -144,3 +144,28 @@ def test_bad_arguments_are_named():
             call()
     with pytest.raises(TypeError, match="weight: this list is not a tensor"):
         kernjit.rms_norm(x, [1.0] * 8)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_group_norm_keeps_the_layout(channels_last):
+    x = np.moveaxis(normal(2, 3, 5, 12), -1, 1) if channels_last else normal(2, 12, 3, 5)
+    weight, bias, add = normal(12), normal(12), normal(2, 12)
+    mean, rstd = np.empty((2, 2, 3), "f4")
+    y = kernjit.group_norm(x, 3, weight, bias, add=add, activation="silu", mean=mean, rstd=rstd)
+    groups = (x + add[..., None, None]).reshape(2, 3, -1)
+    wanted = normalized(groups, True).reshape(x.shape) * weight[:, None, None] + bias[:, None, None]
+    assert_close(y, silu(wanted))
+    assert_close(mean, groups.mean(-1))
+    assert_close(rstd, (groups.var(-1) + 1e-5) ** -0.5)
+    assert y.strides == x.strides
+
+
+def test_mean_variance_normalization():
+    x = normal(2, 4, 9)
+    centred = x - x.mean(-1, keepdims=True)
+    assert_close(kernjit.group_norm(x, 4, mean_only=True), centred)
+    assert_close(
+        kernjit.group_norm(x, 4, eps=0.5, eps_outside_root=True), centred / (x.std(-1, keepdims=True) + 0.5)
+    )
+    with pytest.raises(kernjit.InvalidArgument, match='"gelu" is not an activation'):
+        kernjit.group_norm(x, 4, activation="gelu")

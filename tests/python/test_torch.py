@@ -87,3 +87,23 @@ def test_a_layer_warmed_with_no_gpu_serves_with_no_compiler(machine):
         check(torch.randn(8, 5000, device="cuda").bfloat16(), [8])
         """
     assert machine.python(code, env=env) == "0 0\n0 1"
+
+
+@needs_gpu
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_group_norm_in_a_graph_on_two_streams(layout):
+    images = [torch.randn(1, 320, 256, 256, device="cuda").contiguous(memory_format=layout) for _ in range(2)]
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.graph(graph):
+        side.wait_stream(torch.cuda.current_stream())
+        results = [kernjit.group_norm(images[0], 32)]
+        with torch.cuda.stream(side):
+            results.append(kernjit.group_norm(images[1], 32))
+        torch.cuda.current_stream().wait_stream(side)
+    for _ in range(3):
+        for image in images:
+            image.normal_(1, 2)
+        graph.replay()
+        for image, result in zip(images, results, strict=True):
+            torch.testing.assert_close(result, F.group_norm(image.double(), 32).float())
+            assert torch.equal(result, kernjit.group_norm(image, 32))

@@ -80,7 +80,8 @@ class Generator {
 
   // Unrolled code takes long to compile, so counts stay small. Threads come in waves.
   int64_t any_parameter(const Field& param) {
-    if (param.min >= 32) return 64 * between(1, one_in(8) ? param.max / 64 : 4);
+    if (param.min >= 32 || param.max > kMaxBlockThreads)
+      return 64 * between(param.min == 0 ? 0 : 1, one_in(8) ? param.max / 64 : 4);
     if (param.power_of_two) return int64_t{1} << between(0, 8);
     return between(param.min, std::min<int64_t>(param.max, one_in(8) ? 40 : 8));
   }
@@ -89,15 +90,6 @@ class Generator {
   const Target& target_;
   std::mt19937_64 random_;
 };
-
-bool is_quick_to_compile(const Case& one) {
-  for (const KernelSpec& spec : one.problem.op->kernels(one.solution)) {
-    for (const auto& [name, value] : spec.config) {
-      if (name == "kSlots" && std::get<int64_t>(value) > 6) return false;
-    }
-  }
-  return true;
-}
 
 using Pairs = std::set<std::array<int64_t, 4>>;
 
@@ -115,6 +107,15 @@ Pairs pairs_of(const Case& one, size_t variant) {
 
 }  // namespace
 
+bool is_quick_to_compile(const Solution& solution, int64_t most_slots) {
+  for (const KernelSpec& spec : solution.problem.op->kernels(solution)) {
+    for (const auto& [name, value] : spec.config) {
+      if (name == "kSlots" && std::get<int64_t>(value) > most_slots) return false;
+    }
+  }
+  return true;
+}
+
 std::string Case::name() const {
   return format("{} with {}{}", describe(problem), solution.problem == problem ? "" : "the generic ",
                 describe(solution.choice));
@@ -126,13 +127,12 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
   std::vector<Case> cases;
   for (size_t variant = 0; variant <= op.variants().size(); ++variant) {
     // Only a missing feature, or an op's having no generic kernel, excuses a gap.
-    const bool excused = variant == op.variants().size() ||
-                         (op.variants()[variant].name == "cluster" && !target.has_clusters());
+    const bool excused = variant == op.variants().size() || !op.variants()[variant].exists_on(target);
     std::set<int64_t> dtypes;
     for (int attempt = 0; attempt < kAttempts && std::ssize(dtypes) <= dtype.max - dtype.min; ++attempt) {
       if (excused && dtypes.empty() && attempt == kAttempts / 100) break;
       const std::optional<Case> one = generator.draw(variant);
-      if (one && is_quick_to_compile(*one) && dtypes.insert(dtype.get(one->problem)).second) {
+      if (one && is_quick_to_compile(one->solution, 6) && dtypes.insert(dtype.get(one->problem)).second) {
         cases.push_back(*one);
       }
     }
@@ -157,7 +157,7 @@ std::vector<Case> pairwise_cases(const Op& op, const Target& target, uint64_t se
   std::vector<std::pair<Case, Pairs>> pool;
   for (int attempt = 0; attempt < kAttempts && pool.size() < 3000; ++attempt) {
     const size_t variant = attempt % (op.variants().size() + 1);
-    if (const auto one = generator.draw(variant); one && is_quick_to_compile(*one)) {
+    if (const auto one = generator.draw(variant); one && is_quick_to_compile(one->solution, 6)) {
       pool.emplace_back(*one, pairs_of(*one, variant));
     }
   }

@@ -13,6 +13,9 @@ struct Case {
   [[nodiscard]] std::string name() const;
 };
 
+// Whether no kernel unrolls over more vectors than this.
+bool is_quick_to_compile(const Solution& solution, int64_t most_slots = 8);
+
 // One for each variant that the target has, and for the generic kernel, in each dtype. The rest is random.
 std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t seed);
 

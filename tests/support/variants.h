@@ -1,6 +1,7 @@
 // Runs one made-to-order call on every variant that can serve it.
 #pragma once
 
+#include "support/random_cases.h"
 #include "support/support.h"
 
 namespace kjit::test {
@@ -14,8 +15,7 @@ inline std::vector<Solution> one_of_each_variant(const Problem& problem) {
     const auto found = std::find_if(offered.begin(), offered.end(),
                                     [&](const Choice& choice) { return choice.variant == &variant; });
     Choice choice = found != offered.end() ? *found : Choice{&variant};
-    if (op.legalize(problem, device().target(), choice).empty() &&
-        (variant.name == "looped" || choice.params[1] <= 8)) {
+    if (op.legalize(problem, device().target(), choice).empty() && is_quick_to_compile({problem, choice})) {
       solutions.push_back({problem, choice});
     }
   }

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "support/support.h"
 #include "workload/model.h"
 
@@ -81,20 +83,44 @@ TEST_CASE("latent attention and diffusion models give their widths") {
           R"("model_type": "deepseek_v3", "hidden_size": 96, "q_lora_rank": null, "kv_lora_rank": 16, "dtype": "bf16")")
           .workload);
   CHECK_CONTAINS(latent, "cols=16 ");
-  const Serving serving{.dtype = KJ_F16, .image_pixels = 256 * 256};
+  const Serving serving{.dtype = KJ_F16, .image_size = {{256, 256}}};
   const std::string flux = lines_of(
       model_of(
           R"("_class_name": "FluxTransformer2DModel", "attention_head_dim": 16, "num_attention_heads": 3)",
           serving)
           .workload);
   CHECK_CONTAINS(
-      flux, "layer_norm dtype=f16 cols=48 rows=1..24608 weight_dtype=none scale_dtype=f16 shift_dtype=f16");
+      flux, "layer_norm dtype=f16 cols=48 rows=1..24576 weight_dtype=none scale_dtype=f16 shift_dtype=f16");
   CHECK_CONTAINS(flux, "rms_norm dtype=f16 cols=16 ");
-  CHECK(lines_of(model_of(R"("_class_name": "UNet2DConditionModel", "block_out_channels": [32, 64, 96],
-                             "down_block_types": ["DownBlock2D", "CrossAttnDownBlock2D", "DownBlock2D"])",
-                          serving)
-                     .workload) ==
-        "layer_norm dtype=f16 cols=64 rows=1..8224\nlayer_norm dtype=f16 cols=96 rows=1..2080");
+}
+
+std::set<int64_t> values_in(const Workload& workload, std::string_view op, std::string_view name) {
+  std::set<int64_t> values;
+  for (const auto& [smallest, largest] : workload) {
+    const std::span<const Field> fields = largest.op->fields();
+    if (largest.op->name() == op) values.insert(fields[position_of(name, "", names_of(fields))].get(largest));
+  }
+  return values;
+}
+
+TEST_CASE("a UNet gives the widths of its skip connections too") {
+  const Workload unet =
+      model_of(R"("_class_name": "UNet2DConditionModel", "block_out_channels": [320, 640, 1280],
+                  "down_block_types": ["DownBlock2D", "CrossAttnDownBlock2D", "DownBlock2D"])",
+               {.dtype = KJ_F16, .image_size = {{256, 256}}, .layout = "nhwc"})
+          .workload;
+  CHECK(values_in(unet, "group_norm", "channels") == std::set<int64_t>{320, 640, 960, 1280, 1920, 2560});
+  CHECK(values_in(unet, "layer_norm", "cols") == std::set<int64_t>{640, 1280});
+  CHECK_CONTAINS(lines_of(unet),
+                 "channels=640 groups=32 pixels=1..256 batch=1..32 layout=nhwc add_dtype=f16");
+}
+
+TEST_CASE("an autoencoder in NCHW is covered at every pixel count") {
+  const Workload vae = model_of(R"("_class_name": "AutoencoderKL", "block_out_channels": [128, 256, 512])",
+                                {.dtype = KJ_BF16, .layout = "nchw"})
+                           .workload;
+  CHECK(values_in(vae, "group_norm", "channels") == std::set<int64_t>{128, 256, 512});
+  CHECK(values_in(vae, "group_norm", "align") == std::set<int64_t>{2, 4, 8, 16});
 }
 
 TEST_CASE("a model is never guessed at in silence") {

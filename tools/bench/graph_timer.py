@@ -45,6 +45,13 @@ class Replay:
         return float(start.elapsed_time(stop)) * 1e3 / self.calls
 
 
+def copy_replay(bytes_moved: float, sets: int) -> Replay:
+    sources = [
+        (torch.randn(int(bytes_moved) // 4, dtype=torch.bfloat16, device="cuda"),) for _ in range(sets)
+    ]
+    return Replay(torch.neg, sources, bytes_moved)
+
+
 def median_microseconds(replays: dict[str, Replay]) -> dict[str, float]:
     """In turns, so that a drift of the clocks meets all alike."""
     rounds = [{name: replay.microseconds() for name, replay in replays.items()} for _ in range(ROUNDS)]

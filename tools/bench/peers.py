@@ -13,7 +13,7 @@ import torch
 
 import plot
 from cases import CASES, RMS_NORM, SUMMARIES, Case
-from graph_timer import Contestant, Inputs, Replay, input_sets_for, median_microseconds
+from graph_timer import Contestant, Inputs, Replay, copy_replay, input_sets_for, median_microseconds
 
 PEERS = ("eager", "compiled", "liger")
 # Wide enough for a peer that rounds twice, and far below what any mistake gives.
@@ -30,13 +30,6 @@ def is_right(case: Case, contestant: Contestant, inputs: Inputs) -> bool:
         if not (got.double() - wanted.double()).norm() <= allowed * wanted.double().norm():
             return False
     return True
-
-
-def copy_replay(bytes_moved: float, sets: int) -> Replay:
-    sources = [
-        (torch.randn(int(bytes_moved) // 4, dtype=torch.bfloat16, device="cuda"),) for _ in range(sets)
-    ]
-    return Replay(torch.neg, sources, bytes_moved)
 
 
 def measure(case: Case) -> dict[str, float]:

@@ -30,6 +30,7 @@ struct Options {
   int64_t tensor_parallel = 1;
   int64_t max_tokens = 0;
   std::string image_size;
+  std::string layout;
 
   size_t jobs = 0;
   std::string output;

@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "offline/process_pool.h"
+#include "ops/common/images.h"
 #include "ops/registry.h"
 
 namespace kjit::cli {
@@ -71,12 +72,17 @@ Serving serving_of(const Options& options) {
   Serving serving{.tensor_parallel = options.tensor_parallel};
   if (options.max_tokens != 0) serving.max_tokens = options.max_tokens;
   if (!options.dtype.empty()) {
-    constexpr Field kDtype{.type = Field::Type::dtype, .min = KJ_F32, .max = KJ_BF16};
-    serving.dtype = from_flag("--dtype", [&] { return static_cast<kj_dtype>(kDtype.parse(options.dtype)); });
+    serving.dtype =
+        from_flag("--dtype", [&] { return static_cast<kj_dtype>(kDtypeField.parse(options.dtype)); });
   }
   if (!options.image_size.empty()) {
     const std::vector<int64_t> sides = parse_extents("--image-size", options.image_size, 2, 65536);
-    serving.image_pixels = sides.front() * sides.back();
+    serving.image_size = {sides.front(), sides.back()};
+  }
+  if (!options.layout.empty()) {
+    constexpr Field kLayout = word_field("layout", 0, kLayoutWords);
+    serving.layout =
+        kLayoutWords[from_flag("--layout", [&] { return kLayout.parse(lowercase(options.layout)); })];
   }
   return serving;
 }

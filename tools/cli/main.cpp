@@ -164,6 +164,7 @@ class CommandLine {
     app.add_option("--image-size", options_.image_size,
                    "The largest image, as 1024 or 1344x768; default: any")
         ->needs(model);
+    app.add_option("--layout", options_.layout, "Of images: nchw or nhwc; default: both")->needs(model);
   }
 
   // CLI11 says only that a subcommand is required, also when one was mistyped.

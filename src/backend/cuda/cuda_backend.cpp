@@ -87,7 +87,8 @@ class Context final : public gpu::GpuDevice {
   }
 
   const CudaDriver& api_ = cuda();
-  bool has_dependent_launch_ = target().is_nvidia_from(90);
+  // Before 12.3 a graph cannot hold such a launch.
+  bool has_dependent_launch_ = target().is_nvidia_from(90) && api_.version >= 12030;
 };
 
 // Every context seen so far. The list only grows at its head, so reading it takes no lock.

@@ -165,9 +165,7 @@ NormOp::NormOp(bool centred)
   auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
   const RowViews views = view_rows(checked, kRoles, args);
   set_common_fields(checked, views);
-  if (const double eps = call.scalars[kEps]; !(eps >= 0 && eps <= FLT_MAX)) {
-    refuse("eps: {} is not a finite f32 value of 0 or more", eps);
-  }
+  require_eps(call.scalars[kEps]);
   args.scalar = static_cast<float>(call.scalars[kEps]);
 
   auto& compiled = checked.problem.compiled;

@@ -5,13 +5,6 @@
 #include "core/tensor.h"
 
 namespace kjit::rows {
-namespace {
-
-ExampleTensor dense(kj_dtype dtype, std::span<const int64_t> shape) {
-  return {kj_contiguous(nullptr, dtype, static_cast<int32_t>(shape.size()), shape.data())};
-}
-
-}  // namespace
 
 Layouts::Layouts(const Problem& problem, int64_t cols, uint64_t seed)
     : shape_{problem.sizes[kRows], cols},
@@ -37,7 +30,7 @@ void Layouts::misalign(ExampleTensor& tensor) {
 }
 
 ExampleTensor Layouts::stream(kj_dtype dtype) {
-  ExampleTensor tensor = dense(dtype, shape_);
+  ExampleTensor tensor = dense_example(dtype, shape_);
   kj_tensor& view = tensor.view;
   for (int axis = view.rank - 2; axis >= 0; --axis) {
     const auto gaps = static_cast<int64_t>((axis + 2 < view.rank ? 1 : 0) + (varied_ ? random_() % 3 : 0));
@@ -67,19 +60,19 @@ ExampleTensor Layouts::broadcast(kj_dtype dtype) {
   for (size_t axis = 1; axis + 1 < shape.size(); ++axis) {
     if (!sometimes()) shape[axis] = 1;
   }
-  ExampleTensor tensor = dense(dtype, shape);
+  ExampleTensor tensor = dense_example(dtype, shape);
   misalign(tensor);
   return tensor;
 }
 
 ExampleTensor Layouts::per_column(kj_dtype dtype) {
-  ExampleTensor tensor = dense(dtype, {&shape_.back(), 1});
+  ExampleTensor tensor = dense_example(dtype, {&shape_.back(), 1});
   misalign(tensor);
   return tensor;
 }
 
 ExampleTensor Layouts::per_row() const {
-  ExampleTensor tensor = dense(KJ_F32, std::span(shape_).first(shape_.size() - 1));
+  ExampleTensor tensor = dense_example(KJ_F32, std::span(shape_).first(shape_.size() - 1));
   tensor.tolerance = tolerance_of(KJ_F32);
   return tensor;
 }
@@ -92,11 +85,6 @@ ExampleTensor Layouts::groups(int64_t count) {
   for (int axis = 0; axis < view.rank && !slowest; ++axis) view.strides[axis] *= count;
   view.shape[view.rank++] = count;
   return tensor;
-}
-
-Tolerance tolerance_of(kj_dtype dtype) {
-  if (dtype == KJ_F32) return {.relative_l2 = 2e-6, .absolute = 2e-7};
-  return {.ulps = 0.51, .absolute = is_quantized(dtype) ? 2e-3 : 1e-5};
 }
 
 std::span<const double> broadcast_row(const Call& call, const Values& values, size_t operand, size_t row) {

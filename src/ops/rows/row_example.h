@@ -1,8 +1,7 @@
 // Made-up layouts for the tensors of a problem over rows.
 #pragma once
 
-#include <random>
-
+#include "ops/common/examples.h"
 #include "ops/rows/row_problem.h"
 
 namespace kjit::rows {
@@ -36,9 +35,6 @@ class Layouts {
   bool varied_;
   std::mt19937_64 random_;
 };
-
-// What rounding once to `dtype` allows. The absolute terms cover results that cancel.
-Tolerance tolerance_of(kj_dtype dtype);
 
 // For fp64 references: where each row of the first tensor finds its values in one that broadcasts to it.
 std::span<const double> broadcast_row(const Call& call, const Values& values, size_t operand, size_t row);

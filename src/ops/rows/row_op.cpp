@@ -5,7 +5,6 @@
 namespace kjit::rows {
 namespace {
 
-constexpr int64_t kMaxClusterBlocks = 8;  // the most that every card with clusters can place
 constexpr int64_t kMaxSplitBlocks = 64;
 // With more rows than this, a block to each fills any card. With fewer columns, one block reads a row at
 // once.
@@ -27,7 +26,8 @@ constexpr std::array kSplitParams{Field{.name = "blocks", .slot = kBlocks, .min 
                                   kThreadsParam, kVectorsParam};
 constexpr std::array kVariants{Variant{"multi_row", kMultiRowParams},
                                Variant{"persistent", kPersistentParams}, Variant{"looped", kLoopedParams},
-                               Variant{"cluster", kClusterParams}, Variant{"split", kSplitParams}};
+                               Variant{"cluster", kClusterParams, &Target::has_clusters},
+                               Variant{"split", kSplitParams}};
 
 // The kernels of `split`. Its last serves a call that brings too little workspace, or too many rows.
 enum SplitKernel : uint8_t { kGather, kStore, kWholeRows };

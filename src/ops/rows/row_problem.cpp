@@ -22,12 +22,7 @@ void complete_fields(Problem& problem, int64_t cols,
   const int64_t stated =
       compiled[kAlign] == kUnset ? kWidestAccess : std::max<int64_t>(compiled[kAlign], element);
   compiled[kAlign] = alignment_of(stated | cols * element);
-  for (const auto& [slot, value] : defaults) {
-    if (compiled[slot] == kUnset) compiled[slot] = value;
-  }
-  for (const Field& field : problem.op->fields()) {
-    if (field.stage == Field::Stage::compiled && field.get(problem) == kUnset) field.set(problem, field.min);
-  }
+  fill_unset(problem, defaults);
 }
 
 }  // namespace kjit::rows

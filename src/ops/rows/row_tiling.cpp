@@ -14,7 +14,6 @@ constexpr int64_t kDefaultBlockThreads = 256;
 // A peeled row's edges take a thread for each element, and so need a row of this many vectors to pay.
 constexpr int64_t kEdgeThreads = 32;
 
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 int64_t power_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); }
 int64_t power_below(int64_t n) { return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(n))); }
 
@@ -27,8 +26,8 @@ int64_t data_registers(int64_t threads) {
 void derive_multi_row(const Shape& shape, int64_t wave, Choice& choice) {
   auto& params = choice.params;
   if (params[kTeam] == kUnset) {
-    int64_t team = power_above(
-        divide_up(shape.vectors(), given_or(params[kVectorsPerThread], kDefaultVectorsPerThread)));
+    int64_t team =
+        power_above(ceil_div(shape.vectors(), given_or(params[kVectorsPerThread], kDefaultVectorsPerThread)));
     // A team inside one wave needs no barrier, which is worth a few more vectors a thread.
     if (params[kVectorsPerThread] == kUnset && team > wave) team /= 2;
     if (const int64_t rows = params[kRowsPerBlock]; rows != kUnset) {
@@ -43,9 +42,9 @@ void derive_multi_row(const Shape& shape, int64_t wave, Choice& choice) {
 
 void derive_block(int64_t vectors, int64_t wave, Choice& choice) {
   const int64_t wanted =
-      divide_up(vectors, given_or(choice.params[kVectorsPerThread], kDefaultVectorsPerThread));
+      ceil_div(vectors, given_or(choice.params[kVectorsPerThread], kDefaultVectorsPerThread));
   choice.params[kTeam] =
-      given_or(choice.params[kTeam], std::min<int64_t>(divide_up(wanted, wave) * wave, kMaxBlockThreads));
+      given_or(choice.params[kTeam], std::min<int64_t>(ceil_div(wanted, wave) * wave, kMaxBlockThreads));
 }
 
 }  // namespace
@@ -72,7 +71,7 @@ Choice choice_with(const Variant& variant, std::initializer_list<std::pair<Param
 
 std::string legalize_tiling(const Shape& shape, const Target& target, Kind kind, int64_t blocks,
                             Choice& choice) {
-  const int64_t vectors = divide_up(shape.vectors(), blocks);
+  const int64_t vectors = ceil_div(shape.vectors(), blocks);
   if (kind == Kind::multi_row) {
     derive_multi_row(shape, target.wave_size, choice);
   } else {
@@ -90,7 +89,7 @@ std::string legalize_tiling(const Shape& shape, const Target& target, Kind kind,
 
   int64_t& slots = choice.params[kVectorsPerThread];
   if (kind != Kind::looped && kind != Kind::split) {
-    const int64_t needed = divide_up(vectors, team);
+    const int64_t needed = ceil_div(vectors, team);
     if (const int64_t most = given_or(slots, kMaxVectorsPerThread); needed > most) {
       return format("{} threads would hold {} vectors each, more than {}", team * blocks, needed, most);
     }

@@ -61,7 +61,6 @@ inline Tiling tiling_of(Kind kind, const Choice& choice) {
 }
 
 Choice choice_with(const Variant& variant, std::initializer_list<std::pair<Param, int64_t>> params);
-inline int64_t given_or(int64_t given, int64_t otherwise) { return given == kUnset ? otherwise : given; }
 
 // Derives threads, rows and vectors for a row that `blocks` share. Returns why that cannot be, or "".
 std::string legalize_tiling(const Shape& shape, const Target& target, Kind kind, int64_t blocks,

@@ -1,8 +1,7 @@
 // A call's tensors seen as rows along their last axis, and the kernel arguments that describe them.
 #pragma once
 
-#include "core/dtype.h"
-#include "dispatch/op.h"
+#include "ops/common/fields.h"
 #include "rows/layout.h"
 
 namespace kjit {
@@ -11,7 +10,6 @@ namespace kjit {
 inline constexpr int64_t kMaxCols = int64_t{1} << 30;
 // What a grid holds on both vendors. No card has the memory for more.
 inline constexpr int64_t kMaxRows = int64_t{1} << 36;
-inline constexpr int64_t kWidestAccess = 16;
 
 // How an operand lies against the first one, which gives the rows.
 enum class RowRole : uint8_t {
@@ -31,11 +29,6 @@ struct RowViews {
   int32_t align = kWidestAccess;
   uint32_t varying = 0;  // a bit for each tensor that is not the same for every row
 };
-
-constexpr int32_t alignment_of(uint64_t address_bits) {
-  address_bits |= kWidestAccess;
-  return static_cast<int32_t>(address_bits & -address_bits);
-}
 
 // The arrays of a kj::RowArgs of any size.
 struct RowArrays {

@@ -1,10 +1,10 @@
-// The partial statistics of a row: what device/reduce.h adds up for each kind of norm.
+// Partial statistics: what reduce.h adds up for each kind of norm.
 #pragma once
 
 #include "device/reduce.h"
 #include "device/vector.h"
 
-namespace kj::norm {
+namespace kj {
 
 // RMSNorm's statistic.
 struct SumOfSquares {
@@ -30,7 +30,7 @@ struct SumOfSquares {
   }
 };
 
-// LayerNorm's statistic: Welford's partial, with the mean in two parts, pivot + sum / count.
+// LayerNorm's and GroupNorm's statistic: Welford's partial, with the mean in two parts, pivot + sum / count.
 //
 // One float cannot hold the mean of values like 100 ± 0.01 closely enough to centre them. Deviations from
 // a nearby pivot are exact, so they lose nothing to a common offset and are all zero in a constant row.
@@ -98,4 +98,4 @@ struct alignas(16) Moments {
   }
 };
 
-}  // namespace kj::norm
+}  // namespace kj

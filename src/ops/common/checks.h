@@ -1,0 +1,71 @@
+// Refusals that many ops share. Every call needs them, so they are inline.
+#pragma once
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "core/error.h"
+#include "dispatch/checked_call.h"
+
+namespace kjit {
+
+// The dtype of an operand, or kNoDtype if the call left it out. It refuses all but f32, f16 and bf16.
+inline kj_dtype float_dtype(const CheckedCall& checked, size_t operand) {
+  const kj_tensor* tensor = checked.call.tensors[operand];
+  if (tensor == nullptr) return kNoDtype;
+  if (tensor->dtype > KJ_BF16) {
+    refuse("{}: dtype {} is not f32, f16 or bf16", checked.operands[operand].name, dtype_name(tensor->dtype));
+  }
+  return tensor->dtype;
+}
+
+// Refuses an operand that is there and has another dtype than operand `like`.
+inline void require_dtype_of(const CheckedCall& checked, size_t operand, size_t like) {
+  const auto& tensors = checked.call.tensors;
+  if (tensors[operand] == nullptr || tensors[operand]->dtype == tensors[like]->dtype) return;
+  refuse("{}: dtype {} is not {}'s dtype {}", checked.operands[operand].name,
+         dtype_name(tensors[operand]->dtype), checked.operands[like].name, dtype_name(tensors[like]->dtype));
+}
+
+// This and the next two pass an operand that the call left out.
+inline void require_dtype(const CheckedCall& checked, size_t operand, kj_dtype dtype) {
+  const kj_tensor* tensor = checked.call.tensors[operand];
+  if (tensor == nullptr || tensor->dtype == dtype) return;
+  refuse("{}: dtype {} is not {}", checked.operands[operand].name, dtype_name(tensor->dtype),
+         dtype_name(dtype));
+}
+
+// `axes` names the extents, as in "[batch, channels]".
+inline void require_shape(const CheckedCall& checked, size_t operand, std::string_view axes,
+                          std::span<const int64_t> shape) {
+  const kj_tensor* tensor = checked.call.tensors[operand];
+  if (tensor == nullptr ||
+      std::equal(shape.begin(), shape.end(), tensor->shape, tensor->shape + tensor->rank)) {
+    return;
+  }
+  refuse("{}: shape {} is not {}, which is {}", checked.operands[operand].name,
+         format_extents(shape_of(*tensor)), axes, format_extents(shape));
+}
+
+inline void require_dense(const CheckedCall& checked, size_t operand) {
+  const kj_tensor* tensor = checked.call.tensors[operand];
+  if (tensor == nullptr || checked.facts[operand].dense || checked.facts[operand].empty) return;
+  refuse("{}: with shape {} and strides {} it is not dense", checked.operands[operand].name,
+         format_extents(shape_of(*tensor)), format_extents(strides_of(*tensor)));
+}
+
+// For a scalar that a kernel takes as an f32.
+inline void require_finite(std::string_view name, double value) {
+  if (!(std::abs(value) <= FLT_MAX)) refuse("{}: {} is not a finite f32 value", name, value);
+}
+
+inline void require_eps(double eps) {
+  if (!(eps >= 0 && eps <= FLT_MAX)) refuse("eps: {} is not a finite f32 value of 0 or more", eps);
+}
+
+inline void* data_of(const Call& call, size_t operand) {
+  return call.tensors[operand] == nullptr ? nullptr : call.tensors[operand]->data;
+}
+
+}  // namespace kjit

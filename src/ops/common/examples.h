@@ -1,0 +1,34 @@
+// Pieces of every op's examples.
+#pragma once
+
+#include <random>
+#include <span>
+
+#include "dispatch/example.h"
+
+namespace kjit {
+
+// For what a problem leaves open. With seed 0 every throw is 0, which stands for the plainest way.
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : varied_(seed != 0), random_(seed) {}
+
+  int64_t below(int64_t count) { return varied_ ? static_cast<int64_t>(random_() % count) : 0; }
+  bool sometimes() { return below(2) == 1; }
+
+ private:
+  bool varied_;
+  std::mt19937_64 random_;
+};
+
+inline ExampleTensor dense_example(kj_dtype dtype, std::span<const int64_t> shape) {
+  return {kj_contiguous(nullptr, dtype, static_cast<int32_t>(shape.size()), shape.data())};
+}
+
+// What rounding once to `dtype` allows. The absolute terms cover results that cancel.
+inline Tolerance tolerance_of(kj_dtype dtype) {
+  if (dtype == KJ_F32) return {.relative_l2 = 2e-6, .absolute = 2e-7};
+  return {.ulps = 0.51, .absolute = is_quantized(dtype) ? 2e-3 : 1e-5};
+}
+
+}  // namespace kjit

@@ -1,0 +1,81 @@
+// Shorthands for declaring an op's fields and working with its choices.
+#pragma once
+
+#include "core/dtype.h"
+#include "dispatch/op.h"
+
+namespace kjit {
+
+inline constexpr int64_t kWidestAccess = 16;
+
+constexpr int64_t ceil_div(int64_t count, int64_t step) { return (count + step - 1) / step; }
+constexpr int64_t given_or(int64_t given, int64_t otherwise) { return given == kUnset ? otherwise : given; }
+
+// The largest power of two, up to kWidestAccess, that divides all that was or-ed into the argument.
+constexpr int32_t alignment_of(uint64_t address_bits) {
+  address_bits |= kWidestAccess;
+  return static_cast<int32_t>(address_bits & -address_bits);
+}
+
+constexpr Field dtype_field(std::string_view name, int slot, kj_dtype first = kNoDtype,
+                            kj_dtype last = KJ_BF16) {
+  return {.name = name, .type = Field::Type::dtype, .slot = slot, .min = first, .max = last};
+}
+
+constexpr Field flag_field(std::string_view name, int slot) {
+  return {.name = name, .type = Field::Type::flag, .slot = slot, .min = 0, .max = 1};
+}
+
+constexpr Field word_field(std::string_view name, int slot, std::span<const std::string_view> words) {
+  return {.name = name,
+          .type = Field::Type::word,
+          .slot = slot,
+          .min = 0,
+          .max = std::ssize(words) - 1,
+          .words = words};
+}
+
+// A run-time size that follows the traffic.
+constexpr Field size_field(std::string_view name, int slot, int64_t max) {
+  return {.name = name,
+          .stage = Field::Stage::size,
+          .slot = slot,
+          .max = max,
+          .required = true,
+          .follows_batch = true};
+}
+
+constexpr Field derived_field(std::string_view name, double (*derive)(const Problem&)) {
+  return {.name = name, .stage = Field::Stage::derived, .follows_batch = true, .derive = derive};
+}
+
+constexpr Field align_field(int slot) {
+  return {.name = "align",
+          .slot = slot,
+          .min = 2,
+          .max = kWidestAccess,
+          .power_of_two = true,
+          .follows_batch = true};
+}
+
+// Every op's first field.
+inline constexpr Field kDtypeField{
+    .name = "dtype", .type = Field::Type::dtype, .slot = 0, .min = KJ_F32, .max = KJ_BF16, .required = true};
+
+inline KernelSpec::ElementType element_type(const Problem& problem, int slot) {
+  return {problem.compiled[slot]};
+}
+
+inline int64_t element_size(const Problem& problem) { return dtype_size(problem.compiled[kDtypeField.slot]); }
+
+// Gives each compiled field that is unset its value from `defaults`, or else the least it can have.
+inline void fill_unset(Problem& problem, std::initializer_list<std::pair<int, int32_t>> defaults) {
+  for (const auto& [slot, value] : defaults) {
+    if (problem.compiled[slot] == kUnset) problem.compiled[slot] = value;
+  }
+  for (const Field& field : problem.op->fields()) {
+    if (field.stage == Field::Stage::compiled && field.get(problem) == kUnset) field.set(problem, field.min);
+  }
+}
+
+}  // namespace kjit

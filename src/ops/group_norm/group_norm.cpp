@@ -1,0 +1,227 @@
+// From a call, or a description of one, to a problem.
+#include "ops/group_norm/group_norm.h"
+
+#include <numeric>
+
+#include "ops/registry.h"
+
+namespace kjit::group_norm {
+namespace {
+
+constexpr int64_t kMaxChannels = int64_t{1} << 30;
+
+constexpr std::array<Operand, kTensors> kOperands{{
+    {"x", Operand::Access::read, true},
+    {"out", Operand::Access::write, true, {kX, -1}},
+    {"weight"},
+    {"bias"},
+    {"add"},
+    {"mean", Operand::Access::write},
+    {"rstd", Operand::Access::write},
+}};
+
+double group_bytes(const Problem& problem) {
+  return static_cast<double>(problem.sizes[kPixels] * group_channels(problem)) *
+         static_cast<double>(element_size(problem));
+}
+
+double groups_in_batch(const Problem& problem) {
+  return static_cast<double>(problem.sizes[kBatch] * problem.compiled[kGroups]);
+}
+
+constexpr Field kChannelsField{.name = "channels", .slot = kChannels, .max = kMaxChannels, .required = true};
+constexpr Field kBatchField = size_field("batch", kBatch, kMaxGroupsInBatch);
+constexpr Field kPixelsField = size_field("pixels", kPixels, kMaxGroupElements);
+constexpr std::array kFields{
+    kDtypeField,
+    kChannelsField,
+    Field{.name = "groups", .slot = kGroups, .max = kMaxGroupsInBatch, .required = true},
+    kPixelsField,
+    kBatchField,
+    word_field("layout", kLayout, kLayoutWords),
+    align_field(kAlign),
+    dtype_field("weight_dtype", kWeightDtype),
+    dtype_field("bias_dtype", kBiasDtype),
+    dtype_field("add_dtype", kAddDtype),
+    word_field("activation", kActivation, kActivationWords),
+    derived_field("group_bytes", group_bytes),
+    derived_field("groups_in_batch", groups_in_batch),
+    derived_field("bytes",
+                  [](const Problem& problem) { return group_bytes(problem) * groups_in_batch(problem); }),
+};
+
+void require_groups_divide(int64_t groups, int64_t channels) {
+  if (channels % groups != 0) refuse("groups: {} does not divide the {} channels", groups, channels);
+}
+
+int64_t checked_groups(double given, int64_t channels) {
+  if (!(given >= 1 && given <= kMaxGroupsInBatch)) refuse("groups: {:.0f} is not from 1 to 2^28", given);
+  require_groups_divide(static_cast<int64_t>(given), channels);
+  return static_cast<int64_t>(given);
+}
+
+int64_t pixels_of(const kj_tensor& x) {
+  return std::accumulate(x.shape + 2, x.shape + x.rank, int64_t{1}, std::multiplies());
+}
+
+void check_small_tensors(const CheckedCall& checked, int64_t batch, int64_t channels, int64_t groups) {
+  for (const size_t operand : {kWeight, kBias}) {
+    require_shape(checked, operand, "[channels]", std::array{channels});
+    require_dense(checked, operand);
+  }
+  for (const size_t operand : {kMean, kRstd}) {
+    require_dtype(checked, operand, KJ_F32);
+    require_shape(checked, operand, "[batch, groups]", std::array{batch, groups});
+    require_dense(checked, operand);
+  }
+  const kj_tensor* add = checked.call.tensors[kAdd];
+  if (add == nullptr) return;
+  if (add->rank != 2 || add->shape[0] != 1 || add->shape[1] != channels) {
+    require_shape(checked, kAdd, "[batch, channels]", std::array{batch, channels});
+  }
+  if (channels > 1 && add->strides[1] != 1)
+    refuse("add: its channels have stride {}, not 1", add->strides[1]);
+}
+
+kj::group_norm::Scaling scaling_of(const Call& call) {
+  using enum kj::group_norm::Scaling;
+  if (call.has(KJ_MEAN_ONLY) && call.has(KJ_EPS_OUTSIDE_ROOT)) {
+    refuse("options: KJ_EPS_OUTSIDE_ROOT does not combine with KJ_MEAN_ONLY, which takes no root");
+  }
+  return call.has(KJ_MEAN_ONLY) ? none : call.has(KJ_EPS_OUTSIDE_ROOT) ? eps_outside_root : eps_inside_root;
+}
+
+// For the kernels' `quotient`.
+uint64_t reciprocal_of(int64_t divisor) { return (uint64_t{1} << 63) / std::max<int64_t>(divisor, 1) + 1; }
+
+// A vector never leaves one channel in NCHW, or one pixel in NHWC.
+int64_t run_length(const Problem& problem) {
+  return layout_of(problem) == Layout::nchw ? problem.sizes[kPixels] : problem.compiled[kChannels];
+}
+
+}  // namespace
+
+GroupNormOp::GroupNormOp()
+    : Op({"group_norm", kOperands, kFields, all_variants(), KJ_MEAN_ONLY | KJ_EPS_OUTSIDE_ROOT,
+          /*needs_workspace=*/true}) {}
+
+void GroupNormOp::validate(CheckedCall& checked) const {
+  const Call& call = checked.call;
+  const kj_tensor& x = *call.tensors[kX];
+  if (x.rank < 2 || x.rank > 5) {
+    refuse("x: shape {} is not [batch, channels] and up to three spatial axes", format_extents(shape_of(x)));
+  }
+  const int64_t batch = x.shape[0];
+  const int64_t channels = x.shape[1];
+  const int64_t pixels = pixels_of(x);
+  const int64_t groups = checked_groups(call.scalars[kGroupCount], channels);
+  if (channels > kMaxChannels || channels / groups * pixels > kMaxGroupElements ||
+      batch > kMaxGroupsInBatch / groups) {
+    refuse(
+        "x: shape {} in {} groups is past the limit of 2^30 channels, 2^28 groups in all, and 2^31 - 1 "
+        "elements in each",
+        format_extents(shape_of(x)), groups);
+  }
+  if (batch > 0 && channels * pixels == 0 && (checked.present & (1U << kMean | 1U << kRstd)) != 0) {
+    refuse("x: with shape {} its groups are empty, so they have no mean or rstd",
+           format_extents(shape_of(x)));
+  }
+  require_shape(checked, kOut, "x's", shape_of(x));
+  require_dtype_of(checked, kOut, kX);
+  check_small_tensors(checked, batch, channels, groups);
+  require_eps(call.scalars[kEps]);
+
+  Problem& problem = checked.problem;
+  const Layout layout = common_layout(checked, {kX, kOut}, meant_layout(x));
+  problem.sizes = {std::max<int64_t>(batch, 1), std::max<int64_t>(pixels, 1)};
+  problem.compiled = {float_dtype(checked, kX),
+                      static_cast<int32_t>(channels),
+                      static_cast<int32_t>(groups),
+                      static_cast<int32_t>(layout),
+                      0,
+                      float_dtype(checked, kWeight),
+                      float_dtype(checked, kBias),
+                      float_dtype(checked, kAdd),
+                      checked_activation(call.scalars[kActivationCode])};
+  uint64_t starts = run_length(problem) | start_bits(&x) | start_bits(call.tensors[kOut]);
+  if (layout == Layout::nhwc) {
+    for (const size_t operand : {kWeight, kBias, kAdd}) starts |= start_bits(call.tensors[operand]);
+  }
+  problem.compiled[kAlign] = alignment_of(starts * element_size(problem));
+
+  checked.start_notes<kj::group_norm::Args>() = {
+      .x = x.data,
+      .x_stride = image_stride(x),
+      .pixels = static_cast<uint32_t>(pixels),
+      .channels = static_cast<uint32_t>(channels),
+      .group_channels = static_cast<uint32_t>(channels / groups),
+      .weight = data_of(call, kWeight),
+      .bias = data_of(call, kBias),
+      .add = data_of(call, kAdd),
+      .add_stride = call.tensors[kAdd] == nullptr ? 0 : image_stride(*call.tensors[kAdd]),
+      .pixels_reciprocal = reciprocal_of(pixels),
+      .group_channels_reciprocal = reciprocal_of(channels / groups),
+      .out = data_of(call, kOut),
+      .out_stride = image_stride(*call.tensors[kOut]),
+      .workspace = call.workspace,
+      .mean = static_cast<float*>(data_of(call, kMean)),
+      .rstd = static_cast<float*>(data_of(call, kRstd)),
+      .eps = static_cast<float>(call.scalars[kEps]),
+      .scaling = scaling_of(call)};
+}
+
+void GroupNormOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
+  constexpr int64_t kUsualGroups = 32;
+  if (shape.size() < 2) refuse("{} is not batch x channels x height x width", format_extents(shape));
+  int64_t pixels = 1;
+  for (const int64_t extent : shape.subspan(2)) {
+    kPixelsField.check(extent);
+    kPixelsField.check(pixels *= extent);
+  }
+  kBatchField.check(shape[0]);
+  kChannelsField.check(shape[1]);
+  problem.sizes = {shape[0], pixels};
+  problem.compiled[kChannels] = static_cast<int32_t>(shape[1]);
+  problem.compiled[kGroups] = static_cast<int32_t>(std::gcd(shape[1], kUsualGroups));
+}
+
+void GroupNormOp::complete(Problem& problem) const {
+  auto& compiled = problem.compiled;
+  require_groups_divide(compiled[kGroups], compiled[kChannels]);
+  const int32_t weight_dtype = compiled[kWeightDtype] == kUnset ? compiled[kDtype] : compiled[kWeightDtype];
+  fill_unset(problem, {{kAlign, kWidestAccess}, {kWeightDtype, weight_dtype}, {kBiasDtype, weight_dtype}});
+  const int64_t element = element_size(problem);
+  compiled[kAlign] =
+      alignment_of(std::max<int64_t>(compiled[kAlign], element) | run_length(problem) * element);
+}
+
+// In NCHW the alignment follows the pixel count, so a range of counts has a class for each that occurs.
+std::vector<ProblemRange> GroupNormOp::cover(const ProblemRange& stated) const {
+  const int32_t stated_align = stated.smallest.compiled[kAlign];
+  std::vector<ProblemRange> whole = Op::cover(stated);
+  const int64_t fewest = stated.smallest.sizes[kPixels];
+  const int64_t most = stated.largest.sizes[kPixels];
+  if (layout_of(whole.front().smallest) == Layout::nhwc || fewest == most) return whole;
+
+  const int64_t element = element_size(stated.smallest);
+  std::vector<ProblemRange> ranges;
+  for (int64_t align = kWidestAccess; align >= element; align /= 2) {
+    const int64_t step = align / element;
+    const int64_t first = ceil_div(fewest, step) * step;
+    const int64_t last = most / step * step;
+    const bool occurs =
+        stated_align == kUnset
+            ? first < last || (first == last && alignment_of(first * element) == align)
+            : first <= last && ranges.empty() && align <= std::max<int64_t>(stated_align, element);
+    if (!occurs) continue;
+    ProblemRange& range = ranges.emplace_back(whole.front());
+    range.smallest.sizes[kPixels] = first;
+    range.largest.sizes[kPixels] = last;
+    range.smallest.compiled[kAlign] = range.largest.compiled[kAlign] = static_cast<int32_t>(align);
+  }
+  return ranges;
+}
+
+}  // namespace kjit::group_norm
+
+const kjit::Op& kjit::group_norm_op() { return forever<group_norm::GroupNormOp>(); }

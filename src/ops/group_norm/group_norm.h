@@ -1,0 +1,58 @@
+// GroupNorm in NCHW and NHWC. InstanceNorm and mean-variance normalization are cases of it.
+#pragma once
+
+#include "group_norm/args.h"
+#include "ops/common/images.h"
+
+namespace kjit::group_norm {
+
+// The places of things in a Call and in a Problem.
+enum Tensor : uint8_t { kX, kOut, kWeight, kBias, kAdd, kMean, kRstd, kTensors };
+enum Scalar : uint8_t { kEps, kGroupCount, kActivationCode };
+enum Compiled : uint8_t {
+  kDtype,
+  kChannels,  // this and the next are 0 in the generic problem
+  kGroups,
+  kLayout,
+  kAlign,
+  kWeightDtype,
+  kBiasDtype,
+  kAddDtype,
+  kActivation
+};
+enum Size : uint8_t { kBatch, kPixels };
+
+// Kernels count a group's elements and a grid's blocks in 31 bits.
+inline constexpr int64_t kMaxGroupElements = (int64_t{1} << 31) - 1;
+inline constexpr int64_t kMaxGroupsInBatch = int64_t{1} << 28;
+
+inline Layout layout_of(const Problem& problem) { return static_cast<Layout>(problem.compiled[kLayout]); }
+inline int64_t group_channels(const Problem& problem) {
+  return problem.compiled[kGroups] == 0 ? 0 : problem.compiled[kChannels] / problem.compiled[kGroups];
+}
+
+std::span<const Variant> all_variants();
+
+class GroupNormOp final : public Op {
+ public:
+  GroupNormOp();
+
+  void validate(CheckedCall& checked) const override;
+  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
+  void complete(Problem& problem) const override;
+  [[nodiscard]] std::vector<ProblemRange> cover(const ProblemRange& stated) const override;
+
+  [[nodiscard]] std::string legalize(const Problem& problem, const Target& target,
+                                     Choice& choice) const override;
+  [[nodiscard]] std::vector<Choice> recipes(const Problem& problem, const Target& target) const override;
+  [[nodiscard]] std::optional<Solution> generic(const Problem& problem) const override;
+  [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override;
+  void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
+  [[nodiscard]] size_t workspace_size(const Problem& problem, const Target& target) const override;
+
+  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
+  void reference(const Call& call, Values& values) const override;
+  [[nodiscard]] Work work(const Problem& problem) const override;
+};
+
+}  // namespace kjit::group_norm

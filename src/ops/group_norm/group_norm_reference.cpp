@@ -1,0 +1,102 @@
+// What GroupNorm must compute, and calls to try it on.
+#include <numeric>
+
+#include "ops/group_norm/group_norm.h"
+
+namespace kjit::group_norm {
+namespace {
+
+// With as many pixels as the problem's alignment needs, over up to `axes` spatial axes.
+std::vector<int64_t> example_shape(const Problem& problem, size_t axes) {
+  const int64_t step =
+      layout_of(problem) == Layout::nchw ? problem.compiled[kAlign] / element_size(problem) : 1;
+  std::vector<int64_t> shape{problem.sizes[kBatch], problem.compiled[kChannels],
+                             ceil_div(problem.sizes[kPixels], step) * step};
+  while (shape.size() < 2 + axes) {
+    shape.push_back(std::gcd(shape[2], 6));
+    shape[2] /= shape.back();
+  }
+  return shape;
+}
+
+}  // namespace
+
+Example GroupNormOp::example(const Problem& problem, uint64_t seed) const {
+  const auto& has = problem.compiled;
+  Dice dice(seed);
+  const int64_t vector = has[kAlign] / element_size(problem);
+  const std::vector<int64_t> shape = example_shape(problem, 1 + dice.below(3));
+  const auto images = [&] {
+    ExampleTensor tensor = example_images(has[kDtype], shape, layout_of(problem), dice.below(3) * vector);
+    tensor.misalignment = has[kAlign] % kWidestAccess;
+    return tensor;
+  };
+
+  Example example;
+  example.scalars = {dice.sometimes() ? 0.01 : KJ_DEFAULT_EPS, static_cast<double>(has[kGroups]),
+                     static_cast<double>(has[kActivation])};
+  example.options = std::array<kj_options, 4>{0, 0, KJ_MEAN_ONLY, KJ_EPS_OUTSIDE_ROOT}[dice.below(4)];
+  auto& tensors = example.tensors;
+  ExampleTensor& x = tensors[kX].emplace(images());
+  x.mean = 0.5;
+  const bool in_place = dice.sometimes();
+  ExampleTensor& out = tensors[kOut].emplace(in_place ? x : images());
+  out.in_place = in_place;
+  out.tolerance = tolerance_of(has[kDtype]);
+
+  for (const auto& [operand, slot] : {std::pair(kWeight, kWeightDtype), std::pair(kBias, kBiasDtype)}) {
+    if (has[slot] != kNoDtype) tensors[operand] = dense_example(has[slot], std::array{shape[1]});
+  }
+  if (has[kAddDtype] != kNoDtype) {
+    tensors[kAdd]
+        .emplace(dense_example(has[kAddDtype], std::array{dice.sometimes() ? 1 : shape[0], shape[1]}))
+        .view.strides[0] += dice.below(3) * vector;
+  }
+  for (const size_t operand : {kMean, kRstd}) {
+    if (!dice.sometimes()) continue;
+    tensors[operand]
+        .emplace(dense_example(KJ_F32, std::array<int64_t, 2>{shape[0], has[kGroups]}))
+        .tolerance = tolerance_of(KJ_F32);
+  }
+  return example;
+}
+
+void GroupNormOp::reference(const Call& call, Values& values) const {
+  const auto channels = static_cast<size_t>(call.tensors[kX]->shape[1]);
+  const size_t pixels = values[kX].size() / channels / call.tensors[kX]->shape[0];
+  const size_t length = channels / static_cast<size_t>(call.scalars[kGroupCount]) * pixels;
+  const auto count = static_cast<double>(length);
+  const double eps = call.scalars[kEps];
+  const bool silu = checked_activation(call.scalars[kActivationCode]) == KJ_ACTIVATION_SILU;
+  // `plane` counts the channels of all images, and a tensor with fewer values repeats.
+  const auto value_for = [&](size_t operand, size_t plane, double absent) {
+    return values[operand].empty() ? absent : values[operand][plane % values[operand].size()];
+  };
+
+  std::vector<double> group(length);
+  for (size_t first = 0; first < values[kX].size(); first += length) {
+    for (size_t i = 0; i < length; ++i)
+      group[i] = values[kX][first + i] + value_for(kAdd, (first + i) / pixels, 0);
+    const double mean = std::accumulate(group.begin(), group.end(), 0.0) / count;
+    double variance = 0;
+    for (const double value : group) variance += (value - mean) * (value - mean) / count;
+    const double rstd = call.has(KJ_MEAN_ONLY)          ? 1
+                        : call.has(KJ_EPS_OUTSIDE_ROOT) ? 1 / (std::sqrt(variance) + eps)
+                                                        : 1 / std::sqrt(variance + eps);
+    values[kMean].push_back(mean);
+    values[kRstd].push_back(rstd);
+    for (size_t i = 0; i < length; ++i) {
+      const size_t plane = (first + i) / pixels;
+      const double y = (group[i] - mean) * rstd * value_for(kWeight, plane, 1) + value_for(kBias, plane, 0);
+      values[kOut].push_back(silu ? y / (1 + std::exp(-y)) : y);
+    }
+  }
+}
+
+Work GroupNormOp::work(const Problem& problem) const {
+  const double elements = static_cast<double>(problem.sizes[kBatch]) * problem.compiled[kChannels] *
+                          static_cast<double>(problem.sizes[kPixels]);
+  return {.bytes = 2 * elements * static_cast<double>(element_size(problem)), .flops = 6 * elements};
+}
+
+}  // namespace kjit::group_norm

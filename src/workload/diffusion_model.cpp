@@ -1,0 +1,154 @@
+// The problems of diffusion models: transformers, UNets and autoencoders, as diffusers builds them.
+#include "core/text.h"
+#include "workload/model_problems.h"
+
+namespace kjit::model {
+namespace {
+
+// The most images that an --image-size is taken to stand for in one batch, guidance included.
+constexpr int64_t kImagesPerBatch = 32;
+constexpr int64_t kLatentSide = 8;  // in pixels
+constexpr int64_t kPromptTokens = 512;
+constexpr size_t kMaxLevels = 16;
+constexpr int64_t kMaxLayersPerLevel = 64;
+
+// The most cells of this side that an image has.
+Most cells(const Serving& serving, int64_t side) {
+  if (!serving.image_size) return std::nullopt;
+  const auto [width, height] = *serving.image_size;
+  return ((width + side - 1) / side) * ((height + side - 1) / side);
+}
+
+// Walks the residual blocks of a UNet or an autoencoder. Each level down halves the map's sides.
+class Blocks {
+ public:
+  Blocks(const JsonNode& config, int64_t cell_side, bool has_time_embedding, Problems& problems)
+      : config_(config), problems_(problems), cell_side_(cell_side), has_time_embedding_(has_time_embedding) {
+    for (const JsonNode& width : config.at("block_out_channels").elements()) {
+      widths.push_back(width.integer(1, kLargestDimension));
+    }
+    if (widths.empty() || widths.size() > kMaxLevels) {
+      config.refuse(format("block_out_channels has {} levels, not 1 to {}", widths.size(), kMaxLevels));
+    }
+    channels = widths.front();
+  }
+
+  // Of this level. It may be one number for all levels, and `otherwise` is the class's default.
+  [[nodiscard]] int64_t setting(const Words& keys, int64_t otherwise, int64_t max = kLargestDimension) const {
+    const std::optional<JsonNode> stated = first_of(config_, keys);
+    if (!stated) return otherwise;
+    const std::vector<JsonNode> values = stated->one_or_more();
+    if (values.size() != 1 && values.size() != widths.size()) {
+      stated->refuse(format("it has {} values for {} levels", values.size(), widths.size()));
+    }
+    return values[level % values.size()].integer(1, max);
+  }
+
+  [[nodiscard]] int64_t layers(int64_t otherwise) const {
+    return setting({"layers_per_block"}, otherwise, kMaxLayersPerLevel);
+  }
+  [[nodiscard]] bool is_lowest() const { return level + 1 == widths.size(); }
+  [[nodiscard]] Most pixels() const { return cells(problems_.serving, cell_side_ << level); }
+
+  // Engines differ in whether they fuse the SiLU, so both are taken.
+  Json& normalize() {
+    constexpr int64_t kMaxPixels = (int64_t{1} << 31) - 1;
+    const Most most = pixels();
+    return problems_.add("group_norm",
+                         {{"channels", channels},
+                          {"groups", setting({"norm_num_groups"}, 32)},
+                          {"layout", layouts()},
+                          {"activation", {"none", "silu"}}},
+                         {{"pixels", most ? Most(std::min(*most, kMaxPixels)) : most},
+                          {"batch", most ? Most(kImagesPerBatch) : most}});
+  }
+
+  // To this level's width.
+  void residual_block() {
+    normalize();
+    channels = widths[level];
+    normalize();
+    if (!has_time_embedding_) return;
+    normalize()["activation"] = "silu";
+    problems_.give_own_dtype({"add_dtype"});
+  }
+
+  std::vector<int64_t> widths;
+  size_t level = 0;
+  int64_t channels = 0;
+
+ private:
+  [[nodiscard]] Json layouts() const {
+    const std::string& layout = problems_.serving.layout;
+    return layout.empty() ? Json{"nchw", "nhwc"} : Json(layout);
+  }
+
+  const JsonNode& config_;
+  Problems& problems_;
+  int64_t cell_side_;
+  bool has_time_embedding_;
+};
+
+}  // namespace
+
+void read_diffusion_transformer(const JsonNode& config, const Family& family, Problems& problems) {
+  const int64_t head_width = required_dimension(config, "the width of a head", {"attention_head_dim"});
+  const Most patches = cells(problems.serving, 2 * kLatentSide);
+  const Most tokens = times(patches ? Most(*patches + kPromptTokens) : patches, kImagesPerBatch);
+  problems.add_norm(family.norm, head_count(config) * head_width, tokens);
+  problems.add_norm(family.norm, head_count(config) * head_width, tokens)["outer_dims"] = {1, 2};
+  problems.give_own_dtype({"scale_dtype", "shift_dtype"});
+  if (family.heads != Family::Heads::plain) problems.add_head_norm(config, head_width, tokens);
+}
+
+void read_unet(const JsonNode& config, Problems& problems, bool has_way_up) {
+  Blocks blocks(config, kLatentSide, /*has_time_embedding=*/true, problems);
+  const std::vector<JsonNode> kinds = config.at("down_block_types").elements();
+  if (kinds.size() != blocks.widths.size()) {
+    config.refuse(format("down_block_types has {} levels and block_out_channels {}; they must agree",
+                         kinds.size(), blocks.widths.size()));
+  }
+  const std::optional<JsonNode> middle = config.find("mid_block_type");
+  const bool middle_attends = !middle || (!middle->is_null() && middle->string().ends_with("CrossAttn"));
+
+  std::vector<int64_t> skips{blocks.channels};
+  for (;; ++blocks.level) {
+    for (int64_t layer = 0; layer < blocks.layers(2); ++layer) {
+      blocks.residual_block();
+      skips.push_back(blocks.channels);
+    }
+    // The way up mirrors the way down, so it attends on the same levels.
+    if (kinds[blocks.level].string().starts_with("CrossAttn") || (middle_attends && blocks.is_lowest())) {
+      problems.add_norm(Family::Norm::layer, blocks.channels, times(blocks.pixels(), kImagesPerBatch));
+    }
+    if (blocks.is_lowest()) break;
+    skips.push_back(blocks.channels);
+  }
+  blocks.residual_block();
+  if (!has_way_up) return;
+
+  for (;; --blocks.level) {
+    for (int64_t layer = 0; layer <= blocks.layers(2); ++layer) {
+      blocks.channels += skips.back();
+      skips.pop_back();
+      blocks.residual_block();
+    }
+    if (blocks.level == 0) break;
+  }
+}
+
+void read_autoencoder(const JsonNode& config, Problems& problems) {
+  Blocks blocks(config, 1, /*has_time_embedding=*/false, problems);
+  for (;; ++blocks.level) {
+    blocks.residual_block();
+    blocks.residual_block();
+    if (blocks.is_lowest()) break;
+  }
+  for (;; --blocks.level) {
+    blocks.residual_block();
+    blocks.residual_block();
+    if (blocks.level == 0) break;
+  }
+}
+
+}  // namespace kjit::model

@@ -1,0 +1,89 @@
+#include "workload/model_problems.h"
+
+#include "core/text.h"
+
+namespace kjit::model {
+namespace {
+
+constexpr int64_t kMaxTokens = int64_t{1} << 36;
+
+}  // namespace
+
+std::optional<JsonNode> first_of(const JsonNode& config, const Words& keys) {
+  for (const std::string_view key : keys) {
+    if (std::optional<JsonNode> value = config.find(key); value && !value->is_null()) return value;
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> dimension(const JsonNode& config, const Words& keys) {
+  const std::optional<JsonNode> value = first_of(config, keys);
+  if (!value) return std::nullopt;
+  return value->integer(1, kLargestDimension);
+}
+
+int64_t required_dimension(const JsonNode& config, std::string_view what, const Words& keys) {
+  const std::optional<int64_t> value = dimension(config, keys);
+  if (!value) config.refuse(format("cannot tell {}: it has none of {}", what, join(keys)));
+  return *value;
+}
+
+int64_t head_count(const JsonNode& config) {
+  return required_dimension(config, "the number of heads",
+                            {"num_attention_heads", "num_heads", "n_head", "n_heads"});
+}
+
+Most times(Most count, int64_t factor) { return count ? Most(std::min(*count, kMaxTokens) * factor) : count; }
+
+Json& Problems::add(std::string_view op, const Json& fields,
+                    std::initializer_list<std::pair<const char*, Most>> sizes) {
+  Json problem{{"op", op}, {"dtype", dtypes}};
+  problem.update(fields);
+  for (const auto& [name, most] : sizes) {
+    if (most) problem[name] = {{"min", 1}, {"max", *most}};
+  }
+  return list.emplace_back(std::move(problem));
+}
+
+Json& Problems::add_rows(std::string_view op, int64_t cols, Most rows) {
+  return add(op, {{"cols", cols}}, {{"rows", rows ? Most(std::min(*rows, kMaxTokens)) : rows}});
+}
+
+Json& Problems::add_norm(Family::Norm norm, int64_t cols, Most rows) {
+  using enum Family::Norm;
+  Json& problem = add_rows(norm == rms ? "rms_norm" : "layer_norm", cols, rows);
+  if (norm == layer_without_bias) problem["bias_dtype"] = "none";
+  if (norm == layer_without_weights) problem["weight_dtype"] = "none";
+  if (norm == rms && weight_offset) problem["weight_offset"] = true;
+  return problem;
+}
+
+// Engines pass the heads as a dense tensor, as a slice of a fused QKV buffer, or as that with a batch axis.
+void Problems::add_head_norm(const JsonNode& config, int64_t head_width, Most tokens) {
+  add_norm(Family::Norm::rms, head_width, times(tokens, heads_of_a_rank(config)))["outer_dims"] = {1, 2, 3};
+}
+
+void Problems::give_own_dtype(const Words& fields) {
+  Json last = list.back();
+  list.erase(list.size() - 1);
+  for (const Json& dtype : dtypes) {
+    last["dtype"] = dtype;
+    for (const std::string_view field : fields) last[std::string(field)] = dtype;
+    list.push_back(last);
+  }
+}
+
+void Problems::note(const JsonNode& where, std::string_view text) {
+  notes.push_back(format("{}: {}", where.location(), text));
+}
+
+int64_t Problems::heads_of_a_rank(const JsonNode& config) const {
+  const int64_t heads = head_count(config);
+  if (heads % serving.tensor_parallel != 0) {
+    config.refuse(
+        format("its {} heads do not divide among {} tensor-parallel ranks", heads, serving.tensor_parallel));
+  }
+  return heads / serving.tensor_parallel;
+}
+
+}  // namespace kjit::model

@@ -1,0 +1,38 @@
+// The arguments of every GroupNorm kernel. The library includes this too, to fill them in.
+#pragma once
+
+#include "device/types.h"
+
+namespace kj::group_norm {
+
+// No one axis of a grid holds every count, so blocks come in lines. Every size of cluster divides a line.
+inline constexpr u32 kBlocksPerLine = 840 * 2048;
+
+// What the variance does to the result.
+enum class Scaling : u32 { eps_inside_root, eps_outside_root, none };
+
+struct Args {
+  const void* x;
+  i64 x_stride;  // between images, in elements
+  u32 blocks;
+  u32 parts;   // blocks to a panel
+  u32 panels;  // to an image
+  u32 pixels;
+  u32 channels;
+  u32 group_channels;
+  const void* weight;
+  const void* bias;
+  const void* add;
+  i64 add_stride;
+  u64 pixels_reciprocal;  // for `quotient`
+  u64 group_channels_reciprocal;
+  void* out;
+  i64 out_stride;
+  void* workspace;
+  float* mean;
+  float* rstd;
+  float eps;
+  Scaling scaling;
+};
+
+}  // namespace kj::group_norm

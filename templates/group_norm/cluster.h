@@ -1,0 +1,38 @@
+// `cluster`: the blocks of a cluster share a panel, and send one another their partials.
+#pragma once
+
+#include "device/cluster.h"
+#include "group_norm/kernels.h"
+
+namespace kj::group_norm {
+
+template <class Config>
+struct Cluster : Panel<Config> {
+  using Base = Panel<Config>;
+  static constexpr int kBlocks = Config::kBlocks;
+
+  static KJ_DEVICE void run(const Args& args) {
+    follow_earlier_kernel();
+    if (Base::block() >= args.blocks) return;
+    auto& mailbox = shared<Mailbox<Moments, Base::kGroups * kBlocks>>();
+    if (thread_index() == 0) mailbox.open();
+    cluster_arrive();
+
+    const Place place = Base::place_of(args, kBlocks);
+    typename Base::Own share(args, place);
+    const Moments own = Base::block_total(share);
+    share.load_weights();
+
+    const u32 first_letter = Base::group() * kBlocks;
+    cluster_wait();
+    for (u32 block = Base::lane(); block < kBlocks && Base::group() < Base::kGroups; block += Base::kCrew) {
+      mailbox.send(block, first_letter + place.part, own);
+    }
+    mailbox.await_letters();
+    const Moments total =
+        Base::merge(kBlocks, [&](u32 part) { return mailbox.letters[first_letter + part]; });
+    Base::finish(args, place, total, share);
+  }
+};
+
+}  // namespace kj::group_norm

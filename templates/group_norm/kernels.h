@@ -1,0 +1,134 @@
+// GroupNorm: gather each group's moments, merge them over the blocks that share its panel, and apply them.
+// The variants differ only in how those blocks meet.
+#pragma once
+
+#include "group_norm/share.h"
+
+namespace kj::group_norm {
+
+template <class Config>
+struct Panel {
+  using Args = group_norm::Args;
+  using Walk = Choose<Config::kPanelGroups == 0, GroupWalk<Config>, ColumnWalk<Config>>;
+  using Own = Share<Config, Walk>;
+  static constexpr int kThreads = Config::kThreads;
+  static constexpr int kGroups = Walk::kGroups;
+  // Each group has a crew of this many lanes, which merges its partials.
+  static constexpr int kCrew = lesser(kWaveSize, power_of_two_above(kThreads / kGroups + 1) / 2);
+
+  static KJ_DEVICE u32 block() { return block_y() * kBlocksPerLine + block_x(); }
+  static KJ_DEVICE u32 group() { return thread_index() / kCrew; }
+  static KJ_DEVICE u32 lane() { return thread_index() % kCrew; }
+  static KJ_DEVICE bool leads_crew() { return lane() == 0 && group() < kGroups; }
+
+  static KJ_DEVICE Place place_of(const Args& args, u32 parts) {
+    const u32 panel = block() / parts;
+    return {panel / args.panels, panel % args.panels, block() % parts, parts};
+  }
+
+  // Gives each crew the total of its group's `count` partials. The whole block must call it.
+  template <class PartialAt>
+  static KJ_DEVICE Moments merge(u32 count, PartialAt partial_at) {
+    Moments own = Moments::empty();
+    if (thread_index() / kWaveSize * kWaveSize >= kGroups * kCrew) return own;
+    if (group() < kGroups && lane() < count) {
+      own = partial_at(lane());
+      for (u32 i = lane() + kCrew; i < count; i += kCrew) own.absorb(partial_at(i));
+      own.centre(approximate_reciprocal(greater(own.count, 1.0F)));
+    }
+    return own.template across_lanes<kCrew, false>();
+  }
+
+  static KJ_DEVICE Moments block_total(Own& share) {
+    Moments pieces[Own::kPieces];
+    share.gather(pieces);
+    Walk::deposit(pieces);
+    sync_block();
+    return merge(Walk::kDeposits, [](u32 i) { return Walk::deposited(group(), i); });
+  }
+
+  static KJ_DEVICE void finish(const Args& args, const Place& place, const Moments& total, Own& share) {
+    Scale* scales = shared<Scales>().of;
+    if (leads_crew()) {
+      const float inverse_count = approximate_reciprocal(total.count);
+      const float offset = total.sum * inverse_count;
+      const float rstd = rstd_of(args, max_or_nan(fma(-offset, offset, total.squares * inverse_count), 0.0F));
+      scales[group()] = {total.pivot, rstd, -offset * rstd};
+      const u32 index = (place.image * args.panels + place.panel) * kGroups + group();
+      if (place.part == 0 && args.mean != nullptr) args.mean[index] = total.pivot + offset;
+      if (place.part == 0 && args.rstd != nullptr) args.rstd[index] = rstd;
+    }
+    sync_block();
+    share.store(scales);
+  }
+
+  // In the workspace, one for each part.
+  static KJ_DEVICE Moments* partials_of_group(const Args& args, const Place& place) {
+    return static_cast<Moments*>(args.workspace) + u64{block() - place.part} * kGroups +
+           group() * place.parts;
+  }
+
+ private:
+  struct Scales {
+    Scale of[kGroups];
+  };
+
+  static KJ_DEVICE float rstd_of(const Args& args, float variance) {
+    constexpr float kSmallestNormal = 0x1p-126F;
+    if (args.scaling == Scaling::eps_inside_root) return rsqrt(variance + args.eps);
+    if (args.scaling == Scaling::none) return 1.0F;
+    return approximate_reciprocal(fma(variance, rsqrt(greater(variance, kSmallestNormal)), args.eps));
+  }
+};
+
+// `persistent`: one block has the whole panel.
+template <class Config>
+struct Persistent : Panel<Config> {
+  using Base = Panel<Config>;
+
+  static KJ_DEVICE void run(const Args& args) {
+    follow_earlier_kernel();
+    if (Base::block() >= args.blocks) return;
+    const Place place = Base::place_of(args, 1);
+    typename Base::Own share(args, place);
+    const Moments total = Base::block_total(share);
+    share.load_weights();
+    Base::finish(args, place, total, share);
+  }
+};
+
+// `split`, first kernel: the panels are spread over the whole card, and each block leaves its partials.
+template <class Config>
+struct Gather : Panel<Config> {
+  using Base = Panel<Config>;
+
+  static KJ_DEVICE void run(const Args& args) {
+    follow_earlier_kernel();
+    if (Base::block() >= args.blocks) return;
+    const Place place = Base::place_of(args, args.parts);
+    typename Base::Own share(args, place);
+    const Moments total = Base::block_total(share);
+    if (Base::leads_crew()) Base::partials_of_group(args, place)[place.part] = total;
+  }
+};
+
+// `split`, second kernel. It starts while the first still runs: that one has waited for all earlier work,
+// and writes nothing but the partials.
+template <class Config>
+struct Apply : Panel<Config> {
+  using Base = Panel<Config>;
+
+  static KJ_DEVICE void run(const Args& args) {
+    if (Base::block() >= args.blocks) return;
+    const Place place = Base::place_of(args, args.parts);
+    typename Base::Own share(args, place);
+    share.load_last_chunk();
+    share.load_weights();
+    follow_earlier_kernel();
+    const Moments total =
+        Base::merge(place.parts, [&](u32 part) { return Base::partials_of_group(args, place)[part]; });
+    Base::finish(args, place, total, share);
+  }
+};
+
+}  // namespace kj::group_norm
