@@ -13,7 +13,7 @@ struct Target {
   std::string arch;  // "sm_90", "gfx942", "host" or "host_wave64"
   int wave_size = 32;
   std::string card;           // the driver's name for it, or empty; it only selects tuning tables
-  int multiprocessors = 128;  // the card's, once it is known; only a tuner's search depends on it
+  int multiprocessors = 128;  // the card's, once it is known; no kernel depends on it
 
   // The host emulates them.
   [[nodiscard]] bool has_clusters() const { return backend == KJ_BACKEND_HOST || is_nvidia_from(90); }

@@ -17,6 +17,7 @@ class DeviceSink final : public LaunchSink {
     launch.dependent |= call_.has(KJ_DEPENDENT_LAUNCH);
     device_.launch(kernels_[launch.kernel], launch, call_.stream);
   }
+  [[nodiscard]] int multiprocessors() const override { return device_.target().multiprocessors; }
 
  private:
   Device& device_;

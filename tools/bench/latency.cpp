@@ -52,6 +52,7 @@ struct KeptLaunch final : LaunchSink {
     launch = given;
     args.assign(static_cast<const char*>(given.args), given.args_size);
   }
+  [[nodiscard]] int multiprocessors() const override { return Target().multiprocessors; }
   Launch launch;
   std::string args;
 };

@@ -43,6 +43,8 @@ class CommandLine {
     target_flags(warm);
     jobs_flag(warm);
     warm.add_option("-o,--output", options_.output, "Write a layer for shipping to this directory");
+    warm.add_flag("--all-choices", options_.all_choices,
+                  "Also compile all that tune would try, to spare the GPU the wait");
     warm.add_flag("--dry-run", options_.dry_run,
                   "List the problems and count the kernels, but compile nothing");
 

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "flags.h"
 #include "offline/layer.h"
+#include "offline/timing.h"
 #include "ops/registry.h"
 #include "output.h"
 
@@ -19,6 +20,15 @@ CacheSettings layer_settings(const std::string& output) {
   }
   umask(022);
   return {absolute_path(output), {}, kUncapped};
+}
+
+void add_all_choices(const Workload& workload, const Target& target, KernelSet& wanted) {
+  for (const ProblemRange& range : workload) {
+    for (const Problem& problem : samples_of(range)) {
+      for (const Choice& choice : problem.op->choices(problem, target))
+        wanted.add({problem, choice}, target, range);
+    }
+  }
 }
 
 void add_manifest(const Manifest& manifest, const std::string& output, Report& report) {
@@ -46,7 +56,10 @@ Report warm_command(const Options& options) {
     refuse("there is no GPU here to take the arch from; give --target, such as sm_90, gfx942 or host");
   }
   KernelSet wanted;
-  for (const Target& target : targets) wanted.add(workload, runtime.tuning(), target);
+  for (const Target& target : targets) {
+    wanted.add(workload, runtime.tuning(), target);
+    if (options.all_choices) add_all_choices(workload, target, wanted);
+  }
 
   Report report{{{"problems", Json::array()}, {"notes", notes}}};
   for (const ProblemRange& range : workload) {

@@ -23,7 +23,7 @@ constexpr std::array kPersistentParams{kThreadsParam, kSlotsParam, kPanelParam, 
 constexpr std::array kClusterParams{
     Field{.name = "blocks", .slot = kBlocks, .min = 2, .max = kMaxClusterBlocks}, kThreadsParam, kSlotsParam,
     kPanelParam, kStreamingParam};
-constexpr std::array kSplitParams{Field{.name = "blocks", .slot = kBlocks, .max = kMaxSplitBlocks},
+constexpr std::array kSplitParams{Field{.name = "blocks_per_multiprocessor", .slot = kBlocks, .max = 16},
                                   kThreadsParam,
                                   kSlotsParam,
                                   kPanelParam,
@@ -68,11 +68,12 @@ int64_t panel_bytes_for(const Problem& problem, int64_t wanted, int64_t threads)
 }
 
 // The blocks that share each panel of a `split`: as many as asked for, while each has a chunk to itself.
-int64_t parts_of(const Problem& problem, const Choice& choice, int64_t panels) {
+int64_t parts_of(const Problem& problem, const Choice& choice, int64_t panels, int64_t multiprocessors) {
+  const int64_t blocks = std::min(choice.params[kBlocks] * multiprocessors, kMaxSplitBlocks);
   const int64_t panel_bytes = static_cast<int64_t>(problem.compiled[kChannels]) / panels *
                               problem.sizes[kPixels] * element_size(problem);
   const int64_t chunk_bytes = choice.params[kThreads] * choice.params[kSlots] * problem.compiled[kAlign];
-  return std::clamp<int64_t>(choice.params[kBlocks] / (problem.sizes[kBatch] * panels), 1,
+  return std::clamp<int64_t>(blocks / (problem.sizes[kBatch] * panels), 1,
                              ceil_div(panel_bytes, chunk_bytes));
 }
 
@@ -110,7 +111,7 @@ std::string GroupNormOp::legalize(const Problem& problem, const Target& target, 
   params[kSlots] = given_or(params[kSlots], 4);
   params[kStreaming] = given_or(params[kStreaming], 0);
   if (kind == Kind::cluster) params[kBlocks] = given_or(params[kBlocks], kMaxClusterBlocks);
-  if (kind == Kind::split) params[kBlocks] = given_or(params[kBlocks], kMaxSplitBlocks / 4);
+  if (kind == Kind::split) params[kBlocks] = given_or(params[kBlocks], 4);
   if (kind == Kind::split) params[kOverlap] = given_or(params[kOverlap], 1);
   if (params[kThreads] % target.wave_size != 0) {
     return format("{} threads are not whole waves of {}", params[kThreads], target.wave_size);
@@ -126,23 +127,21 @@ std::string GroupNormOp::legalize(const Problem& problem, const Target& target, 
   return "";
 }
 
-std::vector<Choice> GroupNormOp::recipes(const Problem& problem, const Target& target) const {
+std::vector<Choice> GroupNormOp::recipes(const Problem& problem, const Target& /*target*/) const {
   constexpr double kBeyondL2 = 40e6;
   const bool channels_last = layout_of(problem) == Layout::nhwc;
   std::vector<Choice> recipes{recipe(Kind::persistent, {512, 4, 16, kUnset, 0, kUnset})};
   add_resident_recipes(problem, 16, recipes);
   if (channels_last) add_resident_recipes(problem, 64, recipes);
   for (const int64_t panel : {64, 128, 512}) {
-    for (const auto& [threads, slots, per_multiprocessor] :
-         std::initializer_list<std::array<int64_t, 3>>{{256, 4, 2},
-                                                       {256, 4, 4},
-                                                       {256, 8, 2},
-                                                       {256, 8, 3},
-                                                       {256, 4, 8},
-                                                       {512, 4, 1},
-                                                       {512, 4, 2},
-                                                       {512, 8, 1}}) {
-      const int64_t blocks = std::min(per_multiprocessor * target.multiprocessors, kMaxSplitBlocks);
+    for (const auto& [threads, slots, blocks] : std::initializer_list<std::array<int64_t, 3>>{{256, 4, 2},
+                                                                                              {256, 4, 4},
+                                                                                              {256, 8, 2},
+                                                                                              {256, 8, 3},
+                                                                                              {256, 4, 8},
+                                                                                              {512, 4, 1},
+                                                                                              {512, 4, 2},
+                                                                                              {512, 8, 1}}) {
       recipes.push_back(recipe(Kind::split, {threads, slots, panel, blocks, 0, 1}));
       recipes.push_back(recipe(Kind::split, {threads, slots, panel, blocks, 0, 0}));
       if (work(problem).bytes > kBeyondL2)
@@ -156,7 +155,7 @@ std::optional<Solution> GroupNormOp::generic(const Problem& problem) const {
   Problem any = problem;
   any.compiled[kChannels] = any.compiled[kGroups] = 0;
   any.compiled[kAlign] = static_cast<int32_t>(element_size(problem));
-  return Solution{any, recipe(Kind::split, {256, 4, 0, kMaxSplitBlocks / 2, 0, 1})};
+  return Solution{any, recipe(Kind::split, {256, 4, 0, 8, 0, 1})};
 }
 
 std::vector<KernelSpec> GroupNormOp::kernels(const Solution& solution) const {
@@ -197,7 +196,7 @@ void GroupNormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink&
   const Kind kind = kind_of(choice);
   const int64_t panels = problem.compiled[kGroups] /
                          std::max<int64_t>(Tiling(problem, choice.params[kPanelBytes]).panel_groups, 1);
-  const int64_t parts = kind == Kind::split     ? parts_of(problem, choice, panels)
+  const int64_t parts = kind == Kind::split     ? parts_of(problem, choice, panels, sink.multiprocessors())
                         : kind == Kind::cluster ? choice.params[kBlocks]
                                                 : 1;
   auto& args = checked.notes<kj::group_norm::Args>();
