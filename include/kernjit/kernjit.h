@@ -50,10 +50,12 @@ enum {
   KJ_F32 = 1,
   KJ_F16 = 2,
   KJ_BF16 = 3,
-  /* For quantized outputs. */
+  /* For quantized outputs, and the first two for a KV cache. */
   KJ_E4M3FN = 4,
   KJ_E4M3FNUZ = 5,
-  KJ_I8 = 6
+  KJ_I8 = 6,
+  KJ_I32 = 7, /* for lengths and block tables */
+  KJ_BOOL = 8 /* for masks: a byte that is 0 or not */
 };
 
 #define KJ_MAX_RANK 8
@@ -203,7 +205,15 @@ enum {
   /* GroupNorm: subtract the mean, and leave the variance as it is. */
   KJ_MEAN_ONLY = 1 << 6,
   /* GroupNorm: divide by sqrt(variance) + eps. */
-  KJ_EPS_OUTSIDE_ROOT = 1 << 7
+  KJ_EPS_OUTSIDE_ROOT = 1 << 7,
+  /* Attention: a query sees no key after its own position. The last query stands at the last key. */
+  KJ_CAUSAL = 1 << 8,
+  /* Attention: f32 operands may be rounded for the tensor cores, to f16 if k is f16 and else to bf16. */
+  KJ_ROUND_TO_16_BITS = 1 << 9,
+  /* Convolution: f32 operands may be rounded to tf32. */
+  KJ_TF32 = 1 << 10,
+  /* Convolution: Winograd's F(4x4) may run in tf32 or 16 bits, with up to five times the usual error. */
+  KJ_ALLOW_WINOGRAD_4X4 = 1 << 11
 };
 
 #define KJ_DEFAULT_EPS 1e-5
@@ -409,6 +419,143 @@ static inline void kj_group_norm_args_init(kj_group_norm_args* args) {
 KJ_API kj_status kj_group_norm(kj_runtime* runtime, const kj_group_norm_args* args);
 KJ_API kj_status kj_group_norm_workspace_size(kj_runtime* runtime, const kj_group_norm_args* args,
                                               size_t* size);
+
+/* A variant of attention, as C++ expressions over the ints batch, head, query, key, query_length and
+ * key_length, and the named float arguments. They are compiled into the kernel: trust them as you do code. */
+typedef struct kj_expression_source {
+  size_t struct_size;
+  const char* score;     /* optional: the new score, which may also use the float `score` */
+  const char* mask;      /* optional: true where the query sees the key */
+  const char* arguments; /* optional: up to 8 names, separated by commas */
+} kj_expression_source;
+
+static inline void kj_expression_source_init(kj_expression_source* source) {
+  memset(source, 0, sizeof *source);
+  source->struct_size = sizeof *source;
+}
+
+/* It lasts as long as the process, and the same source gives the same one. The first call compiles it. */
+typedef struct kj_expression kj_expression;
+KJ_API kj_status kj_expression_create(const kj_expression_source* source, const kj_expression** expression);
+
+/* out = softmax(s) v, leaving out the steps that are null or 0:
+ *
+ *   s = expression(soft_cap * tanh(scale * q . k / soft_cap)) - alibi_slope * distance + mask
+ *
+ * Widths are multiples of 8 up to 576, with stride 1. It needs the workspace.
+ */
+typedef struct kj_attention_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* q;   /* [batch, heads, queries, width]; with q_starts, [tokens, heads, width] */
+  const kj_tensor* k;   /* [batch, kv_heads, keys, width]; with kv_starts, [tokens, kv_heads, width];
+                           with block_table, [pages, kv_heads, page_size, width]. q's dtype, or narrower */
+  const kj_tensor* v;   /* like k, with a width of its own; may overlap k */
+  const kj_tensor* out; /* like q, with v's width */
+  const kj_tensor* lse; /* output: f32, q's shape without the width; the log of each row's sum */
+  double scale;         /* 0 for 1 / sqrt(width) */
+  double soft_cap;
+  int64_t window;        /* a query sees the keys that are nearer to its position than this */
+  const kj_tensor* mask; /* broadcasts to [batch, heads, queries, keys]; a float, or bool: true is seen */
+  const kj_tensor* alibi_slopes; /* f32, [heads] or [batch, heads] */
+  const kj_tensor* sinks;        /* f32, [heads]: a score that joins each row's sum */
+  const kj_tensor* q_starts;     /* i32, [batch + 1]: each sequence's first token, and the last one's end */
+  const kj_tensor* kv_starts;    /* likewise */
+  const kj_tensor* kv_lengths;   /* i32, [batch]; block_table needs it */
+  const kj_tensor* block_table;  /* i32, [batch, pages of a sequence] */
+  int64_t max_queries;           /* of one sequence; 0 for as many as the tensors hold */
+  int64_t max_keys;              /* likewise */
+  const kj_tensor* k_scale;      /* for fp8: f32, one value or [kv_heads], that k is multiplied by */
+  const kj_tensor* v_scale;      /* likewise */
+  const kj_expression* expression;
+  const double* expression_arguments; /* in host memory, one for each name */
+} kj_attention_args;
+
+static inline void kj_attention_args_init(kj_attention_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+}
+
+KJ_API kj_status kj_attention(kj_runtime* runtime, const kj_attention_args* args);
+KJ_API kj_status kj_attention_workspace_size(kj_runtime* runtime, const kj_attention_args* args,
+                                             size_t* size);
+
+/* Later releases may add forms, and never change one. */
+typedef int32_t kj_conv2d_form;
+enum {
+  KJ_FORM_AUTOMATIC = 0, /* when preparing: the tuning table's pick */
+  KJ_FORM_DIRECT = 1,
+  KJ_FORM_WINOGRAD_2X2 = 2,
+  KJ_FORM_WINOGRAD_4X4 = 3,
+  /* For f32 on tensor cores: each weight is the sum of two bf16 values. */
+  KJ_FORM_DIRECT_SPLIT = 4,
+  KJ_FORM_WINOGRAD_2X2_SPLIT = 5
+};
+
+/* Describes prepared weights, in host memory. They serve every batch, image size, layout and device. */
+typedef struct kj_conv2d_weights {
+  size_t struct_size;
+  void* data; /* the caller's to set: `size` bytes on the device, at a multiple of 16 */
+  size_t size;
+  kj_conv2d_form form;
+  kj_dtype dtype;
+  int64_t shape[4]; /* of the plain weights */
+} kj_conv2d_weights;
+
+static inline void kj_conv2d_weights_init(kj_conv2d_weights* weights) {
+  memset(weights, 0, sizeof *weights);
+  weights->struct_size = sizeof *weights;
+}
+
+/* Leaving out the steps whose tensors are null:
+ *
+ *   out = activation(convolution(x, weight) + bias) + residual
+ *
+ * It needs the workspace.
+ */
+typedef struct kj_conv2d_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* x;      /* [batch, in_channels, height, width]; the strides tell NCHW from NHWC */
+  const kj_tensor* weight; /* [out_channels, in_channels, height, width]; x's dtype, or any float for f32 */
+  const kj_conv2d_weights* prepared; /* in place of weight */
+  const kj_tensor* bias;             /* [out_channels]; any float dtype */
+  const kj_tensor* residual;         /* like out */
+  const kj_tensor* out;              /* x's dtype and layout; may be residual itself */
+  int64_t stride[2];                 /* down, across */
+  int64_t dilation[2];               /* likewise */
+  int64_t padding[4];                /* top, left, bottom, right */
+  kj_activation activation;
+} kj_conv2d_args;
+
+static inline void kj_conv2d_args_init(kj_conv2d_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  args->stride[0] = args->stride[1] = args->dilation[0] = args->dilation[1] = 1;
+}
+
+KJ_API kj_status kj_conv2d(kj_runtime* runtime, const kj_conv2d_args* args);
+KJ_API kj_status kj_conv2d_workspace_size(kj_runtime* runtime, const kj_conv2d_args* args, size_t* size);
+
+/* Fills in `weights`, all but its data, for calls like `typical`. Only that call's shapes count, so its data
+ * pointers may be null. Without x and out it is taken to be one image of 64 x 64 in the weight's dtype. */
+KJ_API kj_status kj_conv2d_describe_weights(kj_runtime* runtime, const kj_conv2d_args* typical,
+                                            kj_conv2d_form form, kj_conv2d_weights* weights);
+
+/* Writes typical->weight to weights->data, on that call's device and stream. Once the stream has passed this,
+ * the plain weights may be freed. */
+KJ_API kj_status kj_conv2d_prepare_weights(kj_runtime* runtime, const kj_conv2d_args* typical,
+                                           const kj_conv2d_weights* weights);
 
 #ifdef __cplusplus
 }

@@ -6,8 +6,12 @@ They record nothing for autograd.
 
 from kernjit._errors import Error, InvalidArgument, NotReady
 from kernjit._native import (
+    Expression,
+    PreparedWeights,
     __version__,
+    attention,
     configure,
+    conv2d,
     counters,
     freeze,
     group_norm,
@@ -15,6 +19,7 @@ from kernjit._native import (
     layer_norm_backward,
     log_softmax,
     preload,
+    prepare_conv2d,
     rms_norm,
     rms_norm_backward,
     softmax,
@@ -23,10 +28,14 @@ from kernjit._native import (
 
 __all__ = [
     "Error",
+    "Expression",
     "InvalidArgument",
     "NotReady",
+    "PreparedWeights",
     "__version__",
+    "attention",
     "configure",
+    "conv2d",
     "counters",
     "freeze",
     "group_norm",
@@ -34,6 +43,7 @@ __all__ = [
     "layer_norm_backward",
     "log_softmax",
     "preload",
+    "prepare_conv2d",
     "rms_norm",
     "rms_norm_backward",
     "softmax",

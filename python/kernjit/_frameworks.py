@@ -29,6 +29,12 @@ def empty_channels_last(like: Any, shape: tuple[int, ...]) -> Any:
     return (_torch_of(like) or like.__array_namespace__()).moveaxis(dense, -1, 1)
 
 
+def empty_heads_inside(like: Any, shape: tuple[int, ...]) -> Any:
+    """Of shape [batch, heads, tokens, width], and [batch, tokens, heads, width] in memory."""
+    dense = empty(like, (shape[0], shape[2], shape[1], shape[3]))
+    return (_torch_of(like) or like.__array_namespace__()).moveaxis(dense, 2, 1)
+
+
 def current_stream(tensor: Any) -> int:
     """For a GPU tensor. DLPack has other frameworks order their work before the default stream."""
     torch = _torch_of(tensor)

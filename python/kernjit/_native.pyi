@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
@@ -129,3 +129,76 @@ def group_norm(
     eps_outside_root: bool = False,
     dependent_launch: bool = False,
 ) -> _T: ...
+
+class Expression:
+    def __init__(self, *, score: str = "", mask: str = "", arguments: Sequence[str] = ()) -> None: ...
+    @staticmethod
+    def load(path: str | PathLike[str]) -> Expression: ...
+    @property
+    def id(self) -> int: ...
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    window: int | None = None,
+    soft_cap: float | None = None,
+    mask: Any = None,
+    alibi_slopes: Any = None,
+    sinks: Any = None,
+    q_starts: Any = None,
+    kv_starts: Any = None,
+    kv_lengths: Any = None,
+    block_table: Any = None,
+    max_queries: int | None = None,
+    max_keys: int | None = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
+    expression: Expression | None = None,
+    expression_arguments: Mapping[str, float] | None = None,
+    out: Any = None,
+    lse: Any = None,
+    round_to_16_bits: bool = False,
+    dependent_launch: bool = False,
+) -> Any: ...
+
+class PreparedWeights:
+    def __init__(self, buffer: Any, form: str, dtype: str, shape: Sequence[int]) -> None: ...
+    @property
+    def buffer(self) -> Any: ...
+    @property
+    def form(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, int, int, int]: ...
+
+def conv2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    activation: Literal["none", "silu"] | None = None,
+    residual: Any = None,
+    out: Any = None,
+    tf32: bool = False,
+    allow_winograd_4x4: bool = False,
+    dependent_launch: bool = False,
+) -> Any: ...
+def prepare_conv2d(
+    weight: Any,
+    *,
+    like: Any = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    form: str | None = None,
+    tf32: bool = False,
+    allow_winograd_4x4: bool = False,
+) -> PreparedWeights: ...

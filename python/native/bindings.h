@@ -13,5 +13,6 @@ inline auto optional(const char* name) { return nb::arg(name) = nb::none(); }
 
 void bind_row_ops(nb::module_& module);
 void bind_image_ops(nb::module_& module);
+void bind_attention(nb::module_& module);
 
 }  // namespace kjit::python

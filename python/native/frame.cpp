@@ -68,6 +68,8 @@ kj_dtype dtype_of(nb::dlpack::dtype dtype) {
   if (is(Code::Float, 32)) return KJ_F32;
   if (is(Code::Float, 16)) return KJ_F16;
   if (is(Code::Int, 8)) return KJ_I8;
+  if (is(Code::Int, 32)) return KJ_I32;
+  if (is(Code::Bool, 8)) return KJ_BOOL;
   if (is(kE4m3fnCode, 8)) return KJ_E4M3FN;
   if (is(kE4m3fnuzCode, 8)) return KJ_E4M3FNUZ;
   return is(Code::Bfloat, 16) ? KJ_BF16 : 0;
@@ -145,8 +147,8 @@ const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written
   const kj_dtype dtype = dtype_of(source.dtype);
   if (dtype == 0) {
     refuse(
-        "{}: {}: dtype {} is not float32, float16, bfloat16 or a quantized one (float8_e4m3fn, "
-        "float8_e4m3fnuz, int8)",
+        "{}: {}: dtype {} is not float32, float16, bfloat16, float8_e4m3fn, float8_e4m3fnuz, int8, int32 or "
+        "bool",
         op_, name, nb::str(nb::getattr(tensor, "dtype", nb::none())).c_str());
   }
   if (source.ndim > KJ_MAX_RANK) refuse("{}: {}: rank {} is above {}", op_, name, source.ndim, KJ_MAX_RANK);
@@ -171,6 +173,14 @@ nb::object Frame::or_images(nb::handle given, std::span<const int64_t> shape) co
   const kj_tensor& like = *first();
   const bool channels_last = like.rank > 2 && like.strides[1] == 1 && !check_view(first_name_, like).dense;
   return framework_helper(channels_last ? "empty_channels_last" : "empty")(first_, tuple_of(shape));
+}
+
+nb::object Frame::or_heads(nb::handle given, int64_t width) const {
+  if (!given.is_none()) return nb::borrow(given);
+  kj_tensor like = *first();
+  if (like.rank > 0) like.shape[like.rank - 1] = width;
+  const bool heads_inside = like.rank == 4 && like.strides[1] < like.strides[2];
+  return framework_helper(heads_inside ? "empty_heads_inside" : "empty")(first_, tuple_of(shape_of(like)));
 }
 
 nb::object Frame::or_like(nb::handle given, nb::handle weight) {

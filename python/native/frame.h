@@ -29,25 +29,33 @@ class Frame {
   [[nodiscard]] nb::object or_like_first(nb::handle given) const;
   // The same with this shape, and with the channels last in memory if the first one has them so.
   [[nodiscard]] nb::object or_images(nb::handle given, std::span<const int64_t> shape) const;
+  // The same with this width, and with the heads inside the tokens in memory if the first one has them so.
+  [[nodiscard]] nb::object or_heads(nb::handle given, int64_t width) const;
   // The same for the gradient of a weight, which is None if the weight is.
   [[nodiscard]] static nb::object or_like(nb::handle given, nb::handle weight);
 
-  // Sets the fields that every op's arguments start with, and runs the op.
+  // Sets the fields that every op's arguments start with.
   template <class Args>
-  void run(kj_status (*op)(kj_runtime*, const Args*), kj_status (*query)(kj_runtime*, const Args*, size_t*),
-           Args& args) {
+  void place(Args& args) const {
     args.struct_size = sizeof args;
     args.device = device_;
     args.stream = stream_;
+  }
+
+  template <class Args>
+  void run(kj_status (*op)(kj_runtime*, const Args*), kj_status (*query)(kj_runtime*, const Args*, size_t*),
+           Args& args) {
+    place(args);
     call_runtime(query, &args, &args.workspace_size);
     const nb::object workspace =
         args.workspace_size == 0 ? nb::object() : allocate(args.workspace_size, args.workspace);
     call_runtime(op, &args);
   }
 
- private:
   // From the framework's allocator, which keeps it from other work until the stream has passed this call.
   nb::object allocate(size_t bytes, void*& memory);
+
+ private:
   const kj_tensor* import(const char* name, nb::handle tensor, bool written);
   nb::dlpack::dltensor through_capsule(const char* name, nb::handle tensor, bool written);
 

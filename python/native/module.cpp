@@ -5,4 +5,5 @@ NB_MODULE(_native, module) {
   kjit::python::bind_runtime(module);
   kjit::python::bind_row_ops(module);
   kjit::python::bind_image_ops(module);
+  kjit::python::bind_attention(module);
 }

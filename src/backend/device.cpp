@@ -46,7 +46,7 @@ int driver_version(kj_backend backend) { return backend_of(backend).driver_versi
 
 std::string Device::name() const { return format("{}:{}", backend_name(target_.backend), index_); }
 
-KernelHandle Device::load(std::string_view binary, const std::string& entry_point) {
+KernelHandle Device::load(std::string_view binary, const std::string& entry_point, int64_t shared_bytes) {
   {
     const std::scoped_lock lock(loaded_mutex_);
     if (const auto found = loaded_.find(binary); found != loaded_.end()) return found->second.kernel;
@@ -54,6 +54,7 @@ KernelHandle Device::load(std::string_view binary, const std::string& entry_poin
   auto image = std::make_unique<const std::string>(binary);
   const std::string_view kept = *image;
   KernelHandle kernel = load_new(kept, entry_point);
+  if (shared_bytes != 0) allow_shared(kernel, shared_bytes);
   const std::scoped_lock lock(loaded_mutex_);
   loaded_.emplace(kept, Loaded{std::move(image), kernel});
   return kernel;

@@ -32,7 +32,7 @@ class Device {
   [[nodiscard]] std::string name() const;
 
   // From any thread. A binary is loaded once however many runtimes ask. It waits for kernels in flight.
-  KernelHandle load(std::string_view binary, const std::string& entry_point);
+  KernelHandle load(std::string_view binary, const std::string& entry_point, int64_t shared_bytes);
   virtual void launch(KernelHandle kernel, const Launch& launch, void* stream) = 0;
   [[nodiscard]] virtual bool is_capturing(void* stream) = 0;
 
@@ -50,6 +50,8 @@ class Device {
   };
 
   virtual KernelHandle load_new(std::string_view binary, const std::string& entry_point) = 0;
+  // Where launches set it aside. Elsewhere it is part of the binary.
+  virtual void allow_shared(KernelHandle /*kernel*/, int64_t /*bytes*/) {}
 
   Target target_;
   int index_;

@@ -29,7 +29,7 @@ struct DtypeFormat {
 };
 
 // Indexed by kj_dtype.
-constexpr std::array<DtypeFormat, 7> kDtypeFormats{{
+constexpr std::array<DtypeFormat, 9> kDtypeFormats{{
     {{"none"}, 1, 0},
     {{"f32", "fp32", "float32", "float"}, 8, 23},
     {{"f16", "fp16", "float16", "half"}, 5, 10},
@@ -37,6 +37,8 @@ constexpr std::array<DtypeFormat, 7> kDtypeFormats{{
     {{"e4m3fn", "float8_e4m3fn", "fp8_e4m3fn"}, 4, 3, 448},
     {{"e4m3fnuz", "float8_e4m3fnuz", "fp8_e4m3fnuz"}, 4, 3, 240, 1},
     {{"i8", "int8"}, 1, 0, 127},
+    {{"i32", "int32"}, 1, 0},
+    {{"bool"}, 1, 0},
 }};
 
 double power_of_two(int exponent) {
@@ -64,6 +66,7 @@ double read_element(kj_dtype dtype, const void* address) {
   if (dtype_size(dtype) == 2) std::memcpy(&bits, address, 2);
   if (dtype_size(dtype) == 1) std::memcpy(&bits, address, 1);
   if (dtype == KJ_I8) return static_cast<int8_t>(bits);
+  if (dtype >= KJ_I32) return static_cast<int32_t>(bits);
   const uint32_t magnitude = bits & (type.sign() - 1);
   const double sign = 1.0 - 2.0 * static_cast<int>((bits & type.sign()) != 0);
   if (is_quantized(dtype)) {
@@ -80,14 +83,22 @@ double read_element(kj_dtype dtype, const void* address) {
 
 void write_element(kj_dtype dtype, void* address, double value) {
   const DtypeFormat& type = kDtypeFormats[dtype];
+  if (dtype >= KJ_I32) {
+    const auto whole =
+        static_cast<int32_t>(dtype == KJ_BOOL ? std::ceil(std::clamp(value, 0.0, 1.0)) : value);
+    std::memcpy(address, &whole, dtype_size(dtype));
+    return;
+  }
+  if (is_quantized(dtype)) value = std::clamp(value, -type.largest, type.largest);
   uint32_t bits = std::isnan(value) ? type.sign() - 1 : type.infinity();
-  if (const int exponent = type.exponent_of(value); exponent <= type.bias()) {
+  if (const int exponent = type.exponent_of(value); exponent <= type.bias() + (is_quantized(dtype) ? 1 : 0)) {
     // A significand that rounds up past its last value carries into the exponent, and so to infinity.
     const double significand = std::rint(std::abs(value) * power_of_two(type.fraction_bits - exponent));
     bits = (static_cast<uint32_t>(exponent + type.bias() - 1) << type.fraction_bits) +
            static_cast<uint32_t>(significand);
   }
   if (std::signbit(value)) bits |= type.sign();
+  if (dtype == KJ_E4M3FNUZ) bits = std::isnan(value) ? type.sign() : bits == type.sign() ? 0 : bits;
   std::memcpy(address, &bits, dtype_size(dtype));
 }
 
@@ -100,7 +111,7 @@ double rounded(kj_dtype dtype, double value) {
 double largest_value(kj_dtype dtype) { return kDtypeFormats[dtype].largest; }
 
 double unit_in_last_place(kj_dtype dtype, double value) {
-  if (dtype == KJ_I8) return 1;
+  if (dtype >= KJ_I8) return 1;
   const DtypeFormat& type = kDtypeFormats[dtype];
   return power_of_two(type.exponent_of(value) - type.fraction_bits);
 }

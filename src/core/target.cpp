@@ -58,6 +58,12 @@ bool Target::is_nvidia_from(int version) const {
   return backend == KJ_BACKEND_CUDA && parse_integer(arch.substr(arch.find('_') + 1)) >= version;
 }
 
+int64_t Target::shared_bytes() const {
+  if (arch == "host" || (is_nvidia_from(90) && !is_nvidia_from(120))) return 227 << 10;
+  if (arch == "sm_80" || arch == "sm_87") return 163 << 10;
+  return is_nvidia_from(80) ? 99 << 10 : 64 << 10;
+}
+
 std::string_view backend_name(kj_backend backend) { return kBackendNames.at(backend); }
 
 kj_device parse_device(std::string_view text) {

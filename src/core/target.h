@@ -15,8 +15,15 @@ struct Target {
   std::string card;           // the driver's name for it, or empty; it only selects tuning tables
   int multiprocessors = 128;  // the card's, once it is known; no kernel depends on it
 
-  // The host emulates them.
+  // The host emulates these two.
   [[nodiscard]] bool has_clusters() const { return backend == KJ_BACKEND_HOST || is_nvidia_from(90); }
+  [[nodiscard]] bool has_tensor_cores() const {
+    return backend == KJ_BACKEND_HOST ? wave_size == 32 : is_nvidia_from(80);
+  }
+  // Hopper's matrix instruction, which later archs do not have.
+  [[nodiscard]] bool has_warpgroups() const { return arch == "sm_90"; }
+  // The most shared memory that a block can have.
+  [[nodiscard]] int64_t shared_bytes() const;
   [[nodiscard]] bool is_nvidia_from(int version) const;
 };
 

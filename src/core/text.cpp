@@ -58,6 +58,11 @@ std::optional<int64_t> parse_integer(std::string_view text) {
   return value;
 }
 
+bool is_identifier(std::string_view text) {
+  constexpr std::string_view kCharacters = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  return !text.empty() && text.find_first_not_of(kCharacters) == std::string_view::npos && text.front() > '9';
+}
+
 std::string quote(std::string_view text) {
   return format("{:?}{}", text.substr(0, kLongestQuote), text.size() > kLongestQuote ? "..." : "");
 }

@@ -4,6 +4,7 @@
 #include <kernjit/kernjit.h>
 
 #include <array>
+#include <span>
 #include <string_view>
 
 namespace kjit {
@@ -23,7 +24,7 @@ struct Operand {
 
 struct Call {
   std::array<const kj_tensor*, kMaxOperands> tensors{};  // in the order of Op::operands; null if left out
-  std::array<double, 4> scalars{};                       // in an order of the op's own
+  std::array<double, 14> scalars{};                      // in an order of the op's own
   kj_options options = 0;
   void* stream = nullptr;
   void* workspace = nullptr;
@@ -36,6 +37,17 @@ struct Call {
   }
 };
 
+// A tensor whose boxes Hopper's copy engine moves into slabs. Axes go from the fastest, which has stride 1.
+struct TileMapping {
+  void* map;  // in the kernel's arguments: the back end encodes it there
+  const void* data;
+  int64_t element_size;
+  std::array<int64_t, 4> extents;
+  std::array<int64_t, 3> strides;  // in elements
+  std::array<int64_t, 4> box;
+  std::array<int64_t, 4> steps{1, 1, 1, 1};  // between the elements of a box that are taken
+};
+
 struct Launch {
   int kernel = 0;  // in Op::kernels
   std::array<uint32_t, 2> blocks{1, 1};
@@ -44,7 +56,9 @@ struct Launch {
   size_t args_size = 0;
   uint32_t cluster =
       1;  // neighbouring blocks along x that run together; the kernel has the same number compiled in
-  bool dependent = false;  // it may start before the kernel ahead of it ends, and waits for that itself
+  bool dependent = false;     // it may start before the kernel ahead of it ends, and waits for that itself
+  uint32_t shared_bytes = 0;  // as in its KernelSpec
+  std::span<const TileMapping> mappings{};
 };
 
 // Takes a call's launches one by one, so that an op needs no memory to hold them.

@@ -8,9 +8,18 @@ namespace kjit {
 namespace {
 
 [[noreturn, gnu::cold]] void refuse_options(kj_options others) {
-  const Words names{"KJ_DEPENDENT_LAUNCH", "KJ_BATCH_INVARIANT",  "KJ_ROUND_BEFORE_WEIGHT",
-                    "KJ_ROUND_SUM",        "KJ_GATE_BEFORE_NORM", "KJ_LOG_SOFTMAX",
-                    "KJ_MEAN_ONLY",        "KJ_EPS_OUTSIDE_ROOT"};
+  const Words names{"KJ_DEPENDENT_LAUNCH",
+                    "KJ_BATCH_INVARIANT",
+                    "KJ_ROUND_BEFORE_WEIGHT",
+                    "KJ_ROUND_SUM",
+                    "KJ_GATE_BEFORE_NORM",
+                    "KJ_LOG_SOFTMAX",
+                    "KJ_MEAN_ONLY",
+                    "KJ_EPS_OUTSIDE_ROOT",
+                    "KJ_CAUSAL",
+                    "KJ_ROUND_TO_16_BITS",
+                    "KJ_TF32",
+                    "KJ_ALLOW_WINOGRAD_4X4"};
   const size_t bit = std::countr_zero(others);
   if (bit < names.size()) refuse("options: {} is not an option of this op", names[bit]);
   refuse("options: bit {} is not an option that kernjit {} knows", bit, KERNJIT_VERSION);

@@ -14,7 +14,7 @@ struct KernelSpec {
   struct ElementType {
     kj_dtype dtype;
   };
-  // A member of the generated `Config`. Values are typed, so no text of a user's reaches the source.
+  // A member of the generated `Config`. Values are typed, so no text of a user's data reaches the source.
   struct Constant {
     std::string_view name;
     std::variant<bool, int64_t, ElementType> value;
@@ -24,6 +24,9 @@ struct KernelSpec {
   std::vector<std::string_view> files;  // under templates/
   std::string kernel;                   // a type from those files, in terms of `Config`
   std::vector<Constant> config;
+  int64_t shared_bytes = 0;    // set aside for the kernel's large_shared, and known to it as kSharedBytes
+  bool arch_specific = false;  // it uses instructions that later archs lack
+  std::string user_code{};     // goes after the files; only an explicit call or flag brings any
 };
 
 }  // namespace kjit

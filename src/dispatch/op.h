@@ -85,6 +85,8 @@ class Op {
 
   // Seed 0 is the plainest call that has this problem. Others vary what the problem leaves open.
   [[nodiscard]] virtual Example example(const Problem& problem, uint64_t seed) const = 0;
+  // A problem that a choice serves with like kernels, and that is small enough for the reference.
+  [[nodiscard]] virtual Problem stand_in(const Problem& problem) const;
   // Computes in fp64, from the inputs in `values`, every output that the call has.
   virtual void reference(const Call& call, Values& values) const = 0;
   [[nodiscard]] virtual Work work(const Problem& problem) const = 0;

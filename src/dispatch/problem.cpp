@@ -41,6 +41,7 @@ void Field::check(int64_t given) const {
   if (given < min || given > max || (power_of_two && !std::has_single_bit(static_cast<uint64_t>(given)))) {
     refuse("{} is not a {} from {} to {}", given, power_of_two ? "power of two" : "whole number", min, max);
   }
+  if (given % step != 0) refuse("{} is not a multiple of {}", given, step);
 }
 
 std::string Field::show(double given) const {

@@ -47,6 +47,7 @@ struct Field {
   int64_t min = 1;
   int64_t max = 1;
   bool power_of_two = false;
+  int64_t step = 1;       // that it is a multiple of
   bool required = false;  // otherwise Op::complete has a default for it
   // It can differ between calls that hold the same row. A batch-invariant problem passes over rules that test
   // it.

@@ -20,23 +20,10 @@ constexpr int64_t kRotationsPerReplay = 3;
 constexpr int kRounds = 7;
 // A choice this far behind the best after two rounds is timed no further.
 constexpr double kHopeless = 1.12;
-// The fp64 reference runs on the CPU, so a larger problem is checked with its sizes cut down to this.
-constexpr double kCheckedBytes = 256 << 10;
 
 // By here every card is long since saturated.
 constexpr double kEnoughBytes = 300e6;
-
-Problem cut_down(Problem problem) {
-  for (const Field& field : problem.op->fields()) {
-    if (field.stage != Field::Stage::size || !field.follows_batch) continue;
-    const int64_t given = field.get(problem);
-    field.set(problem, std::min<int64_t>(given, 3));
-    while (field.get(problem) < given && problem.op->work(problem).bytes < kCheckedBytes / 2) {
-      field.set(problem, std::min(2 * field.get(problem) + 1, given));
-    }
-  }
-  return problem;
-}
+constexpr double kEnoughFlops = 1e12;
 
 // One random stretch, repeated: drawing 200 MB of values would take longer than timing them.
 void fill_with_noise(Device& device, std::byte* memory, size_t bytes, const ExampleTensor& tensor) {
@@ -57,6 +44,19 @@ void fill_with_noise(Device& device, std::byte* memory, size_t bytes, const Exam
   }
 }
 
+// For a dense tensor whose values matter, such as lengths.
+void fill_exactly(Device& device, std::byte* memory, const ExampleTensor& tensor) {
+  const int64_t size = dtype_size(tensor.view.dtype);
+  std::vector<std::byte> bytes(element_count(tensor.view) * size);
+  std::minstd_rand random(1);
+  std::uniform_real_distribution<float> noise(-2, 2);
+  for (int64_t i = 0; i * size < std::ssize(bytes); ++i) {
+    write_element(tensor.view.dtype, &bytes[i * size],
+                  tensor.value_of(i, tensor.mean + tensor.deviation * noise(random)));
+  }
+  device.upload(memory, bytes.data(), bytes.size());
+}
+
 // A call's tensors in `sets` copies, which calls take in turn. Vectors, such as weights, have just one.
 class Rotation {
  public:
@@ -67,9 +67,11 @@ class Rotation {
       const std::optional<ExampleTensor>& tensor = example_.tensors[operand];
       if (!tensor) continue;
       const Placement placement = place(*tensor);
-      const int64_t copies = tensor->view.rank > 1 ? sets : 1;
+      const int64_t copies = tensor->view.rank > 1 && !tensor->value_of ? sets : 1;
       const Ring& ring = rings_[operand] = {device.allocate(copies * placement.bytes), placement, copies};
-      if (problem.op->operands()[operand].access == Operand::Access::read) {
+      if (tensor->value_of) {
+        fill_exactly(device, ring.memory.get() + placement.origin, *tensor);
+      } else if (problem.op->operands()[operand].access == Operand::Access::read) {
         fill_with_noise(device, ring.memory.get(), copies * placement.bytes, *tensor);
       }
     }
@@ -162,7 +164,8 @@ std::vector<Problem> samples_of(const ProblemRange& range) {
       along.push_back(problem);
       while (problem.sizes[size] < range.largest.sizes[size]) {
         problem.sizes[size] = std::min(4 * problem.sizes[size], range.largest.sizes[size]);
-        if (problem.op->work(problem).bytes > kEnoughBytes) break;
+        const Work work = problem.op->work(problem);
+        if (work.bytes > kEnoughBytes || work.flops > kEnoughFlops) break;
         along.push_back(problem);
       }
     }
@@ -172,14 +175,14 @@ std::vector<Problem> samples_of(const ProblemRange& range) {
 }
 
 std::vector<Timing> Stopwatch::check(const Problem& problem, const std::vector<Choice>& choices) {
-  const Problem small = cut_down(problem);
+  const Problem small = problem.op->stand_in(problem);
   std::optional<Trial> trial;
   std::vector<Timing> timings;
   for (const Choice& choice : choices) {
     const std::string key = describe(small) + describe(choice);
     if (!verdicts_.contains(key)) {
       if (!trial) trial.emplace(device_, *small.op, small.op->example(small, 0), 0);
-      launch(device_, *small.op, trial->call(), choice, runtime_.load(device_, {problem, choice}));
+      launch(device_, *small.op, trial->call(), choice, runtime_.load(device_, {small, choice}));
       verdicts_.emplace(key, trial->judge());
     }
     timings.push_back({choice, verdicts_.at(key)});
@@ -190,10 +193,11 @@ std::vector<Timing> Stopwatch::check(const Problem& problem, const std::vector<C
 Comparison Stopwatch::compare(const Problem& problem, const std::vector<Choice>& choices, bool with_copy) {
   Device& device = device_;
   const Op& op = *problem.op;
-  const double bytes = op.work(problem).bytes;
+  const auto [bytes, flops] = op.work(problem);
   const bool on_host = device.target().backend == KJ_BACKEND_HOST;
   const int64_t sets = on_host || bytes < kHotBytes ? 1 : std::llround(std::ceil(kRotatedBytes / bytes));
-  const int64_t calls = on_host ? 1 : bytes < kHotBytes ? kHotCallsPerReplay : sets * kRotationsPerReplay;
+  const int64_t rotations = flops * static_cast<double>(sets) > kEnoughFlops / 4 ? 1 : kRotationsPerReplay;
+  const int64_t calls = on_host ? 1 : bytes < kHotBytes ? kHotCallsPerReplay : sets * rotations;
 
   Comparison comparison{check(problem, choices)};
   Rotation rotation(device, problem, sets);

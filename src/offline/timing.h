@@ -18,7 +18,7 @@ struct Comparison {
 };
 
 // Where a range is timed: at its smallest sizes, at every fourfold of each, and at its largest, as far as
-// they move 300 MB.
+// they move 300 MB and take 10^12 operations.
 std::vector<Problem> samples_of(const ProblemRange& range);
 
 class Stopwatch {
@@ -33,7 +33,7 @@ class Stopwatch {
 
   Runtime& runtime_;
   Device& device_;
-  std::map<std::string, Verdict> verdicts_;  // by the cut-down problem and the choice
+  std::map<std::string, Verdict> verdicts_;  // by the stand-in and the choice
 };
 
 }  // namespace kjit

@@ -49,7 +49,9 @@ Trial::Trial(Device& device, const Op& op, const Example& example, uint64_t seed
     call_.tensors[operand] = &tensor->view;
     if (op.operands()[operand].access == Operand::Access::read) {
       std::normal_distribution normal(tensor->mean, tensor->deviation);
-      set_input(operand, [&](int64_t) { return normal(random); });
+      set_input(operand, [&](int64_t position) {
+        return tensor->value_of ? tensor->value_of(position, normal(random)) : normal(random);
+      });
     } else {
       device.upload(buffer.memory.get(), buffer.before.data(), buffer.before.size());
     }

@@ -10,6 +10,9 @@ const Op& softmax_op();
 const Op& rms_norm_backward_op();
 const Op& layer_norm_backward_op();
 const Op& group_norm_op();
+const Op& attention_op();
+const Op& conv2d_op();
+const Op& conv2d_weights_op();
 
 // An op listed here gets every command, table, workload and test that is written against Op.
 OpList all_ops();

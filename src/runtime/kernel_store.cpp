@@ -91,7 +91,7 @@ KernelHandle KernelStore::load(Device& device, const Source& source, bool may_co
     if (!binary) return nullptr;
     try {
       const TraceRange range("kernjit load " + source.name);
-      KernelHandle kernel = device.load(binary->code, source.name);
+      KernelHandle kernel = device.load(binary->code, source.name, source.shared_bytes);
       const std::scoped_lock lock(mutex_);
       const auto [loaded, added] = loaded_.emplace(place, kernel);
       if (added) counters_.add(&kj_counters::loaded_kernels);

@@ -55,7 +55,8 @@ class IncludeExpander {
 
 std::string declare(const KernelSpec::Constant& constant) {
   if (const auto* type = std::get_if<KernelSpec::ElementType>(&constant.value)) {
-    return format("using {} = kj::{};", constant.name, dtype_name(type->dtype));
+    return format("using {} = kj::{};", constant.name,
+                  type->dtype == KJ_BOOL ? "boolean" : dtype_name(type->dtype));
   }
   if (const auto* flag = std::get_if<bool>(&constant.value)) {
     return format("static constexpr bool {} = {};", constant.name, *flag);
@@ -64,9 +65,10 @@ std::string declare(const KernelSpec::Constant& constant) {
 }
 
 // Options that depend on the compiler's version are the compiler's to add: its identity covers them.
-std::vector<std::string> compile_options(const Target& target) {
+std::vector<std::string> compile_options(const KernelSpec& spec, const Target& target) {
   if (target.backend == KJ_BACKEND_CUDA) {
-    return {"--std=c++17", "--device-as-default-execution-space", "--gpu-architecture=" + target.arch};
+    return {"--std=c++17", "--device-as-default-execution-space",
+            format("--gpu-architecture={}{}", target.arch, spec.arch_specific ? "a" : "")};
   }
   const std::string wave = format("-DKJ_WAVE_SIZE={}", target.wave_size);
   if (target.backend == KJ_BACKEND_HIP) return {"-std=c++17", "-O3", "--offload-arch=" + target.arch, wave};
@@ -83,16 +85,24 @@ std::vector<std::string> compile_options(const Target& target) {
 
 std::string instantiation(const KernelSpec& spec, const Target& target) {
   const auto include = [](std::string_view file) { return format("#include \"{}\"\n", file); };
+  std::vector<KernelSpec::Constant> config = spec.config;
+  if (spec.shared_bytes != 0) config.push_back({"kSharedBytes", spec.shared_bytes});
   return format(
-      "#include \"device/{}.h\"\n{}\nstruct Config {{\n  {}\n}};\nusing Kernel = {};\n\nKJ_KERNEL({}, "
+      "#include \"device/{}.h\"\n{}{}\nstruct Config {{\n  {}\n}};\nusing Kernel = {};\n\nKJ_KERNEL({}, "
       "Kernel)\n",
-      backend_name(target.backend), join(spec.files, "", include), join(spec.config, "\n  ", declare),
-      spec.kernel, spec.name);
+      backend_name(target.backend), join(spec.files, "", include), spec.user_code,
+      join(config, "\n  ", declare), spec.kernel, spec.name);
 }
 
 Source specialize(const KernelSpec& spec, const Target& target, std::span<const EmbeddedFile> templates) {
-  Source source{target.backend,          target.arch, spec.name, instantiation(spec, target), {},
-                compile_options(target), {}};
+  Source source{target.backend,
+                target.arch,
+                spec.name,
+                instantiation(spec, target),
+                {},
+                compile_options(spec, target),
+                {},
+                spec.shared_bytes};
   IncludeExpander expander(templates);
   expander.expand({spec.name, source.spec});
   source.text = std::move(expander.text);

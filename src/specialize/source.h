@@ -16,7 +16,8 @@ struct Source {
   std::string spec;  // the generated lines, which instantiate a template
   std::string text;  // `spec` with every include expanded: all that the compiler reads
   std::vector<std::string> options;
-  std::string key;  // the digest of arch, options and text
+  std::string key;           // the digest of arch, options and text
+  int64_t shared_bytes = 0;  // that a launch sets aside; `spec` has it too
 };
 
 // Source::spec alone, which is enough to tell the kernels of one arch apart.

@@ -1,4 +1,4 @@
-// Rounding f32 to the narrow types, to nearest even: by the target's instruction if it has one.
+// Between f32 and the narrow types, rounding to nearest even: by the target's instruction if it has one.
 #pragma once
 
 #include "device/types.h"
@@ -13,6 +13,11 @@ KJ_DEVICE constexpr T lesser(T a, T b) {
 template <class T>
 KJ_DEVICE constexpr T greater(T a, T b) {
   return a < b ? b : a;
+}
+
+template <class T>
+KJ_DEVICE constexpr T clamp(T value, T least, T most) {
+  return lesser(greater(value, least), most);
 }
 
 KJ_DEVICE bool is_nan(float value) { return (bits_of(value) & 0x7FFFFFFF) > 0x7F800000; }
@@ -39,6 +44,22 @@ KJ_DEVICE u32 round_to_e4m3(float value) {
                                                : (bits + 0x7FFFF + (bits >> 20 & 1)) >> 20;
   if (is_nan(value)) return kFnuz ? 0x80 : 0x7F;
   return kFnuz && code == 0 ? 0 : code | (bits_of(value) >> 24 & 0x80);
+}
+
+// Byte `index` of a word.
+template <class T>
+KJ_DEVICE float unpack_e4m3(u32 word, int index) {
+  constexpr bool kFnuz = kSame<T, e4m3fnuz>;
+#ifdef KJ_HARDWARE_E4M3FN
+  if constexpr (!kFnuz) {
+    const u32 pair = e4m3fn_pair_to_f16(word >> index / 2 * 16);
+    return index % 2 == 0 ? unpack_f16<0>(pair) : unpack_f16<1>(pair);
+  }
+#endif
+  const u32 code = word >> 8 * index & 0xFF;
+  if (kFnuz ? code == 0x80 : (code & 0x7F) == 0x7F) return float_from_bits(0x7FC00000);
+  // The product corrects the exponent's bias, of subnormals too.
+  return float_from_bits((code & 0x80) << 24 | (code & 0x7F) << 20) * (kFnuz ? 0x1p119F : 0x1p120F);
 }
 
 // Saturates, and makes a NaN zero.

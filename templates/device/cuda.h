@@ -5,15 +5,17 @@
 
 #define KJ_DEVICE __device__ __forceinline__
 #define KJ_UNROLL _Pragma("unroll")
+#define KJ_UNROLL_BY_4 _Pragma("unroll 4")
 #define KJ_NO_UNROLL _Pragma("unroll 1")
 
 // Defines the entry point `name` for a type that has Args, kThreads and run(args).
-#define KJ_KERNEL(name, Kernel)                                                               \
-  extern "C" __global__ void KJ_KERNEL_ATTRIBUTES(Kernel) __launch_bounds__(Kernel::kThreads) \
-      name(const Kernel::Args args) {                                                         \
-    Kernel::run(args);                                                                        \
+#define KJ_KERNEL(name, Kernel)                                                    \
+  extern "C" __global__ void KJ_KERNEL_ATTRIBUTES(Kernel) KJ_LAUNCH_BOUNDS(Kernel) \
+      name(const __grid_constant__ Kernel::Args args) {                            \
+    Kernel::run(args);                                                             \
   }
 #define KJ_KERNEL_ATTRIBUTES(Kernel)  // device/cluster.h adds the cluster's size
+#define KJ_LAUNCH_BOUNDS(Kernel) __launch_bounds__(Kernel::kThreads)
 
 namespace kj {
 
@@ -30,6 +32,17 @@ KJ_DEVICE T& shared() {
   __shared__ T storage;
   return storage;
 }
+
+// The same for the one T of a kernel whose spec sets aside kBytes for it, which may be more than 48 KiB.
+template <class T, int kBytes>
+KJ_DEVICE T& large_shared() {
+  static_assert(sizeof(T) <= kBytes);
+  extern __shared__ __align__(1024) char set_aside[];
+  return *reinterpret_cast<T*>(set_aside);
+}
+
+// The whole wave must call it.
+KJ_DEVICE bool any_in_wave(bool vote) { return __any_sync(~0U, vote) != 0; }
 
 // The value of lane `this lane ^ kDistance`. The whole wave must call it.
 template <int kDistance>
@@ -81,11 +94,22 @@ KJ_DEVICE float approximate_reciprocal(float value) {
 }
 
 // Results below the normal range are zero.
-KJ_DEVICE float exponential(float value) {
+KJ_DEVICE float power_of_two(float value) {
   float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value * kLog2OfE));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
   return result;
 }
+KJ_DEVICE float exponential(float value) { return power_of_two(value * kLog2OfE); }
+
+// Good to 11 bits.
+#define KJ_HARDWARE_TANH
+KJ_DEVICE float approximate_tanh(float value) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+// Of a number and a NaN, the number.
+KJ_DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
 
 KJ_DEVICE float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800
@@ -139,6 +163,12 @@ KJ_DEVICE u32 pack_e4m3fn(float low, float high) {
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
   return pair;
 }
+
+KJ_DEVICE u32 e4m3fn_pair_to_f16(u16 pair) {
+  u32 word;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(pair));
+  return word;
+}
 #endif
 
 #define KJ_LOAD_WITH(cache)                                                                      \
@@ -154,11 +184,13 @@ KJ_DEVICE u32 pack_e4m3fn(float low, float high) {
                  : "memory");                                                                    \
   } else if constexpr (kBytes == 4) {                                                            \
     asm volatile("ld.global" cache ".b32 %0, [%1];" : "=r"(words[0]) : "l"(address) : "memory"); \
-  } else {                                                                                       \
+  } else if constexpr (kBytes == 2) {                                                            \
     asm volatile("ld.global" cache ".u16 %0, [%1];" : "=r"(words[0]) : "l"(address) : "memory"); \
+  } else {                                                                                       \
+    asm volatile("ld.global" cache ".u8 %0, [%1];" : "=r"(words[0]) : "l"(address) : "memory");  \
   }
 
-// One access of 2, 4, 8 or 16 bytes, or for a store also of 1, at an address aligned to that size.
+// One access of 1, 2, 4, 8 or 16 bytes, at an address aligned to that size.
 template <int kBytes, Reuse kReuse>
 KJ_DEVICE void load_words(u32* words, const void* address) {
   if constexpr (kReuse == Reuse::last_use) {

@@ -5,6 +5,7 @@
 
 #define KJ_DEVICE __attribute__((device, always_inline)) inline
 #define KJ_UNROLL _Pragma("unroll")
+#define KJ_UNROLL_BY_4 _Pragma("unroll 4")
 #define KJ_NO_UNROLL _Pragma("nounroll")
 
 #define KJ_KERNEL(name, Kernel)                                                                            \
@@ -33,6 +34,18 @@ KJ_DEVICE T& shared() {
   static __attribute__((shared)) T storage;
   return storage;
 }
+
+template <class T, int kBytes>
+KJ_DEVICE T& large_shared() {
+  static_assert(sizeof(T) <= kBytes);
+  return shared<T>();
+}
+
+#if KJ_WAVE_SIZE == 64
+KJ_DEVICE bool any_in_wave(bool vote) { return __builtin_amdgcn_ballot_w64(vote) != 0; }
+#else
+KJ_DEVICE bool any_in_wave(bool vote) { return __builtin_amdgcn_ballot_w32(vote) != 0; }
+#endif
 
 KJ_DEVICE float float_from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 KJ_DEVICE u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
@@ -88,7 +101,9 @@ KJ_DEVICE u32 funnel_shift(u32 low, u32 high, u32 bits) {
   return static_cast<u32>((u64{high} << 32 | low) >> bits);
 }
 KJ_DEVICE float product(float a, float b) { return __builtin_fmaf(a, b, 0.0F); }
-KJ_DEVICE float exponential(float value) { return __builtin_amdgcn_exp2f(value * kLog2OfE); }
+KJ_DEVICE float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
+KJ_DEVICE float power_of_two(float value) { return __builtin_amdgcn_exp2f(value); }
+KJ_DEVICE float exponential(float value) { return power_of_two(value * kLog2OfE); }
 KJ_DEVICE float logarithm(float value) { return __builtin_logf(value); }
 KJ_DEVICE float approximate_reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 KJ_DEVICE u64 multiply_high(u64 a, u64 b) {
@@ -136,8 +151,8 @@ KJ_DEVICE void store_global(void* address, T value) {
 
 template <int kBytes, Reuse kReuse>
 KJ_DEVICE void load_words(u32* words, const void* address) {
-  if constexpr (kBytes == 2) {
-    words[0] = load_global<u16, kReuse>(address);
+  if constexpr (kBytes < 4) {
+    words[0] = load_global<Choose<kBytes == 1, u8, u16>, kReuse>(address);
   } else {
     const auto loaded = load_global<Lanes<u32, kBytes / 4>, kReuse>(address);
     KJ_UNROLL

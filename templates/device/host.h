@@ -5,6 +5,7 @@
 
 #define KJ_DEVICE inline
 #define KJ_UNROLL
+#define KJ_UNROLL_BY_4
 #define KJ_NO_UNROLL
 
 #define KJ_KERNEL(name, Kernel)                                                                           \
@@ -22,11 +23,15 @@ namespace host {
 // Other fibers overwrite this while one is suspended, so every wait restores it.
 static thread_local Thread* current;
 
-inline float read_lane(float offered, u32 lane) {
+inline const Offer* show_wave(const Offer& own) {
   Thread* self = current;
-  const float value = self->read_lane(self, offered, lane);
+  const Offer* all = self->show_wave(self, &own);
   current = self;
-  return value;
+  return all;
+}
+
+inline float read_lane(float offered, u32 lane) {
+  return __builtin_bit_cast(float, show_wave({{__builtin_bit_cast(u32, offered)}})[lane].words[0]);
 }
 
 inline void sync_cluster() {
@@ -71,6 +76,18 @@ T& shared() {
   return host::shared_of<T>(host::current->block_in_cluster);
 }
 
+template <class T, int kBytes>
+T& large_shared() {
+  static_assert(sizeof(T) <= kBytes);
+  return shared<T>();
+}
+
+inline bool any_in_wave(bool vote) {
+  const host::Offer* all = host::show_wave({{static_cast<u32>(vote)}});
+  for (int lane = 0; lane < kWaveSize; ++lane) vote = vote || all[lane].words[0] != 0;
+  return vote;
+}
+
 template <int kDistance>
 float exchange(float value) {
   return host::read_lane(value, (thread_index() % kWaveSize) ^ kDistance);
@@ -92,7 +109,9 @@ inline u32 funnel_shift(u32 low, u32 high, u32 bits) {
   return static_cast<u32>((u64{high} << 32 | low) >> bits);
 }
 inline float product(float a, float b) { return __builtin_fmaf(a, b, 0.0F); }
-inline float exponential(float value) { return __builtin_exp2f(value * kLog2OfE); }
+inline float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
+inline float power_of_two(float value) { return __builtin_exp2f(value); }
+inline float exponential(float value) { return power_of_two(value * kLog2OfE); }
 inline float logarithm(float value) { return __builtin_logf(value); }
 inline float rsqrt(float value) { return 1.0F / __builtin_sqrtf(value); }
 inline float approximate_reciprocal(float value) { return 1.0F / value; }

@@ -5,6 +5,11 @@
 
 namespace kj::host {
 
+// What one lane shows the others in a shuffle, a vote or a matrix instruction.
+struct Offer {
+  u32 words[6];
+};
+
 struct Thread {
   u32 index;
   u32 block_x;
@@ -13,7 +18,7 @@ struct Thread {
   // Each of these suspends the fiber until its cluster, its block or its wave has arrived.
   void (*sync_cluster)(Thread* self);
   void (*sync_block)(Thread* self);
-  float (*read_lane)(Thread* self, float offered, u32 lane);
+  const Offer* (*show_wave)(Thread* self, const Offer* own);  // gives every lane's, until the next wait
   // A block's storage for the variable that `name` identifies.
   void* (*shared)(Thread* self, u32 block_in_cluster, const void* name, u32 bytes);
 };

@@ -75,6 +75,21 @@ KJ_DEVICE Partial merged(const Partial* partials) {
   return own.template across_lanes<kLanes, kEven && kCount % kLanes == 0>();
 }
 
+// The whole block must call it.
+template <int kThreads>
+KJ_DEVICE bool any_in_block(bool vote) {
+  struct Votes {
+    bool of[kThreads / kWaveSize];
+  };
+  Votes& votes = shared<Votes>();
+  vote = any_in_wave(vote);
+  sync_block();
+  if (thread_index() % kWaveSize == 0) votes.of[thread_index() / kWaveSize] = vote;
+  sync_block();
+  for (const bool other : votes.of) vote = vote || other;
+  return vote;
+}
+
 template <class Partial, int kTeams, int kWaves>
 struct alignas(16) WavePartials {
   Partial of[2][kTeams][kWaves];

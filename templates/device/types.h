@@ -26,6 +26,9 @@ struct e4m3fnuz {
 struct i8 {
   u8 bits;
 };
+struct boolean {
+  u8 bits;
+};
 // The element type of an optional tensor that the call left out.
 struct none {};
 
@@ -56,6 +59,14 @@ inline constexpr float kLargest = kSame<T, e4m3fn>     ? 448.0F
                                                        : 0x1.FFFFFEp127F;
 
 inline constexpr float kLog2OfE = 1.44269504F;
+
+// No one axis of a grid holds every count, so blocks come in lines. Every size of cluster divides a line.
+inline constexpr u32 kBlocksPerLine = 840 * 2048;
+
+// A tensor as Hopper's copy engine wants it described. The back end fills it in at the launch.
+struct alignas(64) TileMap {
+  u64 opaque[16];
+};
 
 // What the caches should expect of an access. A back end may ignore it.
 enum class Reuse {

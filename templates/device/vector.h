@@ -103,11 +103,22 @@ struct Vector {
         values[i] = float_from_bits(word);
       } else if constexpr (kSame<T, f16>) {
         values[i] = i % 2 == 0 ? unpack_f16<0>(word) : unpack_f16<1>(word);
+      } else if constexpr (sizeof(T) == 1) {
+        values[i] = unpack_e4m3<T>(word, i % 4);
       } else {
         values[i] = float_from_bits(i % 2 == 0 ? word << 16 : word & 0xFFFF0000);
       }
     }
     return values;
+  }
+
+  template <class Other>
+  KJ_DEVICE Vector<Other, N> as() const {
+    if constexpr (kSame<Other, T>) {
+      return *this;
+    } else {
+      return Vector<Other, N>::round(floats());
+    }
   }
 
   // Makes later reads convert afresh. Left alone, the compiler keeps each f32 it made, at twice the
@@ -124,6 +135,16 @@ struct Vector {
     return lesser<int>(lesser(N, align) * sizeof(T), 16);
   }
 };
+
+// One element, by a load that the compiler is free to move and to batch.
+template <class T>
+KJ_DEVICE float value_at(const T* source) {
+  if constexpr (kSame<T, f32>) {
+    return *source;
+  } else {
+    return Vector<T, 1>{{source->bits}}.floats()[0];
+  }
+}
 
 // An absent tensor takes no registers, and reads as zeros.
 template <int N>

@@ -5,9 +5,6 @@
 
 namespace kj::group_norm {
 
-// No one axis of a grid holds every count, so blocks come in lines. Every size of cluster divides a line.
-inline constexpr u32 kBlocksPerLine = 840 * 2048;
-
 // What the variance does to the result.
 enum class Scaling : u32 { eps_inside_root, eps_outside_root, none };
 

@@ -13,7 +13,7 @@ struct Cluster : Panel<Config> {
 
   static KJ_DEVICE void run(const Args& args) {
     follow_earlier_kernel();
-    if (Base::block() >= args.blocks) return;
+    if (block_index() >= args.blocks) return;
     auto& mailbox = shared<Mailbox<Moments, Base::kGroups * kBlocks>>();
     if (thread_index() == 0) mailbox.open();
     cluster_arrive();

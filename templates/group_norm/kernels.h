@@ -16,14 +16,13 @@ struct Panel {
   // Each group has a crew of this many lanes, which merges its partials.
   static constexpr int kCrew = lesser(kWaveSize, power_of_two_above(kThreads / kGroups + 1) / 2);
 
-  static KJ_DEVICE u32 block() { return block_y() * kBlocksPerLine + block_x(); }
   static KJ_DEVICE u32 group() { return thread_index() / kCrew; }
   static KJ_DEVICE u32 lane() { return thread_index() % kCrew; }
   static KJ_DEVICE bool leads_crew() { return lane() == 0 && group() < kGroups; }
 
   static KJ_DEVICE Place place_of(const Args& args, u32 parts) {
-    const u32 panel = block() / parts;
-    return {panel / args.panels, panel % args.panels, block() % parts, parts};
+    const u32 panel = block_index() / parts;
+    return {panel / args.panels, panel % args.panels, block_index() % parts, parts};
   }
 
   // Gives each crew the total of its group's `count` partials. The whole block must call it.
@@ -64,7 +63,7 @@ struct Panel {
 
   // In the workspace, one for each part.
   static KJ_DEVICE Moments* partials_of_group(const Args& args, const Place& place) {
-    return static_cast<Moments*>(args.workspace) + u64{block() - place.part} * kGroups +
+    return static_cast<Moments*>(args.workspace) + u64{block_index() - place.part} * kGroups +
            group() * place.parts;
   }
 
@@ -88,7 +87,7 @@ struct Persistent : Panel<Config> {
 
   static KJ_DEVICE void run(const Args& args) {
     follow_earlier_kernel();
-    if (Base::block() >= args.blocks) return;
+    if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, 1);
     typename Base::Own share(args, place);
     const Moments total = Base::block_total(share);
@@ -104,7 +103,7 @@ struct Gather : Panel<Config> {
 
   static KJ_DEVICE void run(const Args& args) {
     follow_earlier_kernel();
-    if (Base::block() >= args.blocks) return;
+    if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, args.parts);
     typename Base::Own share(args, place);
     const Moments total = Base::block_total(share);
@@ -119,7 +118,7 @@ struct Apply : Panel<Config> {
   using Base = Panel<Config>;
 
   static KJ_DEVICE void run(const Args& args) {
-    if (Base::block() >= args.blocks) return;
+    if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, args.parts);
     typename Base::Own share(args, place);
     share.load_last_chunk();

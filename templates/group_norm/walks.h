@@ -11,6 +11,7 @@
 //   deposited(group, i)      after a barrier, one of the group's kDeposits partials; empty ones come last
 #pragma once
 
+#include "device/indexing.h"
 #include "device/statistics.h"
 #include "group_norm/args.h"
 
@@ -23,9 +24,6 @@ struct Place {
   u32 part;   // of the panel
   u32 parts;
 };
-
-// n / d for both below 2^31, where `reciprocal` is 2^63 / d + 1.
-KJ_DEVICE u32 quotient(u32 n, u64 reciprocal) { return static_cast<u32>(multiply_high(n << 1, reciprocal)); }
 
 // One group to a panel, in the order of memory. It serves NCHW, and NHWC groups too wide for a block.
 template <class Config>

@@ -2,6 +2,9 @@
 #define KJ_WAVE_SIZE 32
 #include "device/host.h"
 // The rest needs a back end's primitives first.
+#include "attention/combine.h"
+#include "attention/portable.h"
+#include "attention/tensor_core.h"
 #include "copy/copy.h"
 #include "group_norm/cluster.h"
 #include "norm/norm.h"

@@ -6,6 +6,7 @@
 
 #include "offline/process_pool.h"
 #include "offline/warm.h"
+#include "ops/common/fields.h"
 #include "support/support.h"
 
 namespace kjit::test {
@@ -13,10 +14,13 @@ namespace {
 
 // The host runs each GPU thread as a fiber, and the reference is plain fp64.
 constexpr double kMostBytes = 600e3;
+constexpr double kMostFlops = 2e7;
 constexpr int kAttempts = 200'000;
 
+// An extent has too many values to take them in pairs.
 bool is_option(const Field& field) {
-  return field.stage == Field::Stage::compiled && !(field.required && field.type == Field::Type::integer);
+  return field.stage == Field::Stage::compiled &&
+         (field.type != Field::Type::integer || (!field.required && field.max <= 16));
 }
 
 // Null data leaves each address at its misalignment, which is all that a problem takes from it.
@@ -39,12 +43,14 @@ class Generator {
   std::optional<Case> draw(size_t variant) {
     Problem wanted = blank_problem(op_);
     for (const Field& field : op_.fields()) {
-      if (field.stage == Field::Stage::derived || (!field.required && one_in(2))) continue;
+      if (field.stage == Field::Stage::derived || field.name == "expression" ||
+          (!field.required && one_in(2)))
+        continue;
       field.set(wanted, is_option(field) ? any_value(field) : any_size(field));
     }
-    if (error_of([&] { op_.complete(wanted); }) != "no error" || op_.work(wanted).bytes > kMostBytes) {
+    if (error_of([&] { op_.complete(wanted); }) != "no error") return std::nullopt;
+    if (const Work work = op_.work(wanted); work.bytes > kMostBytes || work.flops > kMostFlops)
       return std::nullopt;
-    }
     const Example example = op_.example(wanted, 1 + random_() % 1000);
     const Problem actual = problem_of(op_, example);
 
@@ -73,16 +79,22 @@ class Generator {
 
   // Of any magnitude, and often round: aligned widths, and row counts that factor into axes.
   int64_t any_size(const Field& field) {
+    const int64_t bits = std::bit_width(static_cast<uint64_t>(field.max));
+    if (!field.required)
+      return std::min(field.step * between(1, int64_t{1} << between(1, bits / 2)), field.max);
     const int64_t step = std::array<int64_t, 4>{1, 1, 8, field.follows_batch ? 12 : 128}[random_() % 4];
-    const int64_t size = between(1, int64_t{1} << between(1, field.follows_batch ? 7 : 16));
-    return (size + step - 1) / step * step;
+    const int64_t size =
+        between(1, int64_t{1} << between(1, std::min<int64_t>(bits, field.follows_batch ? 8 : 16)));
+    return std::min(round_up(round_up(size, step), field.step), field.max);
   }
 
   // Unrolled code takes long to compile, so counts stay small. Threads come in waves.
   int64_t any_parameter(const Field& param) {
-    if (param.min >= 32 || param.max > kMaxBlockThreads)
+    if (param.step > 1) return param.step * between(param.min / param.step, param.max / param.step);
+    if (param.power_of_two) return std::clamp(int64_t{1} << between(0, 8), param.min, param.max);
+    if (param.min >= 32 || param.max > kMaxBlockThreads) {
       return 64 * between(param.min == 0 ? 0 : 1, one_in(8) ? param.max / 64 : 4);
-    if (param.power_of_two) return int64_t{1} << between(0, 8);
+    }
     return between(param.min, std::min<int64_t>(param.max, one_in(8) ? 40 : 8));
   }
 
@@ -137,7 +149,8 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
       }
     }
 
-    CHECK((std::ssize(dtypes) == dtype.max - dtype.min + 1 || (excused && dtypes.empty())));
+    const bool lacks_f32 = op.name() == "attention" && !excused && op.variants()[variant].name == "hopper";
+    CHECK((std::ssize(dtypes) == dtype.max - dtype.min + (lacks_f32 ? 0 : 1) || (excused && dtypes.empty())));
   }
   return cases;
 }
@@ -145,9 +158,11 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
 std::vector<Case> one_case_for_each_variant(const Target& target, uint64_t seed) {
   std::vector<Case> cases;
   for (const Op* op : all_ops()) {
-    const std::vector<Case> all = variant_cases(*op, target, seed);
-    const auto dtypes = static_cast<size_t>(op->fields().front().max);
-    for (size_t first = 0; first < all.size(); first += dtypes) cases.push_back(all[first]);
+    std::set<std::pair<const Variant*, bool>> seen;
+    for (const Case& one : variant_cases(*op, target, seed)) {
+      if (seen.emplace(one.solution.choice.variant, one.solution.problem == one.problem).second)
+        cases.push_back(one);
+    }
   }
   return cases;
 }

@@ -24,8 +24,11 @@ def input_sets_for(bytes_moved: float) -> int:
 class Replay:
     """Many calls of one contestant, over the input sets in turn."""
 
-    def __init__(self, contestant: Contestant, sets: Sequence[Inputs], bytes_moved: float) -> None:
-        self.calls = HOT_CALLS if bytes_moved < HOT_BYTES else len(sets) * ROTATIONS
+    def __init__(
+        self, contestant: Contestant, sets: Sequence[Inputs], bytes_moved: float, calls: int = 0
+    ) -> None:
+        self.calls = calls or (HOT_CALLS if bytes_moved < HOT_BYTES else len(sets) * ROTATIONS)
+        self.contestant = contestant  # with whatever tensors it holds
         self.sets = sets  # the graph holds only their addresses
         self.graph = torch.cuda.CUDAGraph()
         # Each result is kept for one rotation, or the allocator would hand every call the same hot memory.
@@ -52,7 +55,7 @@ def copy_replay(bytes_moved: float, sets: int) -> Replay:
     return Replay(torch.neg, sources, bytes_moved)
 
 
-def median_microseconds(replays: dict[str, Replay]) -> dict[str, float]:
+def median_microseconds(replays: dict[str, Replay], count: int = ROUNDS) -> dict[str, float]:
     """In turns, so that a drift of the clocks meets all alike."""
-    rounds = [{name: replay.microseconds() for name, replay in replays.items()} for _ in range(ROUNDS)]
+    rounds = [{name: replay.microseconds() for name, replay in replays.items()} for _ in range(count)]
     return {name: statistics.median(times[name] for times in rounds) for name in replays}

@@ -22,7 +22,7 @@ class CommandLine {
     CLI::App& explain =
         command(app_, "explain", "Show which kernel a problem gets, and why", explain_command);
     problem_flags(explain);
-    target_flags(explain)->expected(1);
+    target_flags(explain)->expected(1)->allow_extra_args(false);
     explain.add_flag("--source", options_.source, "Print the source that is compiled");
     explain.add_flag("--resources", options_.resources,
                      "Compile it, and show registers, spills and shared memory");

@@ -16,6 +16,9 @@
   X(context_id,      cuCtxGetId,               , void*, unsigned long long*) \
   X(context_device,  cuCtxGetDevice,           , int*)                    \
   X(launch_with_attributes, cuLaunchKernelEx,  , const kjit::cuda::LaunchConfig*, void*, void**, void**) \
+  X(set_kernel_attribute, cuFuncSetAttribute,  , void*, int, int)         \
+  X(encode_tile_map, cuTensorMapEncodeTiled,   , void*, int, unsigned, void*, const uint64_t*, const uint64_t*, \
+                                                 const unsigned*, const unsigned*, int, int, int, int) \
   X(push_context,    cuCtxPushCurrent_v2,      , void*)                   \
   X(pop_context,     cuCtxPopCurrent_v2,       , void**)
 
@@ -45,6 +48,11 @@ struct LaunchConfig {
 };
 
 inline constexpr int kLaunchProgrammaticSerialization = 6;
+inline constexpr int kKernelMaxDynamicShared = 8;
+inline constexpr int kTileMapOf16Bits = 1;
+inline constexpr int kTileMapOfTf32 = 11;  // it rounds f32 on the way
+inline constexpr int kTileMapSwizzle128 = 3;
+inline constexpr int kTileMapPromote128 = 2;
 inline constexpr int kAttributeMultiprocessors = 16;
 inline constexpr int kAttributeCapabilityMajor = 75;
 inline constexpr int kAttributeCapabilityMinor = 76;

@@ -56,13 +56,18 @@ class Context final : public gpu::GpuDevice {
         older(older) {}
 
   [[gnu::hot]] void launch(KernelHandle kernel, const Launch& launch, void* stream) override {
+    for (const TileMapping& mapping : launch.mappings) encode(mapping);
     void* parameter = const_cast<void*>(launch.args);
     if (!launch.dependent || !has_dependent_launch_) {
       return launch_with(kernel, launch, stream, &parameter, nullptr);
     }
     const LaunchAttribute dependent{kLaunchProgrammaticSerialization, 1, {}};
-    const LaunchConfig config{
-        {launch.blocks[0], launch.blocks[1], 1}, {launch.threads, 1, 1}, 0, stream, &dependent, 1};
+    const LaunchConfig config{{launch.blocks[0], launch.blocks[1], 1},
+                              {launch.threads, 1, 1},
+                              launch.shared_bytes,
+                              stream,
+                              &dependent,
+                              1};
     const Current current(*this);
     api_.check(api_.launch_with_attributes(&config, kernel, &parameter, nullptr), "launch a kernel");
   }
@@ -74,6 +79,31 @@ class Context final : public gpu::GpuDevice {
   Context* const older;
 
  private:
+  void allow_shared(KernelHandle kernel, int64_t bytes) override {
+    const Current current(*this);
+    api_.check(api_.set_kernel_attribute(kernel, kKernelMaxDynamicShared, static_cast<int>(bytes)),
+               format("give a kernel {} bytes of shared memory", bytes));
+  }
+
+  void encode(const TileMapping& mapping) {
+    std::array<uint64_t, 4> extents{};
+    std::array<uint64_t, 3> strides{};
+    std::array<unsigned, 4> box{};
+    std::array<unsigned, 4> steps{};
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      extents[axis] = mapping.extents[axis];
+      steps[axis] = mapping.steps[axis];
+      box[axis] = mapping.box[axis] * steps[axis];
+      if (axis > 0) strides[axis - 1] = mapping.strides[axis - 1] * mapping.element_size;
+    }
+    const Current current(*this);
+    api_.check(
+        api_.encode_tile_map(mapping.map, mapping.element_size == 2 ? kTileMapOf16Bits : kTileMapOfTf32,
+                             extents.size(), const_cast<void*>(mapping.data), extents.data(), strides.data(),
+                             box.data(), steps.data(), 0, kTileMapSwizzle128, kTileMapPromote128, 0),
+        "describe a tensor to the copy engine");
+  }
+
   [[gnu::hot]] std::optional<Previous> make_current() override {
     void* current = nullptr;
     if (api_.current_context(&current) == 0 && current == handle) return std::nullopt;

@@ -46,7 +46,7 @@ class Nvrtc final : public gpu::RtcCompiler {
     return {.registers = reported(report, " registers"),
             .spill_bytes = reported(report, " bytes spill stores"),
             .scratch_bytes = reported(report, " bytes stack frame"),
-            .shared_bytes = reported(report, " bytes smem")};
+            .shared_bytes = reported(report, " bytes smem") + source.shared_bytes};
   }
 
  private:

@@ -78,8 +78,8 @@ KernelHandle GpuDevice::load_new(std::string_view binary, const std::string& ent
 [[gnu::hot]] void GpuDevice::launch_with(KernelHandle kernel, const Launch& launch, void* stream,
                                          void** parameters, void** extra) {
   const Current current(*this);
-  driver_.check(driver_.launch(kernel, launch.blocks[0], launch.blocks[1], 1, launch.threads, 1, 1, 0, stream,
-                               parameters, extra),
+  driver_.check(driver_.launch(kernel, launch.blocks[0], launch.blocks[1], 1, launch.threads, 1, 1,
+                               launch.shared_bytes, stream, parameters, extra),
                 "launch a kernel");
 }
 

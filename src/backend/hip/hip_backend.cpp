@@ -54,7 +54,9 @@ class HipDevice final : public gpu::GpuDevice {
                                reinterpret_cast<void*>(kLaunchBufferSize), &size,
                                reinterpret_cast<void*>(kLaunchEnd)};
     // NOLINTEND(performance-no-int-to-ptr)
-    launch_with(kernel, launch, stream, nullptr, extra.data());
+    Launch own = launch;
+    own.shared_bytes = 0;  // all of it is part of the binary
+    launch_with(kernel, own, stream, nullptr, extra.data());
   }
 
  private:

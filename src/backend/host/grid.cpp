@@ -30,7 +30,7 @@ class Cluster {
     for (uint32_t index = 0; index < threads_.size(); ++index) {
       GpuThread& thread = threads_[index];
       static_cast<kj::host::Thread&>(thread) = {
-          index % launch.threads, 0, 0, index / launch.threads, sync_cluster, sync_block, read_lane, shared};
+          index % launch.threads, 0, 0, index / launch.threads, sync_cluster, sync_block, show_wave, shared};
       thread.cluster = this;
       const std::span stack(stacks_.get() + index * kFiberStackSpacing, kFiberStackBytes);
       thread.fiber = std::make_unique<Fiber>(stack, [this, kernel, &thread, args = launch.args] {
@@ -60,7 +60,8 @@ class Cluster {
       thread.block_y = y;
     }
     run_parts(threads_, block_size_, Wait::cluster_barrier, [this](std::span<GpuThread> block) {
-      return run_parts(block, wave_size_, Wait::barrier, run_wave);
+      return run_parts(block, wave_size_, Wait::barrier,
+                       [this](std::span<GpuThread> wave) { return run_wave(wave); });
     });
   }
 
@@ -71,9 +72,7 @@ class Cluster {
     Cluster* cluster = nullptr;
     std::unique_ptr<Fiber> fiber;
     Wait waiting = Wait::finished;
-    uint32_t source_lane = 0;
-    float offered = 0;
-    float received = 0;
+    const kj::host::Offer* offered = nullptr;
 
     void wait(Wait what) {
       waiting = what;
@@ -97,16 +96,16 @@ class Cluster {
     return reached;
   }
 
-  static Wait run_wave(std::span<GpuThread> lanes) {
+  Wait run_wave(std::span<GpuThread> lanes) {
     while (true) {
       for (GpuThread& lane : lanes) lane.fiber->resume();
       const Wait wait = lanes[0].waiting;
       for (GpuThread& lane : lanes) {
-        if (lane.waiting != wait || (wait == Wait::shuffle && lane.source_lane >= lanes.size())) {
+        if (lane.waiting != wait || (wait == Wait::shuffle && lanes.size() != wave_size_)) {
           fail(KJ_ERROR_DEVICE, "the lanes of a wave diverged at a shuffle or a barrier (thread {})",
                lane.index);
         }
-        if (wait == Wait::shuffle) lane.received = lanes[lane.source_lane].offered;
+        if (wait == Wait::shuffle) offers_[lane.index % wave_size_] = *lane.offered;
       }
       if (wait != Wait::shuffle) return wait;
     }
@@ -117,12 +116,11 @@ class Cluster {
   }
   static void sync_block(kj::host::Thread* self) { static_cast<GpuThread*>(self)->wait(Wait::barrier); }
 
-  static float read_lane(kj::host::Thread* self, float offered, uint32_t lane) {
+  static const kj::host::Offer* show_wave(kj::host::Thread* self, const kj::host::Offer* own) {
     auto& thread = *static_cast<GpuThread*>(self);
-    thread.offered = offered;
-    thread.source_lane = lane;
+    thread.offered = own;
     thread.wait(Wait::shuffle);
-    return thread.received;
+    return thread.cluster->offers_.data();
   }
 
   // Each variable is an allocation of its own, so that AddressSanitizer sees an overrun.
@@ -137,6 +135,7 @@ class Cluster {
   bool closing_ = false;
   std::unique_ptr<std::byte[]> stacks_;
   std::vector<GpuThread> threads_;
+  std::array<kj::host::Offer, 64> offers_{};  // of the one wave that is running
   std::map<std::pair<uint32_t, const void*>, std::vector<std::byte>> shared_;
 };
 

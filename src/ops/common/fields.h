@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/dtype.h"
+#include "device/types.h"
 #include "dispatch/op.h"
 
 namespace kjit {
@@ -10,6 +11,19 @@ inline constexpr int64_t kWidestAccess = 16;
 
 constexpr int64_t ceil_div(int64_t count, int64_t step) { return (count + step - 1) / step; }
 constexpr int64_t given_or(int64_t given, int64_t otherwise) { return given == kUnset ? otherwise : given; }
+
+constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
+
+// A grid of at least so many blocks, for kernels that count them with block_index().
+constexpr std::array<uint32_t, 2> blocks_in_lines(int64_t count) {
+  return {static_cast<uint32_t>(std::min<int64_t>(count, kj::kBlocksPerLine)),
+          static_cast<uint32_t>(ceil_div(count, kj::kBlocksPerLine))};
+}
+
+// For a parameter that is derived: the one given, or else those to try, the best first.
+inline std::vector<int64_t> given_or_any(int64_t given, std::initializer_list<int64_t> others) {
+  return given == kUnset ? others : std::vector{given};
+}
 
 // The largest power of two, up to kWidestAccess, that divides all that was or-ed into the argument.
 constexpr int32_t alignment_of(uint64_t address_bits) {

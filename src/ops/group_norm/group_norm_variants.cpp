@@ -204,8 +204,7 @@ void GroupNormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink&
   args.parts = static_cast<uint32_t>(parts);
   args.blocks = static_cast<uint32_t>(problem.sizes[kBatch] * panels * parts);
 
-  constexpr uint32_t kLine = kj::group_norm::kBlocksPerLine;
-  Launch launch{.blocks = {std::min(args.blocks, kLine), (args.blocks - 1) / kLine + 1},
+  Launch launch{.blocks = blocks_in_lines(args.blocks),
                 .threads = static_cast<uint32_t>(choice.params[kThreads]),
                 .args = &args,
                 .args_size = sizeof args,

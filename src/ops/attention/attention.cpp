@@ -1,0 +1,103 @@
+// Attention's problems, as tables and workloads see them.
+#include "ops/attention/attention.h"
+
+#include "core/error.h"
+#include "core/tensor.h"
+#include "ops/registry.h"
+
+namespace kjit::attention {
+namespace {
+
+constexpr std::array<Operand, kTensors> kOperands{{
+    {"q", Operand::Access::read, true},
+    {"k", Operand::Access::read, true},
+    {"v", Operand::Access::read, true},
+    {"out", Operand::Access::write, true},
+    {"lse", Operand::Access::write},
+    {"mask"},
+    {"alibi_slopes"},
+    {"sinks"},
+    {"q_starts"},
+    {"kv_starts"},
+    {"kv_lengths"},
+    {"block_table"},
+    {"k_scale"},
+    {"v_scale"},
+}};
+
+constexpr std::array<std::string_view, 5> kMaskWords{"none", "f32", "f16", "bf16", "bool"};
+constexpr Field kBatchField = size_field("batch", kBatch, kMaxLength);
+constexpr Field kQueriesField = size_field("queries", kQueries, kMaxLength);
+constexpr std::array kFields{
+    kDtypeField,
+    kWidthField,
+    kHeadsField,
+    kQueriesField,
+    size_field("keys", kKeys, kMaxLength),
+    kBatchField,
+    width_field("value_width", kValueWidth, false),
+    Field{.name = "kv_heads", .slot = kKvHeads, .max = kHeadsField.max},
+    dtype_field("kv_dtype", kKvDtype, KJ_F32, KJ_E4M3FNUZ),
+    flag_field("aligned", kAligned),
+    flag_field("causal", kCausal),
+    flag_field("window", kWindow),
+    flag_field("soft_cap", kSoftCap),
+    flag_field("alibi", kAlibi),
+    flag_field("sinks", kSinks),
+    word_field("mask", kMaskKind, kMaskWords),
+    flag_field("ragged", kRagged),
+    kPageSizeField,
+    flag_field("round_to_16_bits", kRounded),
+    Field{.name = "expression", .slot = kExpression, .min = 0, .max = INT32_MAX},
+    derived_field("rows",
+                  [](const Problem& problem) {
+                    return static_cast<double>(problem.sizes[kQueries] * group_of(problem));
+                  }),
+    derived_field("rows_in_batch",
+                  [](const Problem& problem) {
+                    return static_cast<double>(problem.sizes[kBatch] * problem.sizes[kQueries]) *
+                           problem.compiled[kHeads];
+                  }),
+};
+
+}  // namespace
+
+void require_consistent(const Problem& problem) {
+  const auto& has = problem.compiled;
+  if (has[kHeads] % has[kKvHeads] != 0) {
+    refuse("k: its {} heads do not divide q's {}", has[kKvHeads], has[kHeads]);
+  }
+  if (has[kKvDtype] != has[kDtype] &&
+      (has[kKvDtype] > KJ_E4M3FNUZ || dtype_size(has[kKvDtype]) >= element_size(problem))) {
+    refuse("k: dtype {} is not q's dtype {} or a narrower float", dtype_name(has[kKvDtype]),
+           dtype_name(has[kDtype]));
+  }
+}
+
+AttentionOp::AttentionOp()
+    : Op({"attention", kOperands, kFields, all_variants(), KJ_CAUSAL | KJ_ROUND_TO_16_BITS,
+          /*needs_workspace=*/true}) {}
+
+void AttentionOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
+  if (shape.size() != 4) refuse("{} is not batch x heads x length x width", format_extents(shape));
+  kBatchField.check(shape[0]);
+  kHeadsField.check(shape[1]);
+  kQueriesField.check(shape[2]);
+  kWidthField.check(shape[3]);
+  problem.sizes = {shape[0], shape[2], shape[2]};
+  problem.compiled[kHeads] = static_cast<int32_t>(shape[1]);
+  problem.compiled[kWidth] = static_cast<int32_t>(shape[3]);
+}
+
+void AttentionOp::complete(Problem& problem) const {
+  auto& has = problem.compiled;
+  fill_unset(problem,
+             {{kValueWidth, has[kWidth]}, {kKvHeads, has[kHeads]}, {kKvDtype, has[kDtype]}, {kAligned, 1}});
+  if (has[kPageSize] != 0) has[kRagged] = 1;
+  if (has[kDtype] != KJ_F32) has[kRounded] = 0;
+  require_consistent(problem);
+}
+
+}  // namespace kjit::attention
+
+const kjit::Op& kjit::attention_op() { return forever<attention::AttentionOp>(); }

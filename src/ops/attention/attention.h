@@ -1,0 +1,108 @@
+// Fused multi-head attention, forward only.
+#pragma once
+
+#include "attention/args.h"
+#include "ops/common/fields.h"
+
+namespace kjit::attention {
+
+// The places of things in a Call and in a Problem.
+enum Tensor : uint8_t {
+  kQ,
+  kK,
+  kV,
+  kOut,
+  kLse,
+  kMask,
+  kAlibiSlopes,
+  kSinkScores,
+  kQStarts,
+  kKvStarts,
+  kKvLengths,
+  kBlockTable,
+  kKScale,
+  kVScale,
+  kTensors
+};
+enum Scalar : uint8_t {
+  kScale,
+  kCapValue,
+  kWindowSize,
+  kMaxQueries,
+  kMaxKeys,
+  kExpressionId,
+  kFirstArgument
+};
+enum Compiled : uint8_t {
+  kDtype,
+  kWidth,
+  kValueWidth,
+  kHeads,
+  kKvHeads,
+  kKvDtype,
+  kAligned,
+  kCausal,
+  kWindow,
+  kSoftCap,
+  kAlibi,
+  kSinks,
+  kMaskKind,
+  kRagged,
+  kPageSize,
+  kRounded,
+  kExpression
+};
+enum Size : uint8_t { kBatch, kQueries, kKeys };
+
+// Kernels add two lengths and a window, and count rows and blocks, in 31 bits.
+inline constexpr int64_t kMaxLength = int64_t{1} << 29;
+inline constexpr int64_t kMaxRows = int64_t{1} << 30;
+
+constexpr Field width_field(std::string_view name, int slot, bool required) {
+  return {.name = name, .slot = slot, .min = 8, .max = 576, .step = 8, .required = required};
+}
+inline constexpr Field kWidthField = width_field("width", kWidth, true);
+inline constexpr Field kHeadsField{.name = "heads", .slot = kHeads, .max = 1 << 16, .required = true};
+inline constexpr Field kPageSizeField{.name = "page_size", .slot = kPageSize, .min = 0, .max = 1 << 20};
+
+// A mask's dtype for each value of kMaskKind.
+inline constexpr std::array<kj_dtype, 5> kMaskDtypes{kNoDtype, KJ_F32, KJ_F16, KJ_BF16, KJ_BOOL};
+
+// The query heads that share a head of keys.
+inline int64_t group_of(const Problem& problem) {
+  return problem.compiled[kHeads] / problem.compiled[kKvHeads];
+}
+
+// What tensor cores multiply, or f32 if the call does not allow them.
+inline kj_dtype operand_dtype(const Problem& problem) {
+  if (problem.compiled[kRounded] == 0) return problem.compiled[kDtype];
+  return problem.compiled[kKvDtype] == KJ_F16 ? KJ_F16 : KJ_BF16;
+}
+
+// Refuses compiled fields that do not go together, in the words of a call.
+void require_consistent(const Problem& problem);
+
+std::span<const Variant> all_variants();
+
+class AttentionOp final : public Op {
+ public:
+  AttentionOp();
+
+  void validate(CheckedCall& checked) const override;
+  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
+  void complete(Problem& problem) const override;
+
+  [[nodiscard]] std::string legalize(const Problem& problem, const Target& target,
+                                     Choice& choice) const override;
+  [[nodiscard]] std::vector<Choice> recipes(const Problem& problem, const Target& target) const override;
+  [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override;
+  void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
+  [[nodiscard]] size_t workspace_size(const Problem& problem, const Target& target) const override;
+
+  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
+  [[nodiscard]] Problem stand_in(const Problem& problem) const override;
+  void reference(const Call& call, Values& values) const override;
+  [[nodiscard]] Work work(const Problem& problem) const override;
+};
+
+}  // namespace kjit::attention

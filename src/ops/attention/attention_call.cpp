@@ -1,0 +1,252 @@
+// From a call to a problem, and to the kernels' arguments.
+#include "ops/attention/attention.h"
+#include "ops/common/checks.h"
+
+namespace kjit::attention {
+namespace {
+
+// A tensor's first axes as [outer, heads, tokens], whether it is packed or not.
+struct Heads {
+  int64_t outer, heads, tokens, width;
+  kj::attention::View view;
+};
+
+int64_t stride_of(const kj_tensor& tensor, int axis) {
+  return tensor.shape[axis] > 1 ? tensor.strides[axis] : 0;
+}
+
+Heads heads_of(const kj_tensor& tensor, bool packed) {
+  const int token_axis = packed ? 0 : 2;
+  return {
+      packed ? 1 : tensor.shape[0],
+      tensor.shape[1],
+      tensor.shape[token_axis],
+      tensor.shape[tensor.rank - 1],
+      {tensor.data, packed ? 0 : stride_of(tensor, 0), stride_of(tensor, 1), stride_of(tensor, token_axis)}};
+}
+
+Heads checked_heads(const CheckedCall& checked, size_t operand, bool packed, std::string_view axes) {
+  const kj_tensor& tensor = *checked.call.tensors[operand];
+  const std::string_view name = checked.operands[operand].name;
+  if (tensor.rank != (packed ? 3 : 4))
+    refuse("{}: shape {} is not {}", name, format_extents(shape_of(tensor)), axes);
+  const Heads heads = heads_of(tensor, packed);
+  if (heads.width % kWidthField.step != 0 || heads.width < kWidthField.min || heads.width > kWidthField.max) {
+    refuse("{}: its width {} is not a multiple of 8 from 8 to {}", name, heads.width, kWidthField.max);
+  }
+  if (heads.heads < 1 || heads.heads > kHeadsField.max)
+    refuse("{}: it has {} heads, not 1 to {}", name, heads.heads, kHeadsField.max);
+  if (std::max(heads.outer, heads.tokens) > kMaxLength) {
+    refuse("{}: shape {} has an axis above the limit of 2^29", name, format_extents(shape_of(tensor)));
+  }
+  if (!checked.facts[operand].empty && tensor.strides[tensor.rank - 1] != 1) {
+    refuse("{}: its last axis has stride {}, not 1", name, tensor.strides[tensor.rank - 1]);
+  }
+  return heads;
+}
+
+// Whether eight elements move at once, and the copy engine can describe it.
+bool is_aligned(const Heads& heads, kj_dtype dtype) {
+  constexpr int64_t kCopyEngineReach = int64_t{1} << 40;
+  const auto& [data, outer, head, token] = heads.view;
+  if (heads.outer * heads.tokens == 0) return true;
+  const int64_t bits = (outer | head | token) * dtype_size(dtype);
+  return bits >= 0 && bits < kCopyEngineReach && (token != 0 || heads.tokens == 1) &&
+         alignment_of(reinterpret_cast<uintptr_t>(data) | bits) >=
+             std::min(kWidestAccess, 8 * dtype_size(dtype));
+}
+
+// `like`'s shape, with this width or with none.
+void require_shape_like(const CheckedCall& checked, size_t operand, std::string_view axes, size_t like,
+                        int64_t width) {
+  const kj_tensor& model = *checked.call.tensors[like];
+  std::array<int64_t, 4> shape{model.shape[0], model.shape[1], model.shape[2]};
+  shape[model.rank - 1] = width;
+  require_shape(checked, operand, axes, std::span(shape).first(model.rank - (width == 0 ? 1 : 0)));
+}
+
+const int* checked_list(const CheckedCall& checked, size_t operand, std::string_view axes, int64_t count) {
+  require_dtype(checked, operand, KJ_I32);
+  require_shape(checked, operand, axes, std::array{count});
+  require_dense(checked, operand);
+  return static_cast<const int*>(data_of(checked.call, operand));
+}
+
+// The strides that spread it over `shape`. Where `may_be_longer` has an axis's bit, more than that will do.
+template <size_t kRank>
+std::array<int64_t, kRank> broadcast(const CheckedCall& checked, size_t operand, std::string_view axes,
+                                     const std::array<int64_t, kRank>& shape, uint32_t may_be_longer = 0) {
+  std::array<int64_t, kRank> strides{};
+  const kj_tensor* tensor = checked.call.tensors[operand];
+  for (int own = 0; tensor != nullptr && own < tensor->rank; ++own) {
+    const int axis = own + static_cast<int>(kRank) - tensor->rank;
+    const int64_t extent = tensor->shape[own];
+    if (extent == 1) continue;
+    if (axis < 0 || extent < shape[axis] || (extent > shape[axis] && (may_be_longer >> axis & 1) == 0)) {
+      refuse("{}: shape {} does not broadcast to {}, which is {}", checked.operands[operand].name,
+             format_extents(shape_of(*tensor)), axes, format_extents(shape));
+    }
+    strides[axis] = tensor->strides[own];
+  }
+  return strides;
+}
+
+kj::attention::PerHead checked_per_head(const CheckedCall& checked, size_t operand, std::string_view axes,
+                                        int64_t heads) {
+  require_dtype(checked, operand, KJ_F32);
+  return {static_cast<const float*>(data_of(checked.call, operand)), 0,
+          broadcast(checked, operand, axes, std::array{heads})[0]};
+}
+
+int checked_most(std::string_view name, double given, int64_t held, bool varies) {
+  if (given < 0) refuse("{}: {:.0f} is negative", name, given);
+  if (given == 0 || given >= static_cast<double>(held)) return static_cast<int>(std::min(held, kMaxLength));
+  if (!varies) refuse("{}: {:.0f} is below the {} that each sequence has", name, given, held);
+  return static_cast<int>(std::min<double>(given, kMaxLength));
+}
+
+void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, kj::attention::Args& args) {
+  const auto& tensors = checked.call.tensors;
+  const kj_tensor* table = tensors[kBlockTable];
+  const int64_t batch =
+      tensors[kQStarts] == nullptr ? q.outer : std::max<int64_t>(element_count(*tensors[kQStarts]) - 1, 0);
+  const int64_t tokens = q.outer * q.tokens;
+  if (batch + tokens > kMaxRows / q.heads) {
+    refuse("q: {} sequences and {} tokens of {} heads are above the limit of 2^30 rows", batch, tokens,
+           q.heads);
+  }
+  args.q_starts = checked_list(checked, kQStarts, "[batch + 1]", batch + 1);
+  args.kv_starts = checked_list(checked, kKvStarts, "[batch + 1]", batch + 1);
+  args.kv_lengths = checked_list(checked, kKvLengths, "[batch]", batch);
+
+  int64_t keys_held = k.tokens;
+  if (table != nullptr) {
+    if (tensors[kKvLengths] == nullptr) refuse("block_table: it needs kv_lengths");
+    require_dtype(checked, kBlockTable, KJ_I32);
+    if (table->rank != 2 || table->shape[0] != batch ||
+        (batch > 0 && table->shape[1] > 1 && table->strides[1] != 1)) {
+      refuse("block_table: with shape {} and strides {} it is not {} dense rows, one for each sequence",
+             format_extents(shape_of(*table)), format_extents(strides_of(*table)), batch);
+    }
+    if (k.tokens < 1 || k.tokens > kPageSizeField.max)
+      refuse("k: its pages have {} tokens, not 1 to 2^20", k.tokens);
+    args.block_table = static_cast<const int*>(table->data);
+    args.block_table_stride = table->strides[0];
+    keys_held = k.outer == 0 ? 0 : std::min(table->shape[1], kMaxLength) * k.tokens;
+  } else if (tensors[kKvStarts] == nullptr && k.outer != batch) {
+    refuse("k: it has {} sequences, and q has {}", k.outer, batch);
+  }
+  args.batch = static_cast<int>(batch);
+  args.q_tokens = static_cast<int>(tokens);
+  args.kv_extent = static_cast<int>(table != nullptr ? k.outer : k.tokens);
+  args.max_queries =
+      checked_most("max_queries", checked.call.scalars[kMaxQueries], q.tokens, tensors[kQStarts] != nullptr);
+  args.max_keys = checked_most("max_keys", checked.call.scalars[kMaxKeys], keys_held,
+                               tensors[kKvStarts] != nullptr || tensors[kKvLengths] != nullptr);
+}
+
+float checked_amount(std::string_view name, double value) {
+  if (value != 0 && !(value >= FLT_MIN && value <= FLT_MAX / 2))
+    refuse("{}: {} is not a finite f32 value of 0 or more", name, value);
+  return static_cast<float>(value);
+}
+
+void check_score_options(const CheckedCall& checked, int64_t width, bool ragged, kj::attention::Args& args) {
+  const Call& call = checked.call;
+  args.scale = checked_amount("scale", call.scalars[kScale]);
+  if (args.scale == 0) args.scale = 1 / std::sqrt(static_cast<float>(width));
+  args.soft_cap = checked_amount("soft_cap", call.scalars[kCapValue]);
+  if (call.scalars[kWindowSize] < 0) refuse("window: {:.0f} is negative", call.scalars[kWindowSize]);
+  args.window = static_cast<int>(std::min<double>(call.scalars[kWindowSize], kMaxLength));
+  for (int i = 0; i < kj::attention::kMaxExpressionArguments; ++i) {
+    const double argument = call.scalars[kFirstArgument + i];
+    if (!std::isinf(argument)) require_finite("expression_arguments", argument);
+    args.arguments[i] = static_cast<float>(argument);
+  }
+
+  const auto mask =
+      broadcast<4>(checked, kMask, "[batch, heads, queries, keys]",
+                   {args.batch, args.heads, args.max_queries, args.max_keys}, ragged ? 0b1100 : 0);
+  args.mask = {data_of(call, kMask), mask[0], mask[1], mask[2]};
+  args.mask_key_stride = mask[3];
+  require_dtype(checked, kAlibiSlopes, KJ_F32);
+  const auto slopes = broadcast<2>(checked, kAlibiSlopes, "[batch, heads]", {args.batch, args.heads});
+  args.alibi_slopes = {static_cast<const float*>(data_of(call, kAlibiSlopes)), slopes[0], slopes[1]};
+  args.sinks = checked_per_head(checked, kSinkScores, "[heads]", args.heads);
+  args.k_scale = checked_per_head(checked, kKScale, "[kv_heads]", args.kv_heads);
+  args.v_scale = checked_per_head(checked, kVScale, "[kv_heads]", args.kv_heads);
+  for (const size_t scale : {kKScale, kVScale}) {
+    if (call.tensors[scale] == nullptr || is_quantized(call.tensors[kK]->dtype)) continue;
+    refuse("{}: it is for an fp8 cache, and k has dtype {}", checked.operands[scale].name,
+           dtype_name(call.tensors[kK]->dtype));
+  }
+}
+
+int32_t mask_kind(const kj_tensor* mask) {
+  const auto* found =
+      std::find(kMaskDtypes.begin(), kMaskDtypes.end(), mask == nullptr ? kNoDtype : mask->dtype);
+  if (mask != nullptr && found == kMaskDtypes.end())
+    refuse("mask: dtype {} is not bool, f32, f16 or bf16", dtype_name(mask->dtype));
+  return static_cast<int32_t>(found - kMaskDtypes.begin());
+}
+
+}  // namespace
+
+void AttentionOp::validate(CheckedCall& checked) const {
+  const Call& call = checked.call;
+  const auto has = [&](size_t operand) { return call.tensors[operand] != nullptr; };
+  if (has(kKvStarts) && has(kBlockTable)) refuse("kv_starts: it does not combine with block_table");
+  const std::string_view q_axes =
+      has(kQStarts) ? "[tokens, heads, width], as q_starts asks" : "[batch, heads, queries, width]";
+  const std::string_view kv_axes = has(kKvStarts)     ? "[tokens, kv_heads, width], as kv_starts asks"
+                                   : has(kBlockTable) ? "[pages, kv_heads, page_size, width]"
+                                                      : "[batch, kv_heads, keys, width]";
+  const Heads q = checked_heads(checked, kQ, has(kQStarts), q_axes);
+  const Heads k = checked_heads(checked, kK, has(kKvStarts), kv_axes);
+  const Heads v = checked_heads(checked, kV, has(kKvStarts), kv_axes);
+  if (k.width != q.width) refuse("k: its width {} is not q's width {}", k.width, q.width);
+  require_shape_like(checked, kV, "k's with its own width", kK, v.width);
+  require_shape_like(checked, kOut, "q's with v's width", kQ, v.width);
+  require_shape_like(checked, kLse, "q's without the width", kQ, 0);
+  const Heads out = checked_heads(checked, kOut, has(kQStarts), q_axes);
+  const kj_dtype dtype = float_dtype(checked, kQ);
+  const kj_dtype kv_dtype = call.tensors[kK]->dtype;
+  require_dtype_of(checked, kV, kK);
+  require_dtype_of(checked, kOut, kQ);
+  require_dtype(checked, kLse, KJ_F32);
+
+  auto& args =
+      checked.start_notes<kj::attention::Args>() = {.q = q.view, .k = k.view, .v = v.view, .out = out.view};
+  if (has(kLse)) args.lse = heads_of(*call.tensors[kLse], has(kQStarts)).view;
+  args.heads = static_cast<int>(q.heads);
+  args.kv_heads = static_cast<int>(k.heads);
+  const bool ragged = has(kQStarts) || has(kKvStarts) || has(kKvLengths);
+  check_lengths(checked, q, k, args);
+  check_score_options(checked, q.width, ragged, args);
+
+  const bool aligned =
+      is_aligned(q, dtype) && is_aligned(out, dtype) && is_aligned(k, kv_dtype) && is_aligned(v, kv_dtype);
+  Problem& problem = checked.problem;
+  problem.sizes = {std::max(args.batch, 1), std::max(args.max_queries, 1), std::max(args.max_keys, 1)};
+  const auto set = [&](Compiled slot, auto value) { problem.compiled[slot] = static_cast<int32_t>(value); };
+  set(kDtype, dtype);
+  set(kWidth, q.width);
+  set(kValueWidth, v.width);
+  set(kHeads, q.heads);
+  set(kKvHeads, k.heads);
+  set(kKvDtype, kv_dtype);
+  set(kAligned, aligned);
+  set(kCausal, call.has(KJ_CAUSAL));
+  set(kWindow, args.window != 0);
+  set(kSoftCap, args.soft_cap != 0);
+  set(kAlibi, has(kAlibiSlopes));
+  set(kSinks, has(kSinkScores));
+  set(kMaskKind, mask_kind(call.tensors[kMask]));
+  set(kRagged, ragged);
+  set(kPageSize, has(kBlockTable) ? k.tokens : 0);
+  set(kRounded, dtype == KJ_F32 && call.has(KJ_ROUND_TO_16_BITS));
+  set(kExpression, call.scalars[kExpressionId]);
+  require_consistent(problem);
+}
+
+}  // namespace kjit::attention

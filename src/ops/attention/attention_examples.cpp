@@ -1,0 +1,204 @@
+// Calls to try attention on.
+#include <numeric>
+
+#include "core/tensor.h"
+#include "ops/attention/attention.h"
+#include "ops/common/examples.h"
+
+namespace kjit::attention {
+namespace {
+
+using Lengths = std::vector<int64_t>;
+
+ExampleTensor listed(const Lengths& values, std::span<const int64_t> shape) {
+  ExampleTensor tensor = dense_example(KJ_I32, shape);
+  tensor.value_of = [values](int64_t position, double) { return static_cast<double>(values[position]); };
+  return tensor;
+}
+ExampleTensor listed(const Lengths& values) { return listed(values, std::array{std::ssize(values)}); }
+
+Lengths starts_of(const Lengths& lengths) {
+  Lengths starts{0};
+  std::partial_sum(lengths.begin(), lengths.end(), std::back_inserter(starts));
+  return starts;
+}
+
+class Maker {
+ public:
+  Maker(const Problem& problem, uint64_t seed)
+      : problem_(problem), has_(problem.compiled), dice_(seed), varied_(seed != 0) {}
+
+  Example make() {
+    const bool packed = has_[kRagged] != 0 && !dice_.sometimes();
+    add_queries(packed);
+    add_keys(packed);
+    add_score_options();
+    return example_;
+  }
+
+ private:
+  // The first sequence has the most, and the others anything down to none.
+  Lengths any_lengths(int64_t most) {
+    Lengths lengths(problem_.sizes[kBatch], most);
+    for (size_t i = 1; i < lengths.size(); ++i)
+      lengths[i] = std::array<int64_t, 5>{most, 0, 1, dice_.below(most), dice_.below(most)}[dice_.below(5)];
+    return lengths;
+  }
+
+  // A packed one for an `outer` of 0. Heads lie outside the tokens or inside them, as in a fused buffer.
+  ExampleTensor heads(kj_dtype dtype, int64_t outer, int64_t count, int64_t tokens, int64_t width) {
+    const int64_t row = width + 8 * dice_.below(3);
+    ExampleTensor tensor = outer == 0 ? dense_example(dtype, std::array{tokens, count, row})
+                                      : dense_example(dtype, std::array{outer, count, tokens, row});
+    kj_tensor& view = tensor.view;
+    view.shape[view.rank - 1] = width;
+    if (outer != 0 && dice_.sometimes()) {
+      view.strides[1] = row;
+      view.strides[2] = row * count;
+    }
+    tensor.misalignment = has_[kAligned] != 0 ? 0 : dtype_size(dtype);
+    return tensor;
+  }
+
+  void add_queries(bool packed) {
+    auto& tensors = example_.tensors;
+    const Lengths starts =
+        starts_of(packed ? any_lengths(problem_.sizes[kQueries]) : Lengths{problem_.sizes[kQueries]});
+    const int64_t outer = packed ? 0 : problem_.sizes[kBatch];
+    if (packed) tensors[kQStarts] = listed(starts);
+    tensors[kQ].emplace(heads(has_[kDtype], outer, has_[kHeads], starts.back(), has_[kWidth])).deviation =
+        dice_.sometimes() ? 4 : 1;
+    ExampleTensor& out =
+        tensors[kOut].emplace(heads(has_[kDtype], outer, has_[kHeads], starts.back(), has_[kValueWidth]));
+
+    // Weights are rounded as the output is. Rounded operands move each score by as much times its size.
+    const double step =
+        operand_dtype(problem_) == KJ_F32 ? 1e-5 : unit_in_last_place(operand_dtype(problem_), 1);
+    const double error = has_[kRounded] != 0 ? 4 * step : step;
+    out.tolerance = {.ulps = 1, .relative_l2 = error / 2, .exceptions = 1, .exceptional = 4 * error};
+    if (!dice_.sometimes()) return;
+    const bool coarse = has_[kRounded] != 0 || (has_[kSoftCap] != 0 && has_[kDtype] == KJ_BF16);
+    tensors[kLse].emplace(dense_example(KJ_F32, shape_of(out.view).first(out.view.rank - 1))).tolerance = {
+        .ulps = 16, .absolute = coarse ? 8 * error : 1e-4};
+  }
+
+  void add_keys(bool queries_are_packed) {
+    enum Way : uint8_t { kLengths, kStarts, kBoth, kNeither };
+    auto& tensors = example_.tensors;
+    const int64_t most = problem_.sizes[kKeys];
+    const int64_t page = has_[kPageSize];
+    const auto way = has_[kRagged] == 0 ? kNeither
+                     : page != 0        ? kLengths
+                                        : static_cast<Way>(dice_.below(queries_are_packed ? 4 : 3));
+    const Lengths lengths = way == kNeither ? Lengths(problem_.sizes[kBatch], most) : any_lengths(most);
+    if (way == kLengths || way == kBoth) tensors[kKvLengths] = listed(lengths);
+
+    // Every layout is some stretches of slots, of which each has a number in use.
+    Lengths used = lengths;
+    int64_t stretch = most;
+    if (page != 0) {
+      used = add_block_table(lengths);
+      stretch = page;
+    } else if (way == kStarts) {
+      stretch = starts_of(lengths).back();
+      used = {stretch};
+    }
+    const bool packed = way == kStarts || way == kBoth;
+    if (packed)
+      tensors[kKvStarts] = listed(starts_of(way == kStarts ? lengths : Lengths(lengths.size(), most)));
+    for (const auto& [operand, slot] : {std::pair(kK, kWidth), std::pair(kV, kValueWidth)}) {
+      const int64_t width = has_[slot];
+      const int64_t count = has_[kKvHeads];
+      ExampleTensor& tensor =
+          tensors[operand].emplace(heads(has_[kKvDtype], packed ? 0 : std::ssize(used), count,
+                                         packed ? std::ssize(used) * stretch : stretch, width));
+      if (!varied_) continue;
+      tensor.value_of = [=](int64_t position, double drawn) {
+        const int64_t token = position / width / (packed ? count : 1) % stretch;
+        return token < used[position / width / count / stretch] ? drawn : std::nan("");
+      };
+    }
+    example_.scalars[kMaxQueries] = static_cast<double>(problem_.sizes[kQueries]);
+    example_.scalars[kMaxKeys] = static_cast<double>(most);
+  }
+
+  // The pages are shuffled, and an entry past a sequence's end leads to one of NaNs. Gives each page's keys.
+  Lengths add_block_table(const Lengths& lengths) {
+    const int64_t page = has_[kPageSize];
+    const int64_t each = ceil_div(problem_.sizes[kKeys], page);
+    Lengths table(lengths.size() * each);
+    std::iota(table.begin(), table.end(), 1);
+    std::shuffle(table.begin(), table.end(), std::mt19937_64(table.size()));
+    Lengths used(table.size() + 1);
+    for (int64_t i = 0; i < std::ssize(table); ++i) {
+      used[table[i]] = std::clamp<int64_t>(lengths[i / each] - i % each * page, 0, page);
+      if (used[table[i]] == 0) table[i] = 0;
+    }
+    example_.tensors[kBlockTable] = listed(table, std::array{std::ssize(lengths), each});
+    return used;
+  }
+
+  void add_per_head(size_t operand, std::span<const int64_t> shape, double mean, double deviation) {
+    ExampleTensor& tensor = example_.tensors[operand].emplace(dense_example(KJ_F32, shape));
+    tensor.mean = mean;
+    tensor.deviation = deviation;
+  }
+
+  void add_score_options() {
+    const int64_t batch = problem_.sizes[kBatch];
+    const int64_t keys = problem_.sizes[kKeys];
+    const int64_t count = has_[kHeads];
+    auto& scalars = example_.scalars;
+    example_.options = (has_[kCausal] != 0 ? KJ_CAUSAL : 0) | (has_[kRounded] != 0 ? KJ_ROUND_TO_16_BITS : 0);
+    scalars[kScale] = dice_.sometimes() ? 0.05 : 0;
+    scalars[kCapValue] = has_[kSoftCap] == 0 ? 0 : dice_.sometimes() ? 2 : 30;
+    scalars[kWindowSize] =
+        static_cast<double>(has_[kWindow] == 0 ? 0 : 1 + (varied_ ? dice_.below(keys) : keys / 2));
+    scalars[kExpressionId] = has_[kExpression];
+    std::fill(scalars.begin() + kFirstArgument, scalars.end(), 1);
+    if (has_[kAlibi] != 0)
+      add_per_head(kAlibiSlopes, std::array{dice_.sometimes() ? batch : 1, count}, 0.05, 0.02);
+    if (has_[kSinks] != 0) add_per_head(kSinkScores, std::array{count}, 1, 2);
+    for (const size_t scale : {kKScale, kVScale}) {
+      if (is_quantized(has_[kKvDtype]) && dice_.below(3) < 2)
+        add_per_head(scale, std::array<int64_t, 1>{dice_.sometimes() ? has_[kKvHeads] : 1}, 0.7, 0.1);
+    }
+    if (has_[kMaskKind] == 0) return;
+
+    const std::array shape{dice_.sometimes() ? batch : 1, dice_.sometimes() ? count : 1,
+                           dice_.below(4) == 3 ? 1 : problem_.sizes[kQueries], keys};
+    ExampleTensor& mask = example_.tensors[kMask].emplace(dense_example(kMaskDtypes[has_[kMaskKind]], shape));
+    mask.mean = 1;
+    if (!varied_) return;
+    // With whole tiles hidden, and some where only one score is left.
+    mask.value_of = [keys, first = dice_.below(2)](int64_t position, double drawn) {
+      return drawn < -0.5 || (position % keys / 128 % 2 == first && position % 9973 != 77) ? -HUGE_VAL
+                                                                                           : drawn;
+    };
+  }
+
+  const Problem& problem_;
+  const decltype(Problem::compiled)& has_;
+  Dice dice_;
+  bool varied_;
+  Example example_;
+};
+
+}  // namespace
+
+Example AttentionOp::example(const Problem& problem, uint64_t seed) const {
+  return Maker(problem, seed).make();
+}
+
+// The reference cannot evaluate an expression, so a choice is checked without it.
+Problem AttentionOp::stand_in(const Problem& problem) const {
+  Problem small = problem;
+  small.compiled[kHeads] = static_cast<int32_t>(group_of(problem));
+  small.compiled[kKvHeads] = 1;
+  small.compiled[kExpression] = 0;
+  small.sizes = {1, std::min(problem.sizes[kQueries], ceil_div(200, group_of(problem))),
+                 std::min<int64_t>(problem.sizes[kKeys], 500)};
+  return small;
+}
+
+}  // namespace kjit::attention

@@ -1,0 +1,127 @@
+// What attention must compute, and the least that it takes.
+#include <cfloat>
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+#include "ops/attention/attention.h"
+
+namespace kjit::attention {
+namespace {
+
+class Reference {
+ public:
+  Reference(const Call& call, Values& values) : call_(call), values_(values) {}
+
+  void run() {
+    const kj_tensor& q = *call_.tensors[kQ];
+    values_[kOut].assign(element_count(*call_.tensors[kOut]), 0);
+    values_[kLse].assign(values_[kOut].size() / width_of(kOut), 0);
+    const int64_t batch = has(kQStarts) ? std::ssize(values_[kQStarts]) - 1 : q.shape[0];
+    for (batch_ = 0; batch_ < batch; ++batch_) {
+      queries_ = has(kQStarts) ? integer(kQStarts, batch_ + 1) - integer(kQStarts, batch_) : q.shape[2];
+      keys_ = has(kKvLengths)  ? integer(kKvLengths, batch_)
+              : has(kKvStarts) ? integer(kKvStarts, batch_ + 1) - integer(kKvStarts, batch_)
+                               : call_.tensors[kK]->shape[2];
+      for (int64_t row = 0; row < queries_ * q.shape[1]; ++row) attend(row / queries_, row % queries_);
+    }
+  }
+
+ private:
+  [[nodiscard]] bool has(size_t operand) const { return call_.tensors[operand] != nullptr; }
+  [[nodiscard]] int64_t integer(size_t operand, int64_t i) const {
+    return static_cast<int64_t>(values_[operand][i]);
+  }
+  [[nodiscard]] int64_t width_of(size_t operand) const { return shape_of(*call_.tensors[operand]).back(); }
+  [[nodiscard]] int64_t kv_head_of(int64_t head) const {
+    return head / (call_.tensors[kQ]->shape[1] / call_.tensors[kK]->shape[1]);
+  }
+
+  // Of q, or of k: which of the tensor's rows this token of the sequence is.
+  [[nodiscard]] int64_t row_in(size_t operand, size_t starts, int64_t head, int64_t token) const {
+    const int64_t* shape = call_.tensors[operand]->shape;
+    if (has(starts)) return (integer(starts, batch_) + token) * shape[1] + head;
+    const int64_t outer =
+        operand == kK && has(kBlockTable)
+            ? integer(kBlockTable, batch_ * call_.tensors[kBlockTable]->shape[1] + token / shape[2])
+            : batch_;
+    return (outer * shape[1] + head) * shape[2] + token % shape[2];
+  }
+
+  // Of a tensor that broadcasts, at these positions along its last axes.
+  [[nodiscard]] double spread(size_t operand, std::initializer_list<int64_t> positions, double absent) const {
+    if (!has(operand)) return absent;
+    int64_t index = 0;
+    const int64_t* position = positions.end() - call_.tensors[operand]->rank;
+    for (const int64_t extent : shape_of(*call_.tensors[operand]))
+      index = index * extent + *position++ % extent;
+    return values_[operand][index];
+  }
+
+  [[nodiscard]] double score_of(int64_t head, int64_t query, int64_t key) const {
+    const auto ahead = static_cast<double>(key - (query + keys_ - queries_));
+    const double window = call_.scalars[kWindowSize];
+    if ((call_.has(KJ_CAUSAL) && ahead > 0) || (window != 0 && std::abs(ahead) >= window)) return -HUGE_VAL;
+    double added = spread(kMask, {batch_, head, query, key}, 0);
+    if (has(kMask) && call_.tensors[kMask]->dtype == KJ_BOOL) added = added == 0 ? -HUGE_VAL : 0;
+    if (added == -HUGE_VAL) return added;
+
+    const int64_t width = width_of(kQ);
+    const double* q = &values_[kQ][row_in(kQ, kQStarts, head, query) * width];
+    const double* k = &values_[kK][row_in(kK, kKvStarts, kv_head_of(head), key) * width];
+    const double scale =
+        call_.scalars[kScale] != 0 ? call_.scalars[kScale] : 1 / std::sqrt(static_cast<double>(width));
+    double score = std::inner_product(q, q + width, k, 0.0) * scale * spread(kKScale, {kv_head_of(head)}, 1);
+    if (const double cap = call_.scalars[kCapValue]; cap != 0) score = cap * std::tanh(score / cap);
+    return score - spread(kAlibiSlopes, {batch_, head}, 0) * std::abs(ahead) + added;
+  }
+
+  void attend(int64_t head, int64_t query) {
+    std::vector<double> scores(keys_);
+    for (int64_t key = 0; key < keys_; ++key) scores[key] = score_of(head, query, key);
+    scores.push_back(spread(kSinkScores, {head}, -HUGE_VAL));
+    const double top = std::max(*std::max_element(scores.begin(), scores.end()), -DBL_MAX);
+    double sum = 0;
+    for (double& score : scores) sum += score = std::exp(score - top);
+
+    const int64_t row = row_in(kQ, kQStarts, head, query);
+    const int64_t width = width_of(kV);
+    values_[kLse][row] = top + std::log(sum);
+    for (int64_t key = 0; key < keys_; ++key) {
+      if (scores[key] == 0) continue;
+      const double weight = scores[key] / sum * spread(kVScale, {kv_head_of(head)}, 1);
+      const double* value = &values_[kV][row_in(kK, kKvStarts, kv_head_of(head), key) * width];
+      for (int64_t i = 0; i < width; ++i) values_[kOut][row * width + i] += weight * value[i];
+    }
+  }
+
+  const Call& call_;
+  Values& values_;
+  int64_t batch_ = 0;
+  int64_t queries_ = 0;
+  int64_t keys_ = 0;
+};
+
+}  // namespace
+
+void AttentionOp::reference(const Call& call, Values& values) const {
+  if (call.scalars[kExpressionId] != 0) refuse("expression: there is no reference to check one against");
+  Reference(call, values).run();
+}
+
+Work AttentionOp::work(const Problem& problem) const {
+  const auto& has = problem.compiled;
+  const auto size = [&](Size slot) { return static_cast<double>(problem.sizes[slot]); };
+  const auto bytes_of = [](kj_dtype dtype) { return static_cast<double>(dtype_size(dtype)); };
+  const double widths = has[kWidth] + has[kValueWidth];
+  const double diagonal = std::min(size(kQueries), size(kKeys));
+  const double scores =
+      has[kCausal] != 0 ? diagonal * (size(kKeys) - (diagonal - 1) / 2) : size(kQueries) * size(kKeys);
+  const double rows_bytes = size(kQueries) * has[kHeads] * bytes_of(has[kDtype]) +
+                            size(kKeys) * has[kKvHeads] * bytes_of(has[kKvDtype]);
+  return {.bytes = size(kBatch) * rows_bytes * widths +
+                   size(kQueries) * size(kKeys) * bytes_of(kMaskDtypes[has[kMaskKind]]),
+          .flops = 2 * size(kBatch) * has[kHeads] * scores * widths};
+}
+
+}  // namespace kjit::attention

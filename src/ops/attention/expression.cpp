@@ -1,0 +1,110 @@
+#include "ops/attention/expression.h"
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <memory>
+
+#include "attention/args.h"
+#include "core/error.h"
+#include "core/hash.h"
+
+namespace kjit::attention {
+namespace {
+
+constexpr int64_t kExpressionFormat = 1;
+constexpr size_t kMaxExpressionBytes = 64 << 10;
+
+// The list only grows at its head, so it needs no lock that a fork could leave held.
+std::atomic<const kj_expression*> newest_expression{nullptr};
+
+const kj_expression* search(const kj_expression* first, int32_t id) {
+  while (first != nullptr && first->id != id) first = first->older;
+  return first;
+}
+
+void check_names(const std::vector<std::string>& names) {
+  if (names.size() > kj::attention::kMaxExpressionArguments) {
+    refuse("arguments: there are {}, above the limit of {}", names.size(),
+           kj::attention::kMaxExpressionArguments);
+  }
+  Words taken{"score", "batch", "head", "query", "key", "query_length", "key_length"};
+  for (const std::string& name : names) {
+    if (!is_identifier(name))
+      refuse("arguments: {} is not a name of letters, digits and underscores", quote(name));
+    if (std::find(taken.begin(), taken.end(), name) != taken.end())
+      refuse("arguments: the name {} is taken", quote(name));
+    taken.emplace_back(name);
+  }
+}
+
+// The text has lines of its own, under a file name of its own, so the compiler's messages point into it.
+std::string body_of(std::string_view part, std::string_view text, const std::vector<std::string>& names) {
+  if (text.size() > kMaxExpressionBytes)
+    refuse("{}: it has {} bytes, above the limit of {}", part, text.size(), kMaxExpressionBytes);
+  if (text.find('\0') != std::string_view::npos) refuse("{}: it has a null character", part);
+  std::string body = "#line 1 \"arguments\"\n";
+  for (size_t i = 0; i < names.size(); ++i)
+    body += format("[[maybe_unused]] const float {} = kj_arguments[{}]; ", names[i], i);
+  return format("{}return (\n#line 1 \"{}\"\n{}\n);", body, part, text);
+}
+
+// It is in users' workloads, so it follows from what they wrote alone, and never from the code around that.
+int32_t id_of(std::string_view score, std::string_view mask, const std::vector<std::string>& names) {
+  const std::string hash = digest(format("{} {}\n{}\n{}", score.size(), join(names, ","), score, mask));
+  uint32_t bits = 0;
+  std::from_chars(hash.data(), hash.data() + 8, bits, 16);
+  return static_cast<int32_t>(bits % INT32_MAX + 1);
+}
+
+}  // namespace
+
+const kj_expression& add_expression(std::string_view score, std::string_view mask,
+                                    const std::vector<std::string>& argument_names) {
+  if (score.empty() && mask.empty()) refuse("an expression needs a score, a mask or both");
+  check_names(argument_names);
+  const std::string code = format(
+      "namespace kj::attention::user {{\nstruct Expression : Place {{\n"
+      "static constexpr bool kScores = {};\nstatic constexpr bool kMasks = {};\n"
+      "KJ_DEVICE float score_of(float score, const float* kj_arguments) const {{\n{}\n}}\n"
+      "KJ_DEVICE bool shows(const float* kj_arguments) const {{\n{}\n}}\n}};\n}}\n#line 1 "
+      "\"instantiation\"\n",
+      !score.empty(), !mask.empty(), body_of("score", score.empty() ? "score" : score, argument_names),
+      body_of("mask", mask.empty() ? "true" : mask, argument_names));
+  auto added = std::make_unique<kj_expression>(
+      kj_expression{id_of(score, mask, argument_names), argument_names, code, newest_expression.load()});
+  while (true) {
+    if (const kj_expression* known = search(added->older, added->id)) {
+      if (known->code != code) refuse("another expression has the same hash; add a space to either");
+      return *known;
+    }
+    if (newest_expression.compare_exchange_strong(added->older, added.get())) return *added.release();
+  }
+}
+
+const kj_expression& read_expression(const JsonNode& root) {
+  root.require_format(kExpressionFormat);
+  root.allow_keys("a key of an expression", {"format", "score", "mask", "arguments", "note"});
+  const auto text = [&](std::string_view key) { return root.find(key) ? root.at(key).string() : ""; };
+  const std::string score = text("score");
+  const std::string mask = text("mask");
+  std::vector<std::string> names;
+  if (const auto arguments = root.find("arguments")) {
+    for (const JsonNode& name : arguments->elements()) names.push_back(name.string());
+  }
+  try {
+    return add_expression(score, mask, names);
+  } catch (const Error& error) {
+    root.refuse(error.what());
+  }
+}
+
+const kj_expression& find_expression(int32_t id) {
+  const kj_expression* found = search(newest_expression.load(), id);
+  if (found == nullptr)
+    refuse("expression {} is not known here: create it first, or give the command its file with --expression",
+           id);
+  return *found;
+}
+
+}  // namespace kjit::attention

@@ -1,0 +1,210 @@
+// The variants of templates/attention/tiled.h: `portable`, `tensor_core` and `decode`.
+#include "core/text.h"
+#include "ops/attention/variants.h"
+
+namespace kjit::attention::tiled {
+namespace {
+
+constexpr int64_t kMaxThreads = 256;  // so that each may have all 255 registers
+constexpr int64_t kMaxDataRegisters = 208;
+constexpr int64_t kVoteBytes = 64;  // of shared memory, beside the tiles
+// Keys are split only to fill the card, so the partial results have a fixed bound.
+constexpr int64_t kMaxPartialRows = 16384;
+constexpr int64_t kMaxSplits = 128;
+constexpr int64_t kLeastKeysToSplit = 64;
+
+// What a complete choice comes to.
+struct Tiling {
+  int64_t fragments, rows, threads, warp_columns, stages, shared_bytes, registers;
+
+  Tiling(const Problem& problem, const Choice& choice)
+      : fragments(given_or(choice.params[kFragments], 1)),
+        rows(16 * fragments * choice.params[kRowWarps]),
+        threads(32 * choice.params[kRowWarps] * choice.params[kValueWarps]),
+        warp_columns(round_up(ceil_div(problem.compiled[kValueWidth], choice.params[kValueWarps]), 16)),
+        stages(given_or(choice.params[kStages], 0)) {
+    const bool plain = kind_of(choice) == Kind::portable;
+    const int64_t keys = choice.params[kTileKeys];
+    const int64_t depth = round_up(problem.compiled[kWidth], 16);
+    const int64_t columns = warp_columns * choice.params[kValueWarps];
+    const int64_t kv_size = dtype_size(problem.compiled[kKvDtype]);
+    const int64_t key_bytes = keys * (depth * (plain ? kv_size : 2) + 16);
+    const int64_t value_bytes = keys * (columns * (plain ? kv_size : 2) + 16);
+    shared_bytes = rows * (depth * (plain ? element_size(problem) : 2) + 16) +
+                   (stages == 0 ? std::max(key_bytes, value_bytes) : stages * (key_bytes + value_bytes));
+    const int64_t pieces = ceil_div(keys * std::max(depth, columns) / 8, threads);
+    registers = fragments * (warp_columns + keys) / 2 + (stages == 0 ? pieces * 2 * kv_size : pieces / 2);
+  }
+};
+
+std::string why_not(const Problem& problem, const Target& target, const Choice& choice) {
+  const Tiling tiling(problem, choice);
+  if (tiling.threads > kMaxThreads || tiling.threads % target.wave_size != 0) {
+    return format("{} threads are not whole waves of {}, up to {}", tiling.threads, target.wave_size,
+                  kMaxThreads);
+  }
+  if (tiling.registers > kMaxDataRegisters) {
+    return format("a thread's data take {} registers, above {}", tiling.registers, kMaxDataRegisters);
+  }
+  if (tiling.shared_bytes + kVoteBytes > target.shared_bytes()) {
+    return format("its tiles take {} bytes of shared memory, above {}", tiling.shared_bytes,
+                  target.shared_bytes() - kVoteBytes);
+  }
+  return "";
+}
+
+// Few rows leave warps to spare for the columns. Otherwise a warp takes all that its registers hold.
+int64_t usual_value_warps(const Problem& problem, Kind kind, int64_t row_warps) {
+  const int64_t columns = kind == Kind::portable ? 96 : 256;
+  const auto needed = static_cast<uint64_t>(ceil_div(problem.compiled[kValueWidth], columns));
+  return std::max<int64_t>(std::bit_ceil(needed), 4 / row_warps);
+}
+
+int64_t partial_rows(const Problem& problem) {
+  const int64_t splits = std::min(problem.sizes[kKeys] / kLeastKeysToSplit, kMaxSplits);
+  const int64_t tokens = std::min(problem.sizes[kBatch] * problem.sizes[kQueries], kMaxPartialRows);
+  return splits < 2 ? 0 : std::min(tokens * problem.compiled[kHeads] * splits, kMaxPartialRows);
+}
+
+// Enough to give the card its blocks, as far as the keys and the workspace reach.
+int64_t splits_of(const Problem& problem, const kj::attention::Args& args, int64_t blocks, int64_t wanted) {
+  const int64_t keys =
+      args.window == 0 ? args.max_keys : std::min(args.max_keys, args.window + args.max_queries);
+  return std::max<int64_t>(std::min({wanted / blocks, keys / kLeastKeysToSplit, kMaxSplits,
+                                     partial_rows(problem) / (args.q_tokens * args.heads)}),
+                           1);
+}
+
+}  // namespace
+
+std::string legalize(const Problem& problem, const Target& target, Choice& choice) {
+  const Kind kind = kind_of(choice);
+  const Choice given = choice;
+  auto& params = choice.params;
+  if (kind != Kind::decode) params[kFragments] = given_or(params[kFragments], 1);
+  if (kind != Kind::tensor_core)
+    params[kBlocksPerMultiprocessor] = given_or(params[kBlocksPerMultiprocessor], 2);
+  // A copy can neither convert nor shift, and no stages means the way through registers.
+  const bool copies = problem.compiled[kAligned] != 0 && problem.compiled[kKvDtype] == operand_dtype(problem);
+
+  const int64_t row_warps = given_or(given.params[kRowWarps], kind == Kind::decode ? 1 : kUnset);
+  std::string why;
+  for (const int64_t rows : given_or_any(row_warps, {4, 2, 1})) {
+    for (const int64_t keys : kind == Kind::portable ? given_or_any(given.params[kTileKeys], {32, 16, 8})
+                                                     : given_or_any(given.params[kTileKeys], {64, 32, 16})) {
+      params[kRowWarps] = rows;
+      params[kTileKeys] = keys;
+      params[kValueWarps] = given_or(given.params[kValueWarps], usual_value_warps(problem, kind, rows));
+      if (kind != Kind::portable)
+        params[kStages] = copies ? given_or(given.params[kStages], kind == Kind::decode ? 2 : 1) : 0;
+      why = why_not(problem, target, choice);
+      if (why.empty()) return why;
+    }
+  }
+  return why;
+}
+
+void add_recipes(const Problem& problem, const Target& target, std::vector<Choice>& recipes) {
+  const int64_t rows = problem.sizes[kQueries] * group_of(problem);
+  if (!target.has_tensor_cores() || operand_dtype(problem) == KJ_F32) {
+    for (const int64_t row_warps : {1, 4}) {
+      for (const int64_t fragments : {1, 2}) {
+        if (row_warps * fragments > 1 && rows <= 16) continue;
+        for (const int64_t keys : {kUnset, int64_t{16}}) {
+          recipes.push_back(
+              recipe(Kind::portable, {row_warps == 1 ? 1 : kUnset, kUnset, keys, kUnset, 4, fragments}));
+        }
+      }
+    }
+    return;
+  }
+  if (rows > 16) {
+    for (const int64_t fragments : {1, 2}) {
+      for (const int64_t keys : {kUnset, int64_t{32}}) {
+        recipes.push_back(recipe(Kind::tensor_core, {kUnset, kUnset, keys, kUnset, kUnset, fragments}));
+      }
+    }
+  }
+  if (rows > 256) return;
+  const int64_t row_warps = rows <= 16 ? 1 : rows <= 32 ? 2 : 4;
+  for (const auto& [keys, stages, blocks] : std::initializer_list<std::array<int64_t, 3>>{{16, 3, 4},
+                                                                                          {32, 2, 2},
+                                                                                          {32, 2, 4},
+                                                                                          {32, 3, 2},
+                                                                                          {32, 3, 4},
+                                                                                          {32, 4, 2},
+                                                                                          {64, 1, 4},
+                                                                                          {64, 2, 1},
+                                                                                          {64, 2, 2},
+                                                                                          {64, 3, 1},
+                                                                                          {64, 3, 2},
+                                                                                          {64, 4, 1},
+                                                                                          {128, 2, 1},
+                                                                                          {128, 2, 4}}) {
+    recipes.push_back(recipe(Kind::decode, {row_warps, kUnset, keys, stages, blocks, kUnset}));
+  }
+}
+
+std::vector<KernelSpec> kernels(const Solution& solution) {
+  const auto& [problem, choice] = solution;
+  const Tiling tiling(problem, choice);
+  KernelSpec spec =
+      kind_of(choice) == Kind::portable
+          ? spec_with_options(solution, "attention/portable.h", "Tiled", ", kj::attention::PlainEngine")
+          : spec_with_options(solution, "attention/tensor_core.h", "Tiled",
+                              ", kj::attention::TensorCoreEngine");
+  spec.config.insert(spec.config.end(), {{"kRowWarps", choice.params[kRowWarps]},
+                                         {"kValueWarps", choice.params[kValueWarps]},
+                                         {"kFragments", tiling.fragments},
+                                         {"kWarpColumns", tiling.warp_columns},
+                                         {"kStages", tiling.stages}});
+  spec.shared_bytes = tiling.shared_bytes;
+  if (kind_of(choice) == Kind::tensor_core) return {spec};
+  return {
+      spec,
+      {format("attention_combine_{}_{}", dtype_name(problem.compiled[kDtype]), problem.compiled[kValueWidth]),
+       {"attention/combine.h"},
+       "kj::attention::Combine<Config>",
+       {{"Q", element_type(problem, kDtype)},
+        {"kValueWidth", problem.compiled[kValueWidth]},
+        {"kAligned", problem.compiled[kAligned] != 0}}}};
+}
+
+void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
+  const Problem& problem = checked.problem;
+  const Tiling tiling(problem, choice);
+  auto& args = checked.notes<kj::attention::Args>();
+  args.row_blocks = row_blocks_of(args, tiling.rows, group_of(problem));
+  const int64_t blocks =
+      int64_t{args.row_blocks} * args.kv_heads * (args.q_starts != nullptr ? 1 : args.batch);
+  args.splits = splits_of(problem, args, blocks,
+                          given_or(choice.params[kBlocksPerMultiprocessor], 0) * sink.multiprocessors());
+  args.items = blocks * args.splits;
+  const int64_t rows = int64_t{args.q_tokens} * args.heads;
+  if (args.splits > 1) {
+    args.partial_out = static_cast<float*>(checked.call.workspace);
+    args.partials = reinterpret_cast<kj::attention::Partial*>(
+        args.partial_out + rows * args.splits * problem.compiled[kValueWidth]);
+  }
+  sink.submit({.blocks = blocks_in_lines(args.items),
+               .threads = static_cast<uint32_t>(tiling.threads),
+               .args = &args,
+               .args_size = sizeof args,
+               .shared_bytes = static_cast<uint32_t>(tiling.shared_bytes)});
+  if (args.splits == 1) return;
+
+  const int64_t threads = rows * problem.compiled[kValueWidth] / 8 * kj::attention::kCombineLanes;
+  sink.submit({.kernel = 1,
+               .blocks = blocks_in_lines(ceil_div(threads, kj::attention::kCombineThreads)),
+               .threads = kj::attention::kCombineThreads,
+               .args = &args,
+               .args_size = sizeof args,
+               .dependent = true});
+}
+
+size_t workspace_size(const Problem& problem) {
+  return partial_rows(problem) *
+         (problem.compiled[kValueWidth] * sizeof(float) + sizeof(kj::attention::Partial));
+}
+
+}  // namespace kjit::attention::tiled

@@ -1,0 +1,56 @@
+// What attention's two families of kernels give the op, and what they share.
+#pragma once
+
+#include "ops/attention/attention.h"
+
+namespace kjit::attention {
+
+enum class Kind : uint8_t { portable, tensor_core, decode, hopper };
+
+// A slot of Choice::params has one meaning for the tiled variants, and maybe another for `hopper`.
+enum Param : uint8_t {
+  kRowWarps = 0,
+  kConsumers = 0,
+  kValueWarps = 1,
+  kSliceColumns = 1,
+  kTileKeys = 2,
+  kStages = 3,
+  kBlocksPerMultiprocessor = 4,
+  kFragments = 5,
+  kTurns = 5,
+};
+
+inline Kind kind_of(const Choice& choice) {
+  return static_cast<Kind>(choice.variant - all_variants().data());
+}
+inline Choice recipe(Kind kind, const decltype(Choice::params)& params) {
+  return {&all_variants()[static_cast<size_t>(kind)], params};
+}
+
+// A kernel of the choice's variant with the problem's options. `type` is its template and, after Config and
+// the expression, `more` has any further arguments of that.
+KernelSpec spec_with_options(const Solution& solution, std::string_view file, std::string_view type,
+                             std::string_view more = "");
+
+// Each head's blocks of so many rows, where a query has `group` rows: see Sequence.
+inline int64_t row_blocks_of(const kj::attention::Args& args, int64_t rows, int64_t group) {
+  return args.q_starts != nullptr ? args.q_tokens * group / rows + args.batch
+                                  : ceil_div(args.max_queries * group, rows);
+}
+
+namespace tiled {
+std::string legalize(const Problem& problem, const Target& target, Choice& choice);
+void add_recipes(const Problem& problem, const Target& target, std::vector<Choice>& recipes);
+std::vector<KernelSpec> kernels(const Solution& solution);
+void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink);
+size_t workspace_size(const Problem& problem);
+}  // namespace tiled
+
+namespace hopper {
+std::string legalize(const Problem& problem, Choice& choice);
+void add_recipes(const Problem& problem, std::vector<Choice>& recipes);
+KernelSpec kernel(const Solution& solution);
+void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink);
+}  // namespace hopper
+
+}  // namespace kjit::attention

@@ -1,0 +1,70 @@
+// The forms that weights are prepared in. Users store them, so a form never changes.
+//
+// Each is [out_channels][positions][depth]. A position is a tap in row-major order, or one of Winograd's 16
+// or 36. The depth is the input channels, and then zeros. A split form is for f32 on tensor cores: every 16
+// channels are 16 bf16 values, and then what each of them left over.
+#pragma once
+
+#include "conv/args.h"
+#include "ops/common/fields.h"
+
+namespace kjit::conv {
+
+inline constexpr int64_t kMaxChannels = 1 << 16;
+inline constexpr int64_t kMaxKernelSide = 64;
+
+// Indexed by kj_conv2d_form, where 0 stands for weights that are not prepared.
+inline constexpr std::array<std::string_view, 6> kFormWords{
+    "plain", "direct", "winograd_2x2", "winograd_4x4", "direct_split", "winograd_2x2_split"};
+
+struct Form {
+  int64_t winograd = 0;  // the side of an output tile, or 0
+  bool split = false;
+
+  static Form of(int64_t code) {
+    return {(code - 1) % 3 * 2 * static_cast<int64_t>(code != 0), code >= KJ_FORM_DIRECT_SPLIT};
+  }
+  [[nodiscard]] kj_conv2d_form code() const {
+    return static_cast<kj_conv2d_form>((split ? KJ_FORM_DIRECT_SPLIT : KJ_FORM_DIRECT) + winograd / 2);
+  }
+
+  [[nodiscard]] int64_t positions(int64_t taps) const {
+    return winograd == 0 ? taps : (winograd + 2) * (winograd + 2);
+  }
+  [[nodiscard]] int64_t depth(int64_t channels) const {
+    return round_up(channels, split ? kj::conv::kSplitRun : 8);
+  }
+  [[nodiscard]] int64_t parts() const { return split ? 2 : 1; }
+  [[nodiscard]] kj_dtype stored_dtype(kj_dtype operand) const { return split ? KJ_BF16 : operand; }
+
+  [[nodiscard]] std::array<int64_t, 3> shape(int64_t out_channels, int64_t in_channels, int64_t taps) const {
+    return {out_channels, positions(taps), depth(in_channels) * parts()};
+  }
+
+  // What a kernel that reads or writes such an operand has compiled in.
+  [[nodiscard]] std::vector<KernelSpec::Constant> config(kj_dtype operand) const {
+    return {{"Operand", KernelSpec::ElementType{stored_dtype(operand)}},
+            {"kSplit", split},
+            {"kWinograd", winograd}};
+  }
+};
+
+// For the kernels of templates/conv/spots.h.
+template <class Args>
+Launch spot_launch(int kernel, const Args& args, kj::conv::SpotShape shape, int64_t places,
+                   int64_t channels) {
+  return {.kernel = kernel,
+          .blocks = blocks_in_lines(ceil_div(places, shape.places()) *
+                                    ceil_div(channels, int64_t{shape.run} * shape.across)),
+          .threads = kj::conv::kSpotThreads,
+          .args = &args,
+          .args_size = sizeof args};
+}
+
+// Refuses what is not [out_channels, in_channels, height, width] within the limits.
+void require_plain_weight(const kj_tensor& weight);
+
+KernelSpec prepare_kernel(kj_dtype weight_dtype, kj_dtype operand, Form form);
+void launch_prepare(int kernel, const kj_tensor& weight, Form form, void* prepared, LaunchSink& sink);
+
+}  // namespace kjit::conv

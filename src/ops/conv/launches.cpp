@@ -1,0 +1,304 @@
+// A call's launches. It goes in slabs of whole images, or of rows, whose scratch fits a fixed bound.
+#include "ops/conv/plan.h"
+
+namespace kjit::conv {
+namespace {
+
+namespace device = kj::conv;
+
+constexpr int64_t kMaxSplits = 16;
+constexpr int64_t kLeastStepsToSplit = 9;
+constexpr int64_t kPartAlignment = 256;
+
+struct Slab {
+  int64_t images;
+  int64_t rows;
+};
+
+int64_t least_rows(Form form) { return std::max<int64_t>(form.winograd, 1); }
+
+// What Stage and Winograd's product write for a slab. Doubles, since a workload's sizes can be vast.
+struct Scratch {
+  std::array<int64_t, 2> sides;  // of the padded input, or in tiles
+  double places;
+  double staged_bytes;
+  double sums_bytes;
+
+  Scratch(const Problem& problem, Form form, Slab slab) {
+    const std::array outputs{slab.rows, problem.sizes[kWidth]};
+    for (const int axis : {0, 1}) {
+      sides[axis] = form.winograd != 0 ? ceil_div(outputs[axis], form.winograd)
+                                       : window_of(problem, axis, outputs[axis]);
+    }
+    places = static_cast<double>(slab.images) * static_cast<double>(sides[0] * sides[1]);
+    if (form.winograd != 0) places = std::ceil(places / device::kTileWidth) * device::kTileWidth;
+    const auto bytes_for = [&](int64_t of_a_place) {
+      return places * static_cast<double>(form.positions(1) * of_a_place);
+    };
+    staged_bytes =
+        stages(problem, form)
+            ? bytes_for(form.depth(problem.compiled[kInChannels]) * dtype_size(operand_dtype(problem)))
+            : 0;
+    sums_bytes = form.winograd != 0 ? bytes_for(4 * round_up(problem.compiled[kOutChannels], 4)) : 0;
+  }
+
+  [[nodiscard]] double bytes() const { return staged_bytes + sums_bytes; }
+};
+
+// Equal parts of `total`, in multiples of `step`, that are as few as `fits` allows. It is `step` if none
+// fits.
+template <class Fits>
+int64_t even_part(int64_t total, int64_t step, Fits fits) {
+  int64_t good = 1;
+  for (int64_t bad = ceil_div(total, step) + 1; bad - good > 1;) {
+    const int64_t middle = (good + bad) / 2;
+    (fits(middle * step) ? good : bad) = middle;
+  }
+  return round_up(ceil_div(total, ceil_div(total, good * step)), step);
+}
+
+Slab slab_of(const Problem& problem, Form form) {
+  const auto fits = [&](int64_t images, int64_t rows) {
+    // Kernels count pixels and blocks in 31 bits.
+    const int64_t most_pixels = (int64_t{1} << 30) / ceil_div(problem.compiled[kOutChannels], 16);
+    return images <= most_pixels / (rows * problem.sizes[kWidth]) &&
+           Scratch(problem, form, {images, rows}).bytes() <= kSlabBytes;
+  };
+  const int64_t batch = problem.sizes[kBatch];
+  const int64_t height = problem.sizes[kHeight];
+  if (fits(batch, height)) return {batch, height};
+  if (fits(1, height))
+    return {even_part(batch, 1, [&](int64_t images) { return fits(images, height); }), height};
+  return {
+      1, even_part(height, fits(1, 16) ? 16 : least_rows(form), [&](int64_t rows) { return fits(1, rows); })};
+}
+
+int64_t split_bytes(const Problem& problem) {
+  const auto [batch, height, width, unused] = problem.sizes;
+  const int64_t pixels = std::min(batch * std::min(height * width, kMaxSplitBytes), kMaxSplitBytes);
+  return std::min(pixels * 4 * round_up(problem.compiled[kOutChannels], 4) * kMaxSplits, kMaxSplitBytes);
+}
+
+// Channels-last weights of the right type are in the direct form already.
+bool lies_prepared(const Problem& problem, Form form, const kj_tensor& weight) {
+  const int64_t channels = weight.shape[1];
+  const std::array strides{taps_of(problem) * channels, int64_t{1}, weight.shape[3] * channels, channels};
+  for (int axis = 0; axis < 4; ++axis) {
+    if (weight.shape[axis] > 1 && weight.strides[axis] != strides[axis]) return false;
+  }
+  return form.code() == KJ_FORM_DIRECT && weight.dtype == operand_dtype(problem) &&
+         form.depth(channels) == channels && address_of(weight) % kWidestAccess == 0;
+}
+
+class Launcher {
+ public:
+  Launcher(const CheckedCall& checked, const Choice& choice, LaunchSink& sink)
+      : call_(checked.call),
+        problem_(checked.problem),
+        choice_(choice),
+        sink_(sink),
+        form_(form_of(problem_, choice)),
+        tiling_(tiling_of(problem_, choice)),
+        depth_(static_cast<int>(form_.depth(problem_.compiled[kInChannels]))) {}
+
+  void run() {
+    const kj_tensor& weight = *call_.tensors[kWeight];
+    weights_ = weight.data;
+    scratch_ = static_cast<std::byte*>(call_.workspace);
+    if (!is_prepared(problem_) && !lies_prepared(problem_, form_, weight)) {
+      launch_prepare(kStage + (stages(problem_, form_) ? 1 : 0), weight, form_, scratch_, sink_);
+      weights_ =
+          std::exchange(scratch_, scratch_ + round_up(prepared_bytes(problem_, form_), kPartAlignment));
+      follows_ = true;
+    }
+    const Slab most = slab_of(problem_, form_);
+    for (int64_t image = 0; image < problem_.sizes[kBatch]; image += most.images) {
+      for (int64_t row = 0; row < problem_.sizes[kHeight]; row += most.rows) {
+        run_slab(image, row,
+                 {std::min(most.images, problem_.sizes[kBatch] - image),
+                  std::min(most.rows, problem_.sizes[kHeight] - row)});
+      }
+    }
+  }
+
+ private:
+  static device::Grid grid_of(int64_t images, int64_t height, int64_t width) {
+    return {static_cast<uint32_t>(images), static_cast<uint32_t>(height), static_cast<uint32_t>(width)};
+  }
+
+  // From this image and row on.
+  [[nodiscard]] device::Images images_of(size_t operand, int64_t image, int64_t row) const {
+    if (call_.tensors[operand] == nullptr) return {};
+    const kj_tensor& tensor = *call_.tensors[operand];
+    const bool last = is_channels_last(problem_);
+    const int64_t pixel_stride = last ? tensor.shape[1] : 1;
+    const int64_t offset = image * image_stride(tensor) + row * tensor.shape[3] * pixel_stride;
+    return {static_cast<std::byte*>(tensor.data) + offset * dtype_size(tensor.dtype),
+            image_stride(tensor),
+            last ? 1 : tensor.shape[2] * tensor.shape[3],
+            static_cast<int>(pixel_stride),
+            static_cast<int>(tensor.shape[2] - row),
+            static_cast<int>(tensor.shape[3])};
+  }
+
+  void submit(Launch launch) {
+    launch.dependent = std::exchange(follows_, true);
+    sink_.submit(launch);
+  }
+
+  void run_slab(int64_t image, int64_t row, Slab slab) {
+    const auto& has = problem_.compiled;
+    const device::Images residual = images_of(kResidualInput, image, row);
+    device::ProductArgs args{
+        .input = {images_of(kX, image, 0),
+                  static_cast<int>(static_cast<int64_t>(call_.scalars[kPadding]) - row * has[kStrideY]),
+                  static_cast<int>(call_.scalars[kPadding + 1])},
+        .grid = grid_of(slab.images, slab.rows, problem_.sizes[kWidth]),
+        .weights = weights_,
+        .depth = depth_,
+        .output = {images_of(kOut, image, row), residual.data, residual.image_stride, data_of(call_, kBias),
+                   has[kOutChannels]}};
+
+    const Scratch scratch(problem_, form_, slab);
+    device::Grid finished = args.grid;
+    if (stages(problem_, form_)) {
+      const device::Grid staged = stage(scratch, args);
+      if (form_.winograd != 0) finished = staged;
+    }
+    args.sums = {reinterpret_cast<float*>(
+                     scratch_ + round_up(static_cast<int64_t>(scratch.staged_bytes), kPartAlignment)),
+                 0, args.grid.height * args.grid.width * (form_.winograd != 0 ? 1 : args.grid.images),
+                 static_cast<uint32_t>(round_up(has[kOutChannels], 4))};
+    multiply(args);
+    if (args.sums.data == nullptr) return;
+    const device::FinishArgs finish{args.sums, finished, args.output};
+    submit(spot_launch(kFinish, finish, device::finish_shape(is_channels_last(problem_)), args.sums.places,
+                       has[kOutChannels]));
+  }
+
+  // Points the product at what it wrote, and gives the grid of that.
+  device::Grid stage(const Scratch& scratch, device::ProductArgs& product) {
+    const device::StageArgs args{product.input,
+                                 grid_of(product.grid.images, scratch.sides[0], scratch.sides[1]),
+                                 scratch_,
+                                 static_cast<uint32_t>(scratch.places),
+                                 problem_.compiled[kInChannels],
+                                 depth_};
+    submit(spot_launch(kStage, args,
+                       device::stage_shape(static_cast<int>(form_.winograd), is_channels_last(problem_)),
+                       args.places, depth_));
+
+    if (form_.winograd != 0)
+      product.grid = grid_of(form_.positions(1), args.places / device::kTileWidth, device::kTileWidth);
+    const device::Grid& grid = form_.winograd != 0 ? product.grid : args.grid;
+    const int64_t row = depth_ * form_.parts();
+    product.input = {{scratch_, row * grid.height * grid.width, 1, static_cast<int>(row),
+                      static_cast<int>(grid.height), static_cast<int>(grid.width)},
+                     0,
+                     0};
+    return args.grid;
+  }
+
+  [[nodiscard]] int64_t tiles_of(const device::ProductArgs& args) const {
+    const int64_t pixels = choice_.params[kTilePixels];
+    const int64_t across = ceil_div(args.output.channels, choice_.params[kTileChannels]);
+    if (kind_of(choice_) == Kind::hopper) {
+      return across * args.grid.images * ceil_div(args.grid.height, pixels / device::kTileWidth) *
+             ceil_div(args.grid.width, device::kTileWidth);
+    }
+    return across * ceil_div(args.sums.places, pixels) * (form_.winograd != 0 ? args.grid.images : 1);
+  }
+
+  // Where the tiles alone would leave the card idle, several blocks share the depth of each.
+  [[nodiscard]] int64_t splits_of(const device::ProductArgs& args, int64_t tiles) const {
+    if (form_.winograd != 0) return 1;
+    const int64_t wanted = sink_.multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
+    const int64_t chunks = ceil_div(depth_ * dtype_size(operand_dtype(problem_)), tiling_.chunk_bytes);
+    const int64_t plane_bytes = int64_t{4} * args.sums.places * args.sums.channels;
+    return std::max<int64_t>(
+        std::min({wanted / tiles, chunks, chunks * taps_of(problem_) / kLeastStepsToSplit, kMaxSplits,
+                  split_bytes(problem_) / plane_bytes}),
+        1);
+  }
+
+  void multiply(device::ProductArgs& args) {
+    const int64_t tiles = tiles_of(args);
+    args.splits = splits_of(args, tiles);
+    args.items = tiles * args.splits;
+    args.sums.planes = form_.winograd != 0 ? args.grid.images : args.splits;
+    if (args.sums.planes == 1) args.sums.data = nullptr;
+    Launch launch{.blocks = blocks_in_lines(args.items),
+                  .threads = static_cast<uint32_t>(tiling_.threads),
+                  .args = &args,
+                  .args_size = sizeof args,
+                  .shared_bytes = static_cast<uint32_t>(tiling_.shared_bytes)};
+    if (kind_of(choice_) != Kind::hopper) return submit(launch);
+
+    device::HopperArgs all{.rest = args};
+    const device::Images& input = args.input.images;
+    const int64_t size = dtype_size(form_.stored_dtype(operand_dtype(problem_)));
+    const int64_t row = input.pixel_stride;
+    const int64_t positions = form_.positions(taps_of(problem_));
+    const std::array mappings{
+        TileMapping{&all.input,
+                    input.data,
+                    size,
+                    {row, input.width, input.height, args.grid.images},
+                    {row, row * input.width, std::max<int64_t>(input.image_stride, 8)},
+                    {tiling_.chunk_bytes / size, tiling_.patch_width, tiling_.patch_height, 1},
+                    {1, problem_.compiled[kStrideX], problem_.compiled[kStrideY], 1}},
+        TileMapping{&all.weights,
+                    weights_,
+                    size,
+                    {row, positions, args.output.channels, 1},
+                    {row, row * positions, row},
+                    {tiling_.chunk_bytes / size, 1, choice_.params[kTileChannels], 1}}};
+    launch.blocks = blocks_in_lines(std::min<int64_t>(args.items, sink_.multiprocessors()));
+    launch.args = &all;
+    launch.args_size = sizeof all;
+    launch.mappings = mappings;
+    submit(launch);
+  }
+
+  const Call& call_;
+  const Problem& problem_;
+  const Choice& choice_;
+  LaunchSink& sink_;
+  const Form form_;
+  const Tiling tiling_;
+  const int depth_;
+  const void* weights_ = nullptr;
+  std::byte* scratch_ = nullptr;
+  bool follows_ = false;  // another kernel of this call, which it may overlap the end of
+};
+
+}  // namespace
+
+void ConvOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
+  Launcher(checked, choice, sink).run();
+}
+
+size_t ConvOp::workspace_size(const Problem& problem, const Target& /*target*/) const {
+  const auto size_for = [&](Form form) {
+    const double all = Scratch(problem, form, {problem.sizes[kBatch], problem.sizes[kHeight]}).bytes();
+    const double least =
+        Scratch(problem, form, {1, std::min(problem.sizes[kHeight], least_rows(form))}).bytes();
+    return (is_prepared(problem) ? 0 : prepared_bytes(problem, form)) +
+           static_cast<int64_t>(std::max(std::min<double>(all, kSlabBytes), least)) +
+           (form.winograd == 0 ? split_bytes(problem) : 0) + 2 * kPartAlignment;
+  };
+  if (is_prepared(problem)) return size_for(Form::of(problem.compiled[kForm]));
+  int64_t size = 0;
+  for (int64_t code = KJ_FORM_DIRECT; code < std::ssize(kFormWords); ++code) {
+    const Form form = Form::of(code);
+    if (form.split && !needs_all_of_f32(problem)) continue;
+    if (form.winograd == 4 && operand_dtype(problem) != KJ_F32 && problem.compiled[kAllows4x4] == 0) continue;
+    if (form.winograd != 0 &&
+        (!suits_winograd(problem) || prepared_bytes(problem, form) > kMaxWinogradWeightBytes))
+      continue;
+    size = std::max(size, size_for(form));
+  }
+  return size;
+}
+
+}  // namespace kjit::conv

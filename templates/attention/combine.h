@@ -1,0 +1,89 @@
+// The second kernel where the keys were split: it weights each split's output by its share of the sum.
+#pragma once
+
+#include "attention/sequence.h"
+#include "device/reduce.h"
+#include "device/vector.h"
+
+namespace kj::attention {
+
+template <class Config>
+struct Combine {
+  using Args = attention::Args;
+  using Out = typename Config::Q;
+  static constexpr int kThreads = kCombineThreads;
+  static constexpr int kColumns = 8;
+  static constexpr int kAtOnce = 4;  // the splits whose loads a lane has in flight
+
+  static KJ_DEVICE void run(const Args& args) {
+    u32 index = block_index() * kThreads + thread_index();
+    const u32 lane = take_axis(index, kCombineLanes);
+    const u32 column = take_axis(index, Config::kValueWidth / kColumns) * kColumns;
+    const u32 first_partial = index * args.splits;
+    const int head = take_axis(index, args.heads);
+    const int token = index;
+
+    follow_earlier_kernel();
+    const bool packed = args.q_starts != nullptr;
+    const bool exists = token < args.q_tokens &&
+                        (!packed || (token >= args.q_starts[0] && token < args.q_starts[args.batch]));
+    Total total;
+    for (u32 split = lane; exists && split < args.splits; split += kAtOnce * kCombineLanes) {
+      add_splits(args, first_partial, split, column, total);
+    }
+
+    total.move_to(lane_max<kCombineLanes>(total.top));
+    const float sum = lane_sum<kCombineLanes>(total.sum);
+    KJ_UNROLL
+    for (float& value : total.out.at)
+      value = lane_sum<kCombineLanes>(value) * (sum == 0.0F ? 0.0F : approximate_reciprocal(sum));
+    if (!exists || lane != 0) return;
+    const int batch = packed ? 0 : token / args.max_queries;
+    const int query = token - batch * args.max_queries;
+    Vector<Out, kColumns>::round(total.out).template store<Config::kAligned ? kColumns : 1, Reuse::normal>(
+        address_in<Out>(args.out, batch, head, query) + column);
+    if (column == 0 && args.lse.data != nullptr)
+      *address_in<float>(args.lse, batch, head, query) = total.top + logarithm(sum);
+  }
+
+ private:
+  struct Total {
+    float top = -kLargest<f32>;
+    float sum = 0;
+    Floats<kColumns> out{};
+
+    KJ_DEVICE void move_to(float higher) {
+      const float factor = exponential(top - higher);
+      top = higher;
+      sum *= factor;
+      KJ_UNROLL
+      for (float& value : out.at) value *= factor;
+    }
+  };
+
+  static KJ_DEVICE void add_splits(const Args& args, u32 first_partial, u32 split, u32 column, Total& total) {
+    Vector<f32, kColumns> outs[kAtOnce] = {};
+    Partial partials[kAtOnce];
+    float top = total.top;
+    KJ_UNROLL
+    for (int i = 0; i < kAtOnce; ++i, split += kCombineLanes) {
+      const u32 partial = first_partial + split;
+      partials[i] = split < args.splits ? args.partials[partial] : Partial{hidden_score(), 0};
+      if (split < args.splits)
+        outs[i] = Vector<f32, kColumns>::load<kColumns, Reuse::normal>(
+            args.partial_out + partial * Config::kValueWidth + column);
+    }
+    KJ_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) top = maximum(top, partials[i].offset);
+    total.move_to(top);
+    KJ_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) {
+      const float weight = partials[i].sum * exponential(partials[i].offset - top);
+      total.sum += weight;
+      KJ_UNROLL
+      for (int j = 0; j < kColumns; ++j) total.out[j] = fma(weight, outs[i].floats()[j], total.out[j]);
+    }
+  }
+};
+
+}  // namespace kj::attention

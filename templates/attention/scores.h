@@ -1,0 +1,115 @@
+// From dot products to scores: every option that changes or hides one, for a warp's fragment of them.
+#pragma once
+
+#include "attention/expression.h"
+#include "attention/sequence.h"
+#include "device/fragment.h"
+
+namespace kj::attention {
+
+template <class Config, class Expression>
+struct Scores {
+  using Mask = typename Config::Mask;
+  static constexpr bool kScaledKeys = sizeof(typename Config::Kv) == 1;
+  static constexpr bool kAddsMask = kPresent<Mask> && !kSame<Mask, boolean>;
+  // Whether more than the lengths and positions can hide a score.
+  static constexpr bool kMasked = kPresent<Mask> || Expression::kMasks;
+  // Otherwise they stay dot products, and the scale joins the exponential's own factor.
+  static constexpr bool kScaled =
+      kScaledKeys || kAddsMask || Config::kSoftCap || Config::kAlibi || Expression::kScores;
+  // Whether a score may be as large as an f32 can be, as in a mask that stands in for -inf.
+  static constexpr bool kUnbounded = kAddsMask || Expression::kScores;
+
+  const Args& args;
+  const Sequence<Config>& sequence;
+
+  // `whole` says that no length or position hides any of this tile.
+  template <int N>
+  KJ_DEVICE void adjust(float (&sums)[N], const Row (&rows)[2], int tile, bool whole) const {
+    const int first_key = tile * Config::kKeys + fragment_column();
+    if (!whole) {
+      adjust_where<false>(sums, rows, first_key);
+    } else if constexpr (kScaled || kMasked) {
+      adjust_where<true>(sums, rows, first_key);
+    }
+  }
+
+  // Whether the masks leave anything of a tile to kRows rows. One look by each thread settles most tiles
+  // that have something. `any` is a vote of the kThreads that call this.
+  template <int kRows, int kThreads, class RowAt, class Any>
+  KJ_DEVICE bool shows_any(int tile, RowAt row_at, Any any) const {
+    constexpr int kCount = kRows * Config::kKeys;
+    const auto look = [&](u32 nth_row, u32 nth_key) {
+      const Row row = row_at(nth_row);
+      const int key = tile * Config::kKeys + static_cast<int>(nth_key);
+      const Range keys = sequence.keys_of(args, row.query);
+      return row.query < sequence.queries && key >= keys.begin && key < keys.end &&
+             added_to(row, key) != hidden_score();
+    };
+    const u32 thread = thread_index() % kThreads;
+    if (any(look(kRows - 1 - thread % kRows, thread % Config::kKeys))) return true;
+    bool found = false;
+    KJ_UNROLL_BY_4
+    for (u32 i = thread; i < kCount; i += kThreads) found |= look(i / Config::kKeys, i % Config::kKeys);
+    return any(found);
+  }
+
+ private:
+  KJ_DEVICE Expression expression_at(const Row& row, int key) const {
+    return {{sequence.batch, row.head, row.query, key, sequence.queries, sequence.keys}};
+  }
+
+  // What the masks add to a score.
+  KJ_DEVICE float added_to(const Row& row, int key) const {
+    if (!expression_at(row, key).shows(args.arguments)) return hidden_score();
+    if constexpr (kPresent<Mask>) {
+      const Mask* element =
+          address_in<Mask>(args.mask, sequence.batch, row.head, lesser(row.query, args.max_queries - 1)) +
+          key * args.mask_key_stride;
+      if constexpr (kAddsMask) {
+        return value_at(element);
+      } else if (element->bits == 0) {
+        return hidden_score();
+      }
+    }
+    return 0.0F;
+  }
+
+  template <bool kWhole, int N>
+  KJ_DEVICE void adjust_where(float (&sums)[N], const Row (&rows)[2], int first_key) const {
+    float scale = args.scale;
+    if (kScaledKeys && args.k_scale.data != nullptr)
+      scale *= value_for(args.k_scale, 0, rows[0].head / Config::kGroup);
+    if constexpr (Config::kSoftCap) scale *= approximate_reciprocal(args.soft_cap);
+
+    KJ_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      // A row past the last is worked out as the last, and never stored.
+      const Row row{lesser(rows[half].query, sequence.queries - 1), rows[half].head};
+      const Range keys = sequence.keys_of(args, row.query);
+      const float slope = Config::kAlibi ? value_for(args.alibi_slopes, sequence.batch, row.head) : 0.0F;
+      const auto distance = static_cast<float>(sequence.position_of(row.query) - first_key);
+      KJ_UNROLL
+      for (int i = 0; i < N; ++i) {
+        if (half_of(i) != half) continue;
+        const int column = column_of(i);
+        const bool within = kWhole || (column < keys.end - first_key &&
+                                       (!Config::kWindow || column >= keys.begin - first_key));
+        sums[i] = within ? score_of(kScaled ? sums[i] * scale : sums[i], row, first_key + column,
+                                    slope * absolute(distance - static_cast<float>(column)))
+                         : hidden_score();
+      }
+    }
+  }
+
+  KJ_DEVICE float score_of(float score, const Row& row, int key, float alibi) const {
+    if constexpr (Config::kSoftCap)
+      score = args.soft_cap * hyperbolic_tangent<typename Config::Operand>(score);
+    score = expression_at(row, key).score_of(score, args.arguments);
+    if constexpr (Config::kAlibi) score -= alibi;
+    const float added = added_to(row, key);
+    return added == hidden_score() ? added : kAddsMask ? score + added : score;
+  }
+};
+
+}  // namespace kj::attention

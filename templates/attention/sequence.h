@@ -1,0 +1,103 @@
+// Which rows a block has, and which keys they see. A row is one query of one head.
+#pragma once
+
+#include "attention/args.h"
+#include "device/indexing.h"
+
+namespace kj::attention {
+
+struct Range {
+  int begin;
+  int end;
+};
+
+struct Row {
+  int query;
+  int head;
+};
+
+KJ_DEVICE float hidden_score() { return float_from_bits(0xFF800000); }
+
+template <class T>
+KJ_DEVICE T* address_in(const View& view, int outer, int head, int token) {
+  return static_cast<T*>(view.data) + outer * view.outer_stride + head * view.head_stride +
+         token * view.token_stride;
+}
+
+KJ_DEVICE float value_for(const PerHead& values, int batch, int head) {
+  return values.data[batch * values.batch_stride + head * values.head_stride];
+}
+
+// Lengths come from device memory, so each is clamped to what the tensors hold.
+template <class Config>
+struct Sequence {
+  int batch;
+  int queries;
+  int keys;
+  int first_query;  // in a packed tensor
+  int first_key;
+  int first_row;  // of the block
+
+  // For a block of kRows rows, where each query has kGroup of them.
+  template <int kRows, int kGroup>
+  static KJ_DEVICE Sequence of_block(const Args& args, int batch, int row_block) {
+    Sequence own{batch, args.max_queries, args.max_keys, 0, 0, row_block * kRows};
+    if constexpr (Config::kRagged) {
+      if (args.q_starts != nullptr) own.find_among_packed<kRows, kGroup>(args, row_block);
+      if (args.kv_starts != nullptr) {
+        own.first_key = clamp(args.kv_starts[own.batch], 0, args.kv_extent);
+        own.keys = clamp(args.kv_starts[own.batch + 1], own.first_key, args.kv_extent) - own.first_key;
+      }
+      own.keys = clamp(args.kv_lengths != nullptr ? args.kv_lengths[own.batch] : own.keys, 0,
+                       lesser(own.keys, args.max_keys));
+    }
+    return own;
+  }
+
+  // The last query stands at the last key.
+  KJ_DEVICE int position_of(int query) const { return query + keys - queries; }
+
+  KJ_DEVICE Range keys_of(const Args& args, int query) const {
+    const int reach = Config::kCausal ? 1 : args.window;
+    return {Config::kWindow ? greater(position_of(query) - args.window + 1, 0) : 0,
+            Config::kCausal || Config::kWindow ? clamp(position_of(query) + reach, 0, keys) : keys};
+  }
+
+  // The tiles that any of these queries sees.
+  KJ_DEVICE Range tiles_of(const Args& args, int first, int last) const {
+    return {keys_of(args, first).begin / Config::kKeys, ceil_div(keys_of(args, last).end, Config::kKeys)};
+  }
+
+  // Those that all of them see in full.
+  KJ_DEVICE Range whole_tiles_of(const Args& args, int first, int last) const {
+    return {ceil_div(keys_of(args, last).begin, Config::kKeys), keys_of(args, first).end / Config::kKeys};
+  }
+
+  // Only for a key that the sequence has.
+  KJ_DEVICE int page_of(const Args& args, int key) const {
+    return clamp(args.block_table[batch * args.block_table_stride + key / greater(Config::kPageSize, 1)], 0,
+                 args.kv_extent - 1);
+  }
+
+ private:
+  // Sequence b gets the blocks from rows before it / kRows + b on. That is enough for each, and leaves few
+  // blocks idle however the lengths differ.
+  template <int kRows, int kGroup>
+  KJ_DEVICE void find_among_packed(const Args& args, int row_block) {
+    const auto start = [&](int sequence) { return clamp(args.q_starts[sequence], 0, args.q_tokens); };
+    const auto first_block = [&](int sequence) { return start(sequence) * kGroup / kRows + sequence; };
+    batch = 0;
+    for (int above = args.batch; above - batch > 1;) {
+      const int middle = (batch + above) / 2;
+      const bool reached = first_block(middle) <= row_block;
+      batch = reached ? middle : batch;
+      above = reached ? above : middle;
+    }
+    const int own_block = row_block - first_block(batch);
+    first_query = start(batch);
+    queries = greater(start(batch + 1) - first_query, 0);
+    first_row = own_block < 0 || own_block > queries * kGroup / kRows ? queries * kGroup : own_block * kRows;
+  }
+};
+
+}  // namespace kj::attention

@@ -1,0 +1,87 @@
+// From sums to the output: bias, activation and residual, in either layout.
+#pragma once
+
+#include "conv/spots.h"
+#include "device/activation.h"
+
+namespace kj::conv {
+
+// Four channels, of which `count` exist. If they are packed, that is all or none.
+template <bool kPacked, class T>
+KJ_DEVICE Floats<4> read_run(const T* first, i64 stride, int count) {
+  struct alignas(4 * sizeof(T)) Packed {
+    Vector<T, 4> vector;
+  };
+  if constexpr (kPacked)
+    return (count > 0 ? *reinterpret_cast<const Packed*>(first) : Packed{}).vector.floats();
+  return read_channels<4>(first, stride, count);
+}
+
+// Runs of four channels of one pixel, `step` channels apart. All loads come before the first store.
+template <class Config, int N>
+KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_channel, int step,
+                            Floats<4> (&runs)[N]) {
+  using Out = typename Config::Out;
+  using Bias = typename Config::Bias;
+  constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
+  const Images& images = output.images;
+  const i64 stride = Config::kChannelsLast ? 1 : images.channel_stride;
+  const i64 offset = offset_in_image(images, pixel.y, pixel.x) + first_channel * stride;
+  const auto count_of = [&](int run) {
+    const int left = output.channels - first_channel - run * step;
+    return Config::kVectors ? (left > 0 ? 4 : 0) : left;
+  };
+
+  KJ_UNROLL
+  for (int run = 0; run < N; ++run) {
+    if constexpr (kPresent<Bias>) {
+      const Bias* bias = static_cast<const Bias*>(output.bias) + first_channel + run * step;
+      add_multiple(runs[run], 1, read_run<Config::kVectors>(bias, 1, count_of(run)));
+    }
+    if constexpr (Config::kSilu) {
+      KJ_UNROLL
+      for (float& value : runs[run].at) value = silu(value);
+    }
+    if constexpr (Config::kResidual) {
+      const Out* residual =
+          static_cast<const Out*>(output.residual) + pixel.image * output.residual_stride + offset;
+      add_multiple(runs[run], 1, read_run<kPacked>(residual + run * step * stride, stride, count_of(run)));
+    }
+  }
+
+  KJ_UNROLL
+  for (int run = 0; run < N; ++run) {
+    Out* out =
+        static_cast<Out*>(images.data) + pixel.image * images.image_stride + offset + run * step * stride;
+    if constexpr (kPacked) {
+      if (count_of(run) > 0) Vector<Out, 4>::round(runs[run]).template store<4, Reuse::normal>(out);
+    } else {
+      KJ_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if (i < count_of(run))
+          Vector<Out, 1>::round({{runs[run][i]}}).template store<1, Reuse::normal>(out + i * stride);
+      }
+    }
+  }
+}
+
+KJ_DEVICE float* address_in(const Sums& sums, i64 plane, u32 place, int channel) {
+  return sums.data + (plane * sums.places + place) * sums.channels + channel;
+}
+
+// The same runs from a product, which may leave them to Finish.
+template <class Config, int N>
+KJ_DEVICE void deliver(const ProductArgs& args, const Pixel& pixel, u32 split, int first_channel, int step,
+                       Floats<4> (&runs)[N]) {
+  if (Config::kWinograd == 0 && args.sums.data == nullptr)
+    return write_output<Config>(args.output, pixel, first_channel, step, runs);
+  const u32 place = (pixel.image * args.grid.height + pixel.y) * args.grid.width + pixel.x;
+  float* sums = address_in(args.sums, split, place, first_channel);
+  KJ_UNROLL
+  for (int run = 0; run < N; ++run) {
+    if (first_channel + run * step >= args.output.channels) break;
+    Vector<f32, 4>::round(runs[run]).template store<4, Reuse::normal>(sums + run * step);
+  }
+}
+
+}  // namespace kj::conv

@@ -1,0 +1,49 @@
+// From the caller's input to the product's left operand, padding included.
+#pragma once
+
+#include "conv/spots.h"
+
+namespace kj::conv {
+
+template <class Config>
+struct Stage {
+  using Args = StageArgs;
+  using X = typename Config::X;
+  static constexpr int kThreads = kSpotThreads;
+  static constexpr int kRun = stage_shape(Config::kWinograd, Config::kChannelsLast).run;
+
+  static KJ_DEVICE void run(const Args& args) {
+    const Spot spot = own_spot(stage_shape(Config::kWinograd, Config::kChannelsLast), args.depth);
+    follow_earlier_kernel();
+    if (spot.place >= args.places || spot.channel >= args.depth) return;
+
+    const Images& images = args.input.images;
+    const Pixel pixel = pixel_at(args.grid, spot.place);
+    const int count = static_cast<u32>(pixel.image) < args.grid.images ? args.channels - spot.channel : 0;
+    const X* image = static_cast<const X*>(images.data) + pixel.image * images.image_stride +
+                     spot.channel * images.channel_stride;
+    const auto read = [&](int down, int right) -> Floats<kRun> {
+      constexpr int kStep = greater(Config::kWinograd, 1);
+      const int y = pixel.y * kStep + down - args.input.top;
+      const int x = pixel.x * kStep + right - args.input.left;
+      if (count <= 0 || !holds(images, y, x)) return {};
+      const X* first = image + offset_in_image(images, y, x);
+      if constexpr (Config::kVectors)
+        return Vector<X, kRun>::template load<kRun, Reuse::normal>(first).floats();
+      return read_channels<kRun>(first, Config::kChannelsLast ? 1 : images.channel_stride, count);
+    };
+    const auto write = [&](int i, int j, const Floats<kRun>& values) {
+      const i64 position = i * (Config::kWinograd + 2) + j;
+      Operand<Config>::write(args.staged, position * args.places + spot.place, args.depth, spot.channel,
+                             values);
+    };
+    if constexpr (Config::kWinograd == 0) {
+      write(0, 0, read(0, 0));
+    } else {
+      constexpr Winograd<Config::kWinograd> kMatrices;
+      transform<kRun>(kMatrices.b, read, write);
+    }
+  }
+};
+
+}  // namespace kj::conv

@@ -1,0 +1,101 @@
+// `tensor_core`: the product on each warp's tensor cores, from a ring of tiles that copies fill.
+#pragma once
+
+#include "conv/block.h"
+#include "device/matrix.h"
+
+namespace kj::conv {
+
+template <class Config>
+class TensorCore {
+ public:
+  using Args = ProductArgs;
+  static constexpr int kThreads = 4 * kWarpSize;  // two by two
+
+  static KJ_DEVICE void run(const Args& args) {
+    if (block_index() >= args.items) return follow_earlier_kernel();
+    auto& ring = large_shared<Tiles[Config::kStages], Config::kSharedBytes>();
+    Block<Config, kChunkBytes / Operand<Config>::kChannelBytes, ceil_div(Left::kPieces, kThreads)> block(
+        args);
+    Left::template for_each_piece<kThreads>([&](int nth, int row, int /*column*/) { block.adopt(nth, row); });
+    const auto request = [&](int step) {
+      Tiles& tiles = ring[step % Config::kStages];
+      if (step < block.steps.end) {
+        Left::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+          start_copy(&tiles.left.at[row][column], block.input(step, nth, column * 2 / sizeof(T)));
+        });
+        Right::template for_each_piece<kThreads>([&](int /*nth*/, int row, int column) {
+          start_copy(&tiles.right.at[row][column], block.weight(step, row, column * 2 / sizeof(T)));
+        });
+      }
+      end_copy_group();
+    };
+
+    follow_earlier_kernel();
+    KJ_NO_UNROLL
+    for (int ahead = 0; ahead + 1 < Config::kStages; ++ahead) request(block.steps.begin + ahead);
+    float sums[kFragments][kSums] = {};
+    float promoted[kFragments][kSums] = {};
+    KJ_NO_UNROLL
+    for (int step = block.steps.begin; step < block.steps.end; ++step) {
+      await_copies<Config::kStages - 2>();
+      sync_block();
+      request(step + Config::kStages - 1);
+      multiply(sums, ring[step % Config::kStages]);
+      if (Config::kSplit && (step % kStepsPerPromotion == 0 || step + 1 == block.steps.end)) {
+        KJ_UNROLL
+        for (int i = 0; i < kFragments; ++i) move_sums(promoted[i], sums[i]);
+      }
+    }
+
+    KJ_UNROLL
+    for (int i = 0; i < 2 * kFragments; ++i) {
+      Floats<4> runs[kSums / 8];
+      runs_of(Config::kSplit ? promoted[i / 2] : sums[i / 2], i % 2, runs);
+      block.store(first_row() + fragment_row(i), first_column() + run_column(), 16, runs);
+    }
+  }
+
+ private:
+  using T = typename Config::Operand;
+  static constexpr int kChunkBytes = 64;
+  static constexpr int kFragments = Config::kRows / 2 / kFragmentRows;
+  static constexpr int kSums = Config::kColumns / 4;
+  // Copies and loads of matrices move bytes, whatever the type.
+  using Left = Tile<u16, Config::kRows, kChunkBytes / 2>;
+  using Right = Tile<u16, Config::kColumns, kChunkBytes / 2>;
+
+  struct Tiles {
+    Left left;
+    Right right;
+  };
+
+  static KJ_DEVICE int first_row() { return warp_index() / 2 * (Config::kRows / 2); }
+  static KJ_DEVICE int first_column() { return warp_index() % 2 * (Config::kColumns / 2); }
+
+  static KJ_DEVICE void multiply(float (&sums)[kFragments][kSums], const Tiles& tiles) {
+    u32 left[kChunkBytes / 32][kFragments][4];
+    KJ_UNROLL
+    for (int i = 0; i < kChunkBytes / 32 * kFragments; ++i) {
+      auto& words = left[i / kFragments][i % kFragments];
+      load_left(words, tiles.left.at, first_row() + i % kFragments * kFragmentRows, i / kFragments * 16);
+      round_for_product<T>(words);
+    }
+    KJ_UNROLL
+    for (int sum = 0; sum < kSums; sum += 8) {
+      u32 right[kChunkBytes / 32][4];
+      KJ_UNROLL
+      for (int i = 0; i < kChunkBytes / 32; ++i) {
+        load_right(right[i], tiles.right.at, first_column() + 2 * sum, i * 16);
+        round_for_product<T>(right[i]);
+      }
+      for_each_pairing<Config::kSplit, kChunkBytes / 32>([&](int a, int b) {
+        KJ_UNROLL
+        for (int i = 0; i < 2 * kFragments; ++i)
+          multiply_add<T>(sums[i / 2] + sum + i % 2 * 4, left[a][i / 2], right[b] + i % 2 * 2);
+      });
+    }
+  }
+};
+
+}  // namespace kj::conv

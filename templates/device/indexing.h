@@ -1,0 +1,24 @@
+// Arithmetic on indices.
+#pragma once
+
+#include "device/convert.h"
+
+namespace kj {
+
+// In a grid whose blocks come in lines.
+KJ_DEVICE u32 block_index() { return block_y() * kBlocksPerLine + block_x(); }
+
+KJ_DEVICE constexpr int ceil_div(int count, int step) { return (count + step - 1) / step; }
+KJ_DEVICE constexpr int round_up(int count, int step) { return ceil_div(count, step) * step; }
+
+// n / d for both below 2^31, where `reciprocal` is 2^63 / d + 1.
+KJ_DEVICE u32 quotient(u32 n, u64 reciprocal) { return static_cast<u32>(multiply_high(n << 1, reciprocal)); }
+
+// Takes the fastest axis off an index.
+KJ_DEVICE u32 take_axis(u32& index, u32 extent) {
+  const u32 position = index % extent;
+  index /= extent;
+  return position;
+}
+
+}  // namespace kj

@@ -1,0 +1,51 @@
+// Tiles in shared memory, and how a block fills them.
+#pragma once
+
+#include "device/indexing.h"
+#include "device/vector.h"
+
+namespace kj {
+
+// With 16 bytes between rows, so that one column of eight rows lies in eight different groups of banks.
+template <class T, int kRows, int kColumns>
+struct alignas(16) Tile {
+  using Element = T;
+  static constexpr int kPiece = 8;  // the elements that a thread moves at once
+  static constexpr int kPieces = kRows * kColumns / kPiece;
+
+  T at[kRows][kColumns + 16 / sizeof(T)];
+
+  template <int N>
+  KJ_DEVICE Vector<T, N> read(int row, int column) const {
+    return reinterpret_cast<const Aligned<N>*>(&at[row][column])->vector;
+  }
+
+  template <int N>
+  KJ_DEVICE void write(int row, int column, const Vector<T, N>& vector) {
+    *reinterpret_cast<Aligned<N>*>(&at[row][column]) = {vector};
+  }
+
+  // Calls visit(nth, row, column) for this thread's pieces.
+  template <int kThreads, class Visit>
+  static KJ_DEVICE void for_each_piece(Visit visit) {
+    constexpr u32 kInRow = kColumns / kPiece;
+    KJ_UNROLL
+    for (int nth = 0; nth < ceil_div(kPieces, kThreads); ++nth) {
+      const u32 piece = nth * kThreads + thread_index();
+      if (kPieces % kThreads != 0 && piece >= kPieces) break;
+      if constexpr (kThreads % kInRow == 0) {
+        visit(nth, nth * (kThreads / kInRow) + thread_index() / kInRow, thread_index() % kInRow * kPiece);
+      } else {
+        visit(nth, piece / kInRow, piece % kInRow * kPiece);
+      }
+    }
+  }
+
+ private:
+  template <int N>
+  struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Aligned {
+    Vector<T, N> vector;
+  };
+};
+
+}  // namespace kj

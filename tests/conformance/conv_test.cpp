@@ -1,0 +1,131 @@
+// The convolution's forms, edges and refusals.
+#include "ops/conv/conv.h"
+
+#include <cmath>
+
+#include "support/variants.h"
+
+namespace kjit::test {
+namespace {
+
+Problem conv_with(std::string_view members) { return problem(format(R"("op": "conv2d", {})", members)); }
+
+// Each variant, directly and with either Winograd, as far as the problem allows.
+std::vector<Case> every_way(const Problem& wanted, const Example& example) {
+  std::vector<Case> cases;
+  for (const Variant& variant : wanted.op->variants()) {
+    for (const int64_t winograd : {0, 2, 4}) {
+      Choice choice{&variant};
+      choice.params[0] = winograd;
+      if (wanted.op->legalize(wanted, device().target(), choice).empty())
+        cases.push_back({wanted, example, {wanted, choice}});
+    }
+  }
+  return cases;
+}
+
+void check_every_way(std::initializer_list<const char*> problems) {
+  std::vector<Case> cases;
+  for (const char* members : problems) {
+    const Problem wanted = conv_with(members);
+    for (const Case& one : every_way(wanted, wanted.op->example(wanted, cases.size()))) cases.push_back(one);
+  }
+  compile_all(cases, device().target());
+  for (const Case& one : cases) check_case(one);
+}
+
+TEST_CASE("every way to convolve keeps its bound" * doctest::test_suite("cases")) {
+  check_every_way({
+      R"("dtype": "f16", "in_channels": 16, "out_channels": 32, "batch": 1, "height": 64, "width": 64)",
+      R"("dtype": "f32", "in_channels": 3, "out_channels": 35, "batch": 2, "height": 9, "width": 7, "layout": "nhwc", "residual": true)",
+      R"("dtype": "f32", "tf32": true, "allow_winograd_4x4": true, "in_channels": 76, "out_channels": 4, "batch": 1, "height": 5, "width": 18, "activation": "silu")",
+  });
+}
+
+TEST_CASE("deep sums, many tiles and several slabs keep the bound" * doctest::test_suite("large")) {
+  check_every_way({
+      R"("dtype": "f32", "in_channels": 2560, "out_channels": 8, "batch": 140, "height": 3, "width": 3, "layout": "nhwc")",
+      R"("dtype": "bf16", "in_channels": 136, "out_channels": 324, "batch": 2, "height": 19, "width": 21, "layout": "nhwc", "residual": true)",
+      R"("dtype": "f32", "weight_dtype": "f16", "in_channels": 4, "out_channels": 8, "batch": 3, "height": 170, "width": 190, "stride_y": 2, "stride_x": 3, "dilation_x": 2)",
+      R"("dtype": "f16", "in_channels": 24, "out_channels": 8, "batch": 2, "height": 99, "width": 130, "kernel_height": 5, "dilation_x": 2, "layout": "nhwc")",
+      R"("dtype": "f32", "in_channels": 1, "out_channels": 2, "batch": 1, "height": 1803, "width": 1801)",
+  });
+}
+
+TEST_CASE("f16 activations near the largest do not overflow in a transform" * doctest::test_suite("cases")) {
+  const Problem wanted = conv_with(
+      R"("dtype": "f16", "allow_winograd_4x4": true, "in_channels": 16, "out_channels": 32, "batch": 1, "height": 9, "width": 9)");
+  Example example = wanted.op->example(wanted, 0);
+  example.tensors[conv::kX].value().value_of = [](int64_t, double drawn) {
+    return std::copysign(65000, drawn);
+  };
+  example.tensors[conv::kWeight].value().deviation /= 16;
+  for (const Case& one : every_way(wanted, example)) check_case(one);
+}
+
+// A kernel with only its centre set makes every output a known input, with no reference to compute.
+TEST_CASE("a convolution reaches past 2^31 elements" * doctest::test_suite("large")) {
+  constexpr int64_t kSide = 4100;
+  constexpr int64_t kChannels = 128;
+  constexpr int64_t kRow = kSide * kChannels;
+  static_assert(kSide * kRow > int64_t{1} << 31);
+  for (const Layout layout : {Layout::nhwc, Layout::nchw}) {
+    const Problem wanted = conv_with(format(
+        R"("dtype": "f16", "in_channels": {0}, "batch": 1, "height": {1}, "width": {1}, "bias_dtype": "none", "layout": "{2}")",
+        kChannels, kSide, kLayoutWords[static_cast<size_t>(layout)]));
+    const Op& op = *wanted.op;
+    Example example = op.example(wanted, 0);
+    Call call{.scalars = example.scalars, .workspace_size = op.workspace_size(wanted, device().target())};
+    std::vector<std::shared_ptr<std::byte>> memory;
+    for (const size_t operand : {conv::kX, conv::kWeight, conv::kOut}) {
+      kj_tensor& view = example.tensors[operand].value().view;
+      view.data = memory.emplace_back(device().allocate(2 * element_count(view))).get();
+      call.tensors[operand] = &view;
+    }
+    call.workspace = memory.emplace_back(device().allocate(call.workspace_size)).get();
+
+    const kj_tensor& weight = *call.tensors[conv::kWeight];
+    std::vector<uint16_t> identity(element_count(weight));
+    for (int64_t i = 0; i < kChannels; ++i)
+      write_element(
+          KJ_F16,
+          &identity[i * (weight.strides[0] + weight.strides[1]) + weight.strides[2] + weight.strides[3]], 1);
+    device().upload(weight.data, identity.data(), 2 * identity.size());
+    std::vector<uint16_t> rows(100 * kRow);
+    for (int64_t i = 0; i < std::ssize(rows); ++i)
+      write_element(KJ_F16, &rows[i], static_cast<double>(i % 61));
+    for (int64_t first = 0; first < kSide * kRow; first += std::ssize(rows)) {
+      write_element(KJ_F16, &rows.back(), static_cast<double>(first / std::ssize(rows)));
+      device().upload(memory[0].get() + 2 * first, rows.data(), 2 * rows.size());
+    }
+
+    for (const Case& one : every_way(wanted, example)) {
+      INFO(one.name());
+      std::vector<uint16_t> last(kRow, 0xFFFF);
+      std::byte* const end = memory[2].get() + 2 * (kSide - 1) * kRow;
+      device().upload(end, last.data(), 2 * last.size());
+      launch(device(), op, call, one.solution.choice, runtime().load(device(), one.solution));
+      device().download(last.data(), end, 2 * last.size());
+      CHECK(std::equal(last.begin(), last.end(), rows.end() - kRow));
+    }
+  }
+}
+
+TEST_CASE("the workspace stays within 256 MiB, and grows with the sizes" * doctest::test_suite("cases")) {
+  for (const char* type : {R"("dtype": "f16", "allow_winograd_4x4": true)", R"("dtype": "f32")"}) {
+    for (const int channels : {3, 128, 320, 1280}) {
+      size_t before = 0;
+      for (const int side : {1, 16, 64, 1024}) {
+        const size_t size = conv2d_op().workspace_size(
+            conv_with(format(R"({0}, "in_channels": {1}, "batch": 2, "height": {2}, "width": {2})", type,
+                             channels, side)),
+            device().target());
+        CHECK(size >= std::exchange(before, size));
+        CHECK(size <= 256 << 20);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kjit::test
