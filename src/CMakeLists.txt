@@ -1,11 +1,12 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
 
-set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost REQUIRED CONFIG COMPONENTS context)
-find_package(fmt 9 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
+# As paths and not as packages, whose targets an engine may have made from its own copies.
+find_path(KERNJIT_FMT_INCLUDE_DIR fmt/format.h REQUIRED)
+find_path(KERNJIT_JSON_INCLUDE_DIR nlohmann/json_fwd.hpp REQUIRED)
+find_path(KERNJIT_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(KERNJIT_BOOST_INCLUDE_DIR boost/context/fiber.hpp REQUIRED)
+find_library(KERNJIT_BOOST_CONTEXT libboost_context.a REQUIRED)
 find_package(Threads REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 
 function(sources_in variable)
@@ -21,11 +22,10 @@ set_source_files_properties(core/text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION 
 kernjit_embed(kernjit_internal embedded_templates ${PROJECT_SOURCE_DIR}/templates *.h)
 kernjit_embed(kernjit_internal embedded_tables ${PROJECT_SOURCE_DIR}/cache/tuning *.json)
 target_include_directories(kernjit_internal PUBLIC . ../include ../templates)
-get_target_property(fmt_headers fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
-target_include_directories(kernjit_internal SYSTEM PUBLIC ${fmt_headers} PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(kernjit_internal SYSTEM PUBLIC ${KERNJIT_FMT_INCLUDE_DIR} ${KERNJIT_JSON_INCLUDE_DIR}
+  PRIVATE ${KERNJIT_XXHASH_INCLUDE_DIR} ${KERNJIT_BOOST_INCLUDE_DIR})
 target_compile_definitions(kernjit_internal PUBLIC KERNJIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(kernjit_internal
-  PUBLIC nlohmann_json::nlohmann_json Threads::Threads PRIVATE Boost::context ${CMAKE_DL_LIBS})
+target_link_libraries(kernjit_internal PUBLIC Threads::Threads PRIVATE ${KERNJIT_BOOST_CONTEXT} ${CMAKE_DL_LIBS})
 if(NVTX_INCLUDE_DIR)
   target_include_directories(kernjit_internal SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
   target_compile_definitions(kernjit_internal PRIVATE KERNJIT_HAVE_NVTX)
@@ -52,10 +52,4 @@ sources_in(sources capi)
 add_library(kernjit_capi OBJECT ${sources})
 target_link_libraries(kernjit_capi PUBLIC kernjit_internal)
 
-add_library(kernjit SHARED)
-add_library(kernjit::kernjit ALIAS kernjit)
-target_include_directories(kernjit INTERFACE ../include)
-target_link_libraries(kernjit PRIVATE kernjit_capi)
-# Never unloaded: its fork and exit handlers, and its kernels, last as long as the process.
-target_link_options(kernjit PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/capi/exports.map LINKER:-z,nodelete)
-set_target_properties(kernjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)

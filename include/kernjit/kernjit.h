@@ -557,6 +557,37 @@ KJ_API kj_status kj_conv2d_describe_weights(kj_runtime* runtime, const kj_conv2d
 KJ_API kj_status kj_conv2d_prepare_weights(kj_runtime* runtime, const kj_conv2d_args* typical,
                                            const kj_conv2d_weights* weights);
 
+/* ---- Your own kernels ---- */
+
+/* A source file and its JSON description. The source is compiled and run: trust it as you do code.
+ *
+ * It lasts as long as the process. Load it before creating a runtime whose tables name it. */
+typedef struct kj_template kj_template;
+KJ_API kj_status kj_template_load(const char* description_path, const kj_template** loaded);
+
+typedef struct kj_template_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_template* kernel;
+  const kj_tensor* tensors; /* dense, in the description's order */
+  size_t tensor_count;
+  const double* scalars; /* likewise, whatever their type */
+  size_t scalar_count;
+} kj_template_args;
+
+static inline void kj_template_args_init(kj_template_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+}
+
+KJ_API kj_status kj_template_run(kj_runtime* runtime, const kj_template_args* args);
+KJ_API kj_status kj_template_workspace_size(kj_runtime* runtime, const kj_template_args* args, size_t* size);
+
 #ifdef __cplusplus
 }
 #endif

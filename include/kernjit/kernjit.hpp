@@ -4,9 +4,11 @@
 #include <kernjit/kernjit.h>
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <memory>
 #include <optional>
+
 #include <stdexcept>
 #include <string>
 
@@ -20,6 +22,10 @@ class Error : public std::runtime_error {
  private:
   kj_status status_;
 };
+
+inline void check(kj_status status) {
+  if (status != KJ_OK) throw Error(status, kj_last_error());
+}
 
 // A view of memory that the caller owns. Strides count elements.
 struct Tensor : kj_tensor {
@@ -121,6 +127,71 @@ struct GroupNormOptions {
   kj_options options = 0;
 };
 
+// A variant of attention. Its text is compiled into the kernel: trust it as you do code.
+struct ExpressionSource {
+  std::string score{};
+  std::string mask{};
+  std::string arguments{};  // names, separated by commas
+};
+
+inline const kj_expression* make_expression(const ExpressionSource& given) {
+  const kj_expression_source source{sizeof source, given.score.c_str(), given.mask.c_str(),
+                                    given.arguments.c_str()};
+  const kj_expression* expression = nullptr;
+  check(kj_expression_create(&source, &expression));
+  return expression;
+}
+
+struct AttentionOptions {
+  std::optional<Tensor> lse{};
+  double scale = 0;
+  double soft_cap = 0;
+  int64_t window = 0;
+  std::optional<Tensor> mask{};
+  std::optional<Tensor> alibi_slopes{};
+  std::optional<Tensor> sinks{};
+  std::optional<Tensor> q_starts{};
+  std::optional<Tensor> kv_starts{};
+  std::optional<Tensor> kv_lengths{};
+  std::optional<Tensor> block_table{};
+  int64_t max_queries = 0;
+  int64_t max_keys = 0;
+  std::optional<Tensor> k_scale{};
+  std::optional<Tensor> v_scale{};
+  const kj_expression* expression = nullptr;
+  std::array<double, 8> expression_arguments{};
+  kj_options options = 0;
+};
+
+// Weights as they are, or prepared.
+class Conv2dWeights {
+ public:
+  Conv2dWeights(const Tensor& plain) : plain_(plain) {}
+  Conv2dWeights(const kj_conv2d_weights& prepared) : prepared_(prepared) {}
+
+ private:
+  friend class Runtime;
+  std::optional<Tensor> plain_;
+  kj_conv2d_weights prepared_{};
+};
+
+struct Conv2dOptions {
+  std::optional<Tensor> bias{};
+  std::optional<Tensor> residual{};
+  std::array<int64_t, 2> stride{1, 1};
+  std::array<int64_t, 2> dilation{1, 1};
+  std::array<int64_t, 4> padding{};
+  kj_activation activation = KJ_ACTIVATION_NONE;
+  kj_options options = 0;
+};
+
+// A kernel of your own. Load it before creating a runtime whose tables name it.
+inline const kj_template* load_template(const std::string& description_path) {
+  const kj_template* loaded = nullptr;
+  check(kj_template_load(description_path.c_str(), &loaded));
+  return loaded;
+}
+
 class Runtime {
  public:
   explicit Runtime(const kj_settings& settings = Settings()) {
@@ -205,14 +276,61 @@ class Runtime {
     return query(kj_group_norm_workspace_size, group_norm_args(queue, x, groups, out, options));
   }
 
+  void attention(const Queue& queue, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out,
+                 const AttentionOptions& options = {}) const {
+    run(kj_attention, attention_args(queue, q, k, v, out, options));
+  }
+  [[nodiscard]] size_t attention_workspace_size(const Queue& queue, const Tensor& q, const Tensor& k,
+                                                const Tensor& v, const Tensor& out,
+                                                const AttentionOptions& options = {}) const {
+    return query(kj_attention_workspace_size, attention_args(queue, q, k, v, out, options));
+  }
+
+  void conv2d(const Queue& queue, const Tensor& x, const Conv2dWeights& weights, const Tensor& out,
+              const Conv2dOptions& options = {}) const {
+    run(kj_conv2d, conv2d_args(queue, x, weights, out, options));
+  }
+  [[nodiscard]] size_t conv2d_workspace_size(const Queue& queue, const Tensor& x,
+                                             const Conv2dWeights& weights, const Tensor& out,
+                                             const Conv2dOptions& options = {}) const {
+    return query(kj_conv2d_workspace_size, conv2d_args(queue, x, weights, out, options));
+  }
+
+  // For calls like this one. Point the result's `data` at `size` bytes, and then prepare it.
+  [[nodiscard]] kj_conv2d_weights conv2d_describe_weights(const Queue& queue, const Tensor& x,
+                                                          const Tensor& weight, const Tensor& out,
+                                                          const Conv2dOptions& options = {},
+                                                          kj_conv2d_form form = KJ_FORM_AUTOMATIC) const {
+    const Conv2dWeights plain(weight);
+    const kj_conv2d_args typical = conv2d_args(queue, x, plain, out, options);
+    kj_conv2d_weights described;
+    kj_conv2d_weights_init(&described);
+    check(kj_conv2d_describe_weights(handle(), &typical, form, &described));
+    return described;
+  }
+  void conv2d_prepare_weights(const Queue& queue, const Tensor& weight,
+                              const kj_conv2d_weights& described) const {
+    auto args = queued<kj_conv2d_args>(queue);
+    args.weight = &weight;
+    check(kj_conv2d_prepare_weights(handle(), &args, &described));
+  }
+
+  // Tensors and scalars are in the description's order.
+  void run_template(const Queue& queue, const kj_template* kernel, std::initializer_list<kj_tensor> tensors,
+                    std::initializer_list<double> scalars = {}) const {
+    auto args = queued<kj_template_args>(queue);
+    args.kernel = kernel;
+    args.tensors = tensors.begin();
+    args.tensor_count = tensors.size();
+    args.scalars = scalars.begin();
+    args.scalar_count = scalars.size();
+    run(kj_template_run, args);
+  }
+
  private:
   struct Destroy {
     void operator()(kj_runtime* runtime) const noexcept { kj_runtime_destroy(runtime); }
   };
-
-  static void check(kj_status status) {
-    if (status != KJ_OK) throw Error(status, kj_last_error());
-  }
 
   static const kj_tensor* pointer(const std::optional<Tensor>& tensor) { return tensor ? &*tensor : nullptr; }
 
@@ -317,6 +435,50 @@ class Runtime {
     args.rstd = pointer(options.rstd);
     args.groups = groups;
     args.eps = options.eps;
+    args.activation = options.activation;
+    return args;
+  }
+
+  static kj_attention_args attention_args(const Queue& queue, const Tensor& q, const Tensor& k,
+                                          const Tensor& v, const Tensor& out,
+                                          const AttentionOptions& options) {
+    auto args = queued<kj_attention_args>(queue, options.options);
+    args.q = &q;
+    args.k = &k;
+    args.v = &v;
+    args.out = &out;
+    args.lse = pointer(options.lse);
+    args.mask = pointer(options.mask);
+    args.alibi_slopes = pointer(options.alibi_slopes);
+    args.sinks = pointer(options.sinks);
+    args.q_starts = pointer(options.q_starts);
+    args.kv_starts = pointer(options.kv_starts);
+    args.kv_lengths = pointer(options.kv_lengths);
+    args.block_table = pointer(options.block_table);
+    args.k_scale = pointer(options.k_scale);
+    args.v_scale = pointer(options.v_scale);
+    args.scale = options.scale;
+    args.soft_cap = options.soft_cap;
+    args.window = options.window;
+    args.max_queries = options.max_queries;
+    args.max_keys = options.max_keys;
+    args.expression = options.expression;
+    args.expression_arguments = options.expression_arguments.data();
+    return args;
+  }
+
+  static kj_conv2d_args conv2d_args(const Queue& queue, const Tensor& x, const Conv2dWeights& weights,
+                                    const Tensor& out, const Conv2dOptions& options) {
+    auto args = queued<kj_conv2d_args>(queue, options.options);
+    args.x = &x;
+    args.out = &out;
+    args.weight = pointer(weights.plain_);
+    args.prepared = weights.plain_ ? nullptr : &weights.prepared_;
+    args.bias = pointer(options.bias);
+    args.residual = pointer(options.residual);
+    std::copy(options.stride.begin(), options.stride.end(), args.stride);
+    std::copy(options.dilation.begin(), options.dilation.end(), args.dilation);
+    std::copy(options.padding.begin(), options.padding.end(), args.padding);
     args.activation = options.activation;
     return args;
   }

@@ -8,6 +8,7 @@ from kernjit._errors import Error, InvalidArgument, NotReady
 from kernjit._native import (
     Expression,
     PreparedWeights,
+    Template,
     __version__,
     attention,
     configure,
@@ -32,6 +33,7 @@ __all__ = [
     "InvalidArgument",
     "NotReady",
     "PreparedWeights",
+    "Template",
     "__version__",
     "attention",
     "configure",

@@ -14,5 +14,6 @@ inline auto optional(const char* name) { return nb::arg(name) = nb::none(); }
 void bind_row_ops(nb::module_& module);
 void bind_image_ops(nb::module_& module);
 void bind_attention(nb::module_& module);
+void bind_templates(nb::module_& module);
 
 }  // namespace kjit::python

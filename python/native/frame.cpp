@@ -188,8 +188,14 @@ nb::object Frame::or_like(nb::handle given, nb::handle weight) {
   return framework_helper("empty")(weight, nb::tuple(weight.attr("shape")));
 }
 
+nb::object Frame::empty(nb::handle like, std::span<const int64_t> shape, kj_dtype dtype) {
+  constexpr std::array kNames{"",     "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz",
+                              "int8", "int32",   "bool"};
+  return framework_helper("empty")(like, tuple_of(shape), kNames.at(dtype));
+}
+
 nb::object Frame::allocate(size_t bytes, void*& memory) {
-  nb::object tensor = framework_helper("empty")(first_, nb::make_tuple(bytes), "int8");
+  nb::object tensor = empty(first_, std::array{static_cast<int64_t>(bytes)}, KJ_I8);
   memory = output("workspace", tensor)->data;
   return tensor;
 }

@@ -34,6 +34,9 @@ class Frame {
   // The same for the gradient of a weight, which is None if the weight is.
   [[nodiscard]] static nb::object or_like(nb::handle given, nb::handle weight);
 
+  // Of `like`'s framework and device, and of its dtype for kNoDtype.
+  [[nodiscard]] static nb::object empty(nb::handle like, std::span<const int64_t> shape, kj_dtype dtype);
+
   // Sets the fields that every op's arguments start with.
   template <class Args>
   void place(Args& args) const {

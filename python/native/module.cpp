@@ -6,4 +6,5 @@ NB_MODULE(_native, module) {
   kjit::python::bind_row_ops(module);
   kjit::python::bind_image_ops(module);
   kjit::python::bind_attention(module);
+  kjit::python::bind_templates(module);
 }

@@ -7,6 +7,7 @@
 
 #include <atomic>
 
+#include "backend/search.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/target.h"
@@ -129,6 +130,8 @@ void finish(kj_status status) {
 
 void bind_runtime(nb::module_& module) {
   nb::register_exception_translator(translate_error);
+  search_also(nb::cast<std::vector<std::string>>(
+      nb::module_::import_("kernjit._wheels").attr("nvrtc_directories")()));
   // Destroying the runtime completes its recording.
   nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { current_runtime().reset(); }));
 

@@ -9,6 +9,11 @@
 namespace kjit {
 namespace {
 
+std::vector<std::string>& further_directories() {
+  static auto* const directories = new std::vector<std::string>;
+  return *directories;
+}
+
 std::optional<std::string> ask_loader(const Words& names, int flags) {
   for (const std::string_view name : names) {
     link_map* loaded = nullptr;
@@ -31,8 +36,11 @@ std::optional<std::string> first_file(const Words& names, const std::vector<std:
 
 }  // namespace
 
+void search_also(std::vector<std::string> directories) { further_directories() = std::move(directories); }
+
 std::string locate_library(const Words& names, const std::vector<std::string>& directories) {
   std::vector<std::string> searched = split(environment("LD_LIBRARY_PATH"), ":");
+  searched.insert(searched.end(), further_directories().begin(), further_directories().end());
   searched.insert(searched.end(), directories.begin(), directories.end());
   if (auto path = ask_loader(names, RTLD_NOLOAD)) return *path;
   if (auto path = first_file(names, searched)) return *path;

@@ -9,6 +9,9 @@ namespace kjit {
 // to the dynamic loader. Only that last step opens a library.
 std::string locate_library(const Words& names, const std::vector<std::string>& directories);
 
+// Directories for every later locate_library, after LD_LIBRARY_PATH. Call it before any thread may search.
+void search_also(std::vector<std::string> directories);
+
 // The first of `names` in PATH.
 std::string locate_program(const Words& names);
 

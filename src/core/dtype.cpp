@@ -83,7 +83,8 @@ double read_element(kj_dtype dtype, const void* address) {
 
 void write_element(kj_dtype dtype, void* address, double value) {
   const DtypeFormat& type = kDtypeFormats[dtype];
-  if (dtype >= KJ_I32) {
+  if (dtype == KJ_I8) value = std::clamp(std::rint(value), -type.largest, type.largest);
+  if (dtype >= KJ_I8) {
     const auto whole =
         static_cast<int32_t>(dtype == KJ_BOOL ? std::ceil(std::clamp(value, 0.0, 1.0)) : value);
     std::memcpy(address, &whole, dtype_size(dtype));

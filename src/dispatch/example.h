@@ -1,6 +1,7 @@
 // A made-up call for a problem: what `run`, `bench` and the conformance suite launch and check.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -34,6 +35,8 @@ struct ExampleTensor {
   bool in_place = false;     // an output that is the first of its operand's `in_place_on`
   double mean = 0;           // of an input's random values
   double deviation = 1;
+  double least = -HUGE_VAL;  // that they are clamped to
+  double most = HUGE_VAL;
   // What an input holds in place of the value drawn for a position in row-major order.
   std::function<double(int64_t position, double drawn)> value_of{};
   Tolerance tolerance{};  // of an output

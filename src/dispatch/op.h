@@ -65,7 +65,9 @@ class Op {
   // What a tuner should try, legal or not. Each leaves to `legalize` the parameters that follow the
   // width, so that it can stand in a rule for many problems.
   [[nodiscard]] virtual std::vector<Choice> recipes(const Problem& problem, const Target& target) const = 0;
-  // The distinct legal choices that they come to.
+  // For an op that no shipped table knows: what serves where no rule does, the first legal one winning.
+  [[nodiscard]] virtual std::vector<Choice> default_choices() const { return {}; }
+  // The distinct legal choices that the recipes come to.
   [[nodiscard]] std::vector<Choice> choices(const Problem& problem, const Target& target) const;
   // A wider problem whose kernels also serve this one's calls, if the op has such kernels. Every call
   // once the runtime is past its cap on kernels.
@@ -78,6 +80,11 @@ class Op {
   virtual void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const = 0;
   // Enough for any choice, at any sizes up to the problem's.
   [[nodiscard]] virtual size_t workspace_size(const Problem& problem, const Target& target) const = 0;
+  // What a program with this range of calls and this choice may ask for as well, such as prepared operands.
+  [[nodiscard]] virtual std::vector<ProblemRange> companions(const ProblemRange& /*range*/,
+                                                             const Choice& /*choice*/) const {
+    return {};
+  }
   // Whether a call with no workspace should pass over this choice, which would fall back on a slow way.
   [[nodiscard]] virtual bool prefers_workspace(const Choice& /*choice*/) const { return false; }
 
@@ -87,6 +94,8 @@ class Op {
   [[nodiscard]] virtual Example example(const Problem& problem, uint64_t seed) const = 0;
   // A problem that a choice serves with like kernels, and that is small enough for the reference.
   [[nodiscard]] virtual Problem stand_in(const Problem& problem) const;
+  // The choice whose outputs stand for the reference, if the op has none of its own.
+  [[nodiscard]] virtual std::optional<Choice> reference_choice() const { return std::nullopt; }
   // Computes in fp64, from the inputs in `values`, every output that the call has.
   virtual void reference(const Call& call, Values& values) const = 0;
   [[nodiscard]] virtual Work work(const Problem& problem) const = 0;

@@ -31,21 +31,8 @@ Condition read_condition(const JsonNode& node, const Field& field) {
   return condition;
 }
 
-Choice read_choice(const JsonNode& node, const Op& op) {
-  const auto variants = op.variants();
-  Choice choice{
-      &variants[node.at("variant").one_of(format("a variant of {}", op.name()), names_of(variants))]};
-  if (const auto params = node.find("params")) {
-    params->allow_keys(format("a parameter of {}", choice.variant->name), names_of(choice.variant->params));
-    for (const Field& param : choice.variant->params) {
-      if (const auto value = params->find(param.name)) choice.params[param.slot] = read_value(*value, param);
-    }
-  }
-  return choice;
-}
-
 Rule read_rule(const JsonNode& node, const Op& op) {
-  Rule rule{&op, {}, read_choice(node, op), node.location()};
+  Rule rule{&op, {}, read_choice(node, op.name(), op.variants()), node.location()};
   if (const auto when = node.find("when")) {
     when->allow_keys(format("a fact of {}", op.name()), names_of(op.fields()));
     for (const Field& field : op.fields()) {

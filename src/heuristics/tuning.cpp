@@ -15,8 +15,23 @@ bool more_specific(const Table& a, const Table& b) {
   return std::pair(!a.card.empty(), !a.arch.empty()) > std::pair(!b.card.empty(), !b.arch.empty());
 }
 
-[[noreturn]] void fail_without_rule(const Problem& problem, const Target& target) {
-  fail(KJ_ERROR_INTERNAL, "no tuning rule covers {} on {}", describe(problem), target.arch);
+// What `explain` names for a choice that no table made.
+const Rule& default_rule() {
+  static const Rule* const rule = new Rule{.origin = "the description's default"};
+  return *rule;
+}
+
+Route default_route(const Problem& problem, const Target& target) {
+  std::vector<std::string> reasons;
+  for (Choice choice : problem.op->default_choices()) {
+    const std::string why = problem.op->legalize(problem, target, choice);
+    if (why.empty()) return {&default_rule(), choice, {}};
+    reasons.push_back(format("{}: {}", choice.variant->name, why));
+  }
+  if (reasons.empty())
+    fail(KJ_ERROR_INTERNAL, "no tuning rule covers {} on {}", describe(problem), target.arch);
+  refuse("no variant serves {} on {} ({})", describe(problem), target.arch,
+         join(std::span(reasons).subspan(1), "; "));
 }
 
 bool is_ruled_out(const Rule& rule, const Problem& problem) {
@@ -149,7 +164,23 @@ std::vector<Route> Tuning::routes(const Problem& problem, const Target& target) 
     found.push_back(route);
     if (route.remaining.empty() && !route.prefers_workspace) return found;
   }
-  fail_without_rule(problem, target);
+  found.push_back(default_route(problem, target));
+  return found;
+}
+
+std::vector<ProblemRange> Tuning::with_companions(std::span<const ProblemRange> ranges,
+                                                  const Target& target) const {
+  std::vector<ProblemRange> all;
+  for (const ProblemRange& range : ranges) {
+    all.push_back(range);
+    const std::vector<Route> candidates = routes(range.smallest, target);
+    for (const size_t position : reachable_routes(candidates, range)) {
+      const std::vector<ProblemRange> others =
+          range.smallest.op->companions(range, candidates[position].choice);
+      all.insert(all.end(), others.begin(), others.end());
+    }
+  }
+  return all;
 }
 
 Explanation Tuning::explain(const Problem& problem, const Target& target) const {

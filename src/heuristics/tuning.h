@@ -46,6 +46,9 @@ class Tuning {
 
   // For the problem at any sizes, in order. The last takes every call.
   [[nodiscard]] std::vector<Route> routes(const Problem& problem, const Target& target) const;
+  // The ranges, each with the companions of every choice that it can get.
+  [[nodiscard]] std::vector<ProblemRange> with_companions(std::span<const ProblemRange> ranges,
+                                                          const Target& target) const;
   [[nodiscard]] Explanation explain(const Problem& problem, const Target& target) const;
 
  private:

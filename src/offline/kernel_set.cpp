@@ -29,7 +29,7 @@ void KernelSet::add(const Solution& solution, const Target& target, const Proble
 
 void KernelSet::add(const Workload& workload, const Tuning& tuning, const Target& target) {
   for (const Target& card : cards_of(target, tuning)) {
-    for (const ProblemRange& range : workload) {
+    for (const ProblemRange& range : tuning.with_companions(workload, card)) {
       const std::vector<Route> routes = tuning.routes(range.smallest, card);
       for (const size_t position : reachable_routes(routes, range)) {
         add({range.smallest, routes[position].choice}, card, range);

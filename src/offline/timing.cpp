@@ -33,7 +33,7 @@ void fill_with_noise(Device& device, std::byte* memory, size_t bytes, const Exam
   std::normal_distribution normal(tensor.mean, tensor.deviation);
   std::vector<std::byte> noise(kDistinctBytes);
   for (size_t at = 0; at < noise.size(); at += dtype_size(tensor.view.dtype)) {
-    write_element(tensor.view.dtype, &noise[at], normal(random));
+    write_element(tensor.view.dtype, &noise[at], std::clamp(normal(random), tensor.least, tensor.most));
   }
   while (noise.size() < std::min(bytes, kUploadBytes)) {
     noise.resize(2 * noise.size());
@@ -181,7 +181,8 @@ std::vector<Timing> Stopwatch::check(const Problem& problem, const std::vector<C
   for (const Choice& choice : choices) {
     const std::string key = describe(small) + describe(choice);
     if (!verdicts_.contains(key)) {
-      if (!trial) trial.emplace(device_, *small.op, small.op->example(small, 0), 0);
+      if (!trial)
+        trial.emplace(device_, *small.op, small.op->example(small, 0), 0).run_reference_choice(runtime_);
       launch(device_, *small.op, trial->call(), choice, runtime_.load(device_, {small, choice}));
       verdicts_.emplace(key, trial->judge());
     }

@@ -1,10 +1,12 @@
 #include "offline/trial.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <random>
 
 #include "core/dtype.h"
+#include "core/error.h"
 #include "core/tensor.h"
 #include "core/text.h"
 
@@ -50,7 +52,8 @@ Trial::Trial(Device& device, const Op& op, const Example& example, uint64_t seed
     if (op.operands()[operand].access == Operand::Access::read) {
       std::normal_distribution normal(tensor->mean, tensor->deviation);
       set_input(operand, [&](int64_t position) {
-        return tensor->value_of ? tensor->value_of(position, normal(random)) : normal(random);
+        const double drawn = std::clamp(normal(random), tensor->least, tensor->most);
+        return tensor->value_of ? tensor->value_of(position, drawn) : drawn;
       });
     } else {
       device.upload(buffer.memory.get(), buffer.before.data(), buffer.before.size());
@@ -82,6 +85,26 @@ void Trial::set_input(size_t operand, const std::function<double(int64_t)>& valu
   });
   device_.upload(buffer.memory.get(), buffer.before.data(), buffer.before.size());
   has_reference_ = false;
+}
+
+void Trial::run_reference_choice(Runtime& runtime) {
+  std::optional<Choice> choice = op_.reference_choice();
+  if (!choice) return;
+  const Problem problem = CheckedCall(op_, call_).problem;
+  if (const std::string why = op_.legalize(problem, device_.target(), *choice); !why.empty()) {
+    refuse("the reference variant cannot serve {}: {}", describe(problem), why);
+  }
+  launch(device_, op_, call_, *choice, runtime.load(device_, {problem, *choice}));
+  has_reference_ = true;
+  if (const Verdict verdict = judge(); !verdict.passed())
+    refuse("the reference variant is faulty: {}", verdict.failure);
+  for_each_bit(op_.written(), [&](int output) {
+    expected_[output] = results_[output];
+    // An output starts as NaNs, and two variants that both left it so would agree.
+    if (std::ranges::none_of(results_[output], [](double value) { return std::isnan(value); })) return;
+    refuse("the reference variant leaves a NaN in {}, or a part of it unwritten",
+           op_.operands()[output].name);
+  });
 }
 
 Verdict Trial::judge() {

@@ -1,8 +1,7 @@
 // An op's example on a device: inputs filled, outputs poisoned, every tensor between guard bytes.
 #pragma once
 
-#include "backend/device.h"
-#include "dispatch/op.h"
+#include "runtime/runtime.h"
 
 namespace kjit {
 
@@ -31,6 +30,9 @@ class Trial {
   void set_input(size_t operand, const std::function<double(int64_t)>& value_at);
 
   [[nodiscard]] const Call& call() const { return call_; }
+
+  // For an op whose reference is one of its own choices. It comes before the first judge.
+  void run_reference_choice(Runtime& runtime);
 
   // After the call has been launched. It then puts the memory back as it was, ready for another.
   Verdict judge();

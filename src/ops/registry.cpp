@@ -1,12 +1,37 @@
 #include "ops/registry.h"
 
-namespace kjit {
+#include <atomic>
+#include <memory>
 
-OpList all_ops() {
-  static const std::array ops{
-      &rms_norm_op(),   &layer_norm_op(), &softmax_op(), &rms_norm_backward_op(), &layer_norm_backward_op(),
-      &group_norm_op(), &attention_op(),  &conv2d_op(),  &conv2d_weights_op()};
-  return ops;
+namespace kjit {
+namespace {
+
+// Each is kept for the runtimes that hold it. Adding takes no lock that a fork could leave held.
+struct Listing {
+  std::vector<const Op*> ops;
+  const Listing* older;
+};
+
+std::atomic<const Listing*>& newest_listing() {
+  static std::atomic<const Listing*> newest{new Listing{
+      {&rms_norm_op(), &layer_norm_op(), &softmax_op(), &rms_norm_backward_op(), &layer_norm_backward_op(),
+       &group_norm_op(), &attention_op(), &conv2d_op(), &conv2d_weights_op()},
+      nullptr}};
+  return newest;
+}
+
+}  // namespace
+
+OpList all_ops() { return newest_listing().load()->ops; }
+
+void add_op(const Op& op) {
+  auto added = std::make_unique<Listing>(Listing{{}, newest_listing().load()});
+  do {
+    added->ops = added->older->ops;
+    std::erase_if(added->ops, [&](const Op* other) { return other->name() == op.name(); });
+    added->ops.push_back(&op);
+  } while (!newest_listing().compare_exchange_strong(added->older, added.get()));
+  std::ignore = added.release();
 }
 
 }  // namespace kjit

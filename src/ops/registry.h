@@ -14,8 +14,11 @@ const Op& attention_op();
 const Op& conv2d_op();
 const Op& conv2d_weights_op();
 
-// An op listed here gets every command, table, workload and test that is written against Op.
+// An op listed here gets every command, table, workload and test that is written against Op. The list stays
+// valid, and as it is, when more are added.
 OpList all_ops();
+// In place of any op of its name. It must never be destroyed.
+void add_op(const Op& op);
 
 // Never destroyed, because another thread may still be in a call while the process exits.
 template <class SomeOp, auto... kArguments>

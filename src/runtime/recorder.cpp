@@ -1,5 +1,6 @@
 #include "runtime/recorder.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "core/error.h"
@@ -38,6 +39,7 @@ void Recorder::note(Plan& plan, Slot& slot, const Problem& problem) {
   const std::scoped_lock lock(mutex_);
   const auto [position, added] = positions_.try_emplace(&plan, seen_.size());
   if (added) seen_.push_back({problem, problem});
+  if (std::ranges::find(ops_, problem.op) == ops_.end()) ops_.insert(ops_.begin(), problem.op);
   ProblemRange& range = seen_[position->second];
   const ProblemRange before = range;
   range.widen({problem, problem});

@@ -11,7 +11,8 @@ namespace kjit {
 // leaves one that warms all it used. The exact ranges are written on destruction.
 class Recorder {
  public:
-  Recorder(std::string path, OpList ops, Log log) : path_(std::move(path)), ops_(ops), log_(log) {}
+  Recorder(std::string path, OpList ops, Log log)
+      : path_(std::move(path)), ops_(ops.begin(), ops.end()), log_(log) {}
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder();
@@ -23,7 +24,7 @@ class Recorder {
   void write();
 
   std::string path_;
-  OpList ops_;
+  std::vector<const Op*> ops_;  // with the templates that were loaded after the runtime began
   Log log_;
   std::mutex mutex_;
   std::unordered_map<const Plan*, size_t> positions_;  // in seen_

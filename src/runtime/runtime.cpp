@@ -70,7 +70,7 @@ size_t Runtime::workspace_size(const Op& op, kj_device device, const Call& call)
 }
 
 void Runtime::preload(Device& device, const Workload& workload) {
-  for (const ProblemRange& range : workload) {
+  for (const ProblemRange& range : tuning_.with_companions(workload, device.target())) {
     Plan& plan = plan_for(device, range.smallest);
     for (const size_t position : reachable_routes(plan.routes, range)) {
       if (!fill(plan.slots[position])) fail_not_ready(device, range.largest, /*frozen=*/false);

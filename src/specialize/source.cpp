@@ -19,19 +19,27 @@ class IncludeExpander {
 
   void expand(const EmbeddedFile& file) {
     constexpr std::string_view kInclude = "#include \"";
-    mark_line(1, file.name);
+    constexpr std::string_view kRestart = "#line 1 \"";  // ahead of a user's code
+    std::string_view own_name = file.name;
+    mark_line(1, own_name);
     std::string_view rest = file.text;
     for (int next_line = 2; !rest.empty(); ++next_line) {
       const std::string_view line = rest.substr(0, rest.find('\n'));
       rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+      const auto name_after = [&](std::string_view start) {
+        return line.substr(start.size(), line.find('"', start.size()) - start.size());
+      };
       if (line.starts_with(kInclude)) {
-        const std::string_view name = line.substr(kInclude.size());
-        include(name.substr(0, name.find('"')), file.name);
-        mark_line(next_line, file.name);
-      } else {
-        if (line != "#pragma once") text += line;
-        text += '\n';
+        include(name_after(kInclude), format("{}:{}", own_name, next_line - 1));
+        mark_line(next_line, own_name);
+        continue;
       }
+      if (line.starts_with(kRestart)) {
+        own_name = name_after(kRestart);
+        next_line = 1;
+      }
+      if (line != "#pragma once") text += line;
+      text += '\n';
     }
   }
 

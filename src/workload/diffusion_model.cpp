@@ -63,11 +63,47 @@ class Blocks {
                           {"batch", most ? Most(kImagesPerBatch) : most}});
   }
 
+  // From the channels in hand to `out`. With plain weights, whose prepared form comes with them.
+  Json& convolve(int64_t out, int64_t kernel = 3) {
+    Most side;
+    if (const auto& size = problems_.serving.image_size)
+      side = (std::max(size->first, size->second) - 1) / (cell_side_ << level) + 1;
+    return problems_.add("conv2d",
+                         {{"in_channels", std::exchange(channels, out)},
+                          {"out_channels", out},
+                          {"kernel_height", kernel},
+                          {"kernel_width", kernel},
+                          {"layout", layouts()},
+                          {"tf32", {false, true}}},
+                         {{"height", side}, {"width", side}, {"batch", side ? Most(kImagesPerBatch) : side}});
+  }
+
+  void go_down() {
+    ++level;
+    convolve(channels).update({{"stride_y", 2}, {"stride_x", 2}});
+  }
+
+  void go_up() {
+    --level;
+    convolve(channels);
+  }
+
+  void attend(int64_t heads) {
+    const Most most = pixels();
+    problems_.add_attention(config_, {{"width", channels / heads}, {"heads", heads}},
+                            most ? Most(kImagesPerBatch) : most, most,
+                            most ? Most(std::max(*most, kPromptTokens)) : most);
+  }
+
   // To this level's width.
   void residual_block() {
+    const int64_t given = channels;
     normalize();
-    channels = widths[level];
+    if (given != widths[level]) convolve(widths[level], 1);
+    channels = given;
+    convolve(widths[level]);
     normalize();
+    convolve(channels)["residual"] = {false, true};
     if (!has_time_embedding_) return;
     normalize()["activation"] = "silu";
     problems_.give_own_dtype({"add_dtype"});
@@ -99,6 +135,9 @@ void read_diffusion_transformer(const JsonNode& config, const Family& family, Pr
   problems.add_norm(family.norm, head_count(config) * head_width, tokens)["outer_dims"] = {1, 2};
   problems.give_own_dtype({"scale_dtype", "shift_dtype"});
   if (family.heads != Family::Heads::plain) problems.add_head_norm(config, head_width, tokens);
+  const Most length = patches ? Most(*patches + kPromptTokens) : patches;
+  problems.add_attention(config, {{"width", head_width}, {"heads", problems.heads_of_a_rank(config)}},
+                         length ? Most(kImagesPerBatch) : length, length, length);
 }
 
 void read_unet(const JsonNode& config, Problems& problems, bool has_way_up) {
@@ -111,8 +150,10 @@ void read_unet(const JsonNode& config, Problems& problems, bool has_way_up) {
   const std::optional<JsonNode> middle = config.find("mid_block_type");
   const bool middle_attends = !middle || (!middle->is_null() && middle->string().ends_with("CrossAttn"));
 
+  blocks.channels = blocks.setting({"in_channels"}, 4);
+  blocks.convolve(blocks.widths.front());
   std::vector<int64_t> skips{blocks.channels};
-  for (;; ++blocks.level) {
+  for (;; blocks.go_down()) {
     for (int64_t layer = 0; layer < blocks.layers(2); ++layer) {
       blocks.residual_block();
       skips.push_back(blocks.channels);
@@ -120,14 +161,17 @@ void read_unet(const JsonNode& config, Problems& problems, bool has_way_up) {
     // The way up mirrors the way down, so it attends on the same levels.
     if (kinds[blocks.level].string().starts_with("CrossAttn") || (middle_attends && blocks.is_lowest())) {
       problems.add_norm(Family::Norm::layer, blocks.channels, times(blocks.pixels(), kImagesPerBatch));
+      blocks.attend(blocks.setting({"num_attention_heads", "attention_head_dim"}, 8));  // both count heads
     }
+    // For attention's projections, or a ControlNet's outputs.
+    blocks.convolve(blocks.channels, 1);
     if (blocks.is_lowest()) break;
     skips.push_back(blocks.channels);
   }
   blocks.residual_block();
   if (!has_way_up) return;
 
-  for (;; --blocks.level) {
+  for (;; blocks.go_up()) {
     for (int64_t layer = 0; layer <= blocks.layers(2); ++layer) {
       blocks.channels += skips.back();
       skips.pop_back();
@@ -135,20 +179,32 @@ void read_unet(const JsonNode& config, Problems& problems, bool has_way_up) {
     }
     if (blocks.level == 0) break;
   }
+  blocks.convolve(blocks.setting({"out_channels"}, 4));
 }
 
 void read_autoencoder(const JsonNode& config, Problems& problems) {
   Blocks blocks(config, 1, /*has_time_embedding=*/false, problems);
-  for (;; ++blocks.level) {
+  const int64_t latent = blocks.setting({"latent_channels"}, 4);
+  blocks.channels = blocks.setting({"in_channels"}, 3);
+  blocks.convolve(blocks.widths.front());
+  for (;; blocks.go_down()) {
     blocks.residual_block();
     blocks.residual_block();
     if (blocks.is_lowest()) break;
   }
-  for (;; --blocks.level) {
+  blocks.attend(1);
+  blocks.convolve(2 * latent);  // a mean and a variance
+  blocks.convolve(2 * latent, 1);
+
+  blocks.channels = latent;
+  blocks.convolve(latent, 1);
+  blocks.convolve(blocks.widths.back());
+  for (;; blocks.go_up()) {
     blocks.residual_block();
     blocks.residual_block();
     if (blocks.level == 0) break;
   }
+  blocks.convolve(blocks.setting({"out_channels"}, 3));
 }
 
 }  // namespace kjit::model

@@ -12,6 +12,8 @@ struct Serving {
   std::optional<int64_t> max_tokens;                      // in one forward pass, over the whole batch
   std::optional<std::pair<int64_t, int64_t>> image_size;  // of the largest image
   std::string layout;                                     // of images: "nchw" or "nhwc"
+  int64_t page_size = 16;                                 // of the KV cache
+  std::optional<kj_dtype> kv_dtype;                       // of a paged cache, if it is not the model's
 };
 
 struct ModelWorkload {

@@ -47,15 +47,31 @@ constexpr std::array kVisionFamilies{
     Family{"qwen2_5_vl pixtral", transformer, rms},
 };
 
+bool is_among(std::string_view name, std::string_view names) {
+  const std::vector<std::string> each = split(names, " ");
+  return std::find(each.begin(), each.end(), name) != each.end();
+}
+
 const Family* find_in(std::span<const Family> families, std::string_view name) {
   for (const Family& family : families) {
-    const std::vector<std::string> names = split(family.names, " ");
-    if (std::find(names.begin(), names.end(), name) != names.end()) return &family;
+    if (is_among(name, family.names)) return &family;
   }
   return nullptr;
 }
 
 }  // namespace
+
+Attending attending_of(std::string_view name) {
+  const bool encodes = is_among(name,
+                                "bert distilbert roberta xlm-roberta modernbert vit dinov2 clip_vision_model "
+                                "siglip_text_model siglip_vision_model");
+  const bool t5 = is_among(name, "t5 mt5 umt5");
+  return {.causal = !encodes,
+          .both_ways = encodes || t5 || is_among(name, "bart whisper"),
+          .alibi = is_among(name, "bloom mpt"),
+          .sinks = name == "gpt_oss",
+          .position_bias = t5};
+}
 
 const Family* find_family(std::string_view name) { return find_in(kFamilies, name); }
 const Family* find_vision_family(std::string_view name) { return find_in(kVisionFamilies, name); }

@@ -19,6 +19,17 @@ struct Family {
   bool weight_offset = false;  // its norms multiply by 1 + weight
 };
 
+// How a transformer attends, beyond what its config's keys say.
+struct Attending {
+  bool causal = true;
+  bool both_ways = false;
+  bool alibi = false;
+  bool sinks = false;
+  bool position_bias = false;  // as an additive mask
+};
+
+Attending attending_of(std::string_view name);
+
 // Null for a name that is not known.
 const Family* find_family(std::string_view name);
 // For a "vision_config", which may repeat its language model's name.

@@ -7,6 +7,10 @@ namespace {
 
 constexpr int64_t kMaxTokens = int64_t{1} << 36;
 
+Words head_keys() {
+  return {"num_attention_heads", "num_heads", "n_head", "n_heads", "encoder_attention_heads"};
+}
+
 }  // namespace
 
 std::optional<JsonNode> first_of(const JsonNode& config, const Words& keys) {
@@ -29,8 +33,21 @@ int64_t required_dimension(const JsonNode& config, std::string_view what, const 
 }
 
 int64_t head_count(const JsonNode& config) {
-  return required_dimension(config, "the number of heads",
-                            {"num_attention_heads", "num_heads", "n_head", "n_heads"});
+  return required_dimension(config, "the number of heads", head_keys());
+}
+bool has_heads(const JsonNode& config) { return first_of(config, head_keys()).has_value(); }
+
+int64_t head_width_of(const JsonNode& config, int64_t model_width) {
+  return dimension(config, {"head_dim", "attention_head_dim", "kv_channels", "d_kv"})
+      .value_or(model_width / head_count(config));
+}
+
+int64_t kv_head_count(const JsonNode& config) {
+  if (const auto shared = first_of(config, {"multi_query"});
+      shared && shared->boolean() && !first_of(config, {"num_kv_heads"}))
+    return 1;
+  return dimension(config, {"num_key_value_heads", "multi_query_group_num", "n_head_kv", "num_kv_heads"})
+      .value_or(head_count(config));
 }
 
 Most times(Most count, int64_t factor) { return count ? Most(std::min(*count, kMaxTokens) * factor) : count; }
@@ -61,6 +78,21 @@ Json& Problems::add_norm(Family::Norm norm, int64_t cols, Most rows) {
 // Engines pass the heads as a dense tensor, as a slice of a fused QKV buffer, or as that with a batch axis.
 void Problems::add_head_norm(const JsonNode& config, int64_t head_width, Most tokens) {
   add_norm(Family::Norm::rms, head_width, times(tokens, heads_of_a_rank(config)))["outer_dims"] = {1, 2, 3};
+}
+
+bool Problems::add_attention(const JsonNode& config, const Json& fields, Most batch, Most queries,
+                             Most keys) {
+  constexpr int64_t kMaxLength = 1 << 29;
+  for (const char* key : {"width", "value_width"}) {
+    const int64_t width = fields.value(key, 8);
+    if (width % 8 == 0 && width >= 8 && width <= 576) continue;
+    note(config,
+         format("attention is left out: its heads' width of {} is not a multiple of 8 up to 576", width));
+    return false;
+  }
+  const auto capped = [&](Most most) { return most ? Most(std::min(*most, kMaxLength)) : most; };
+  add("attention", fields, {{"batch", capped(batch)}, {"queries", capped(queries)}, {"keys", capped(keys)}});
+  return true;
 }
 
 void Problems::give_own_dtype(const Words& fields) {

@@ -19,6 +19,9 @@ std::optional<JsonNode> first_of(const JsonNode& config, const Words& keys);
 std::optional<int64_t> dimension(const JsonNode& config, const Words& keys);
 int64_t required_dimension(const JsonNode& config, std::string_view what, const Words& keys);
 int64_t head_count(const JsonNode& config);
+bool has_heads(const JsonNode& config);
+int64_t head_width_of(const JsonNode& config, int64_t model_width);
+int64_t kv_head_count(const JsonNode& config);
 Most times(Most count, int64_t factor);
 
 // Collects a model's problems in the form that a workload file has them.
@@ -35,6 +38,8 @@ struct Problems {
   Json& add_rows(std::string_view op, int64_t cols, Most rows);
   Json& add_norm(Family::Norm norm, int64_t cols, Most rows);
   void add_head_norm(const JsonNode& config, int64_t head_width, Most tokens);
+  // False, with a note, for heads of a width that attention does not take.
+  bool add_attention(const JsonNode& config, const Json& fields, Most batch, Most queries, Most keys);
   // Replaces the last problem by one for each dtype, with these fields set to that dtype too.
   void give_own_dtype(const Words& fields);
   void note(const JsonNode& where, std::string_view text);
@@ -44,6 +49,7 @@ struct Problems {
 };
 
 void read_transformer(const JsonNode& config, const Family& family, Problems& problems);
+void read_attention(const JsonNode& config, int64_t model_width, Problems& problems);
 void read_diffusion_transformer(const JsonNode& config, const Family& family, Problems& problems);
 void read_unet(const JsonNode& config, Problems& problems, bool has_way_up);
 void read_autoencoder(const JsonNode& config, Problems& problems);

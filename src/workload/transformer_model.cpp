@@ -21,16 +21,6 @@ void add_state_space_norms(const JsonNode& config, Most tokens, Problems& proble
   }
 }
 
-int64_t head_width_of(const JsonNode& config, int64_t width) {
-  return dimension(config, {"head_dim", "attention_head_dim", "kv_channels", "d_kv"})
-      .value_or(width / head_count(config));
-}
-
-int64_t kv_head_count(const JsonNode& config) {
-  return dimension(config, {"num_key_value_heads", "multi_query_group_num", "n_head_kv"})
-      .value_or(head_count(config));
-}
-
 void add_query_and_key_norms(const JsonNode& config, const Family& family, int64_t width,
                              Problems& problems) {
   const Most tokens = problems.serving.max_tokens;
@@ -66,6 +56,7 @@ void read_transformer(const JsonNode& config, const Family& family, Problems& pr
     }
   }
   add_query_and_key_norms(config, family, width, problems);
+  read_attention(config, width, problems);
 }
 
 }  // namespace kjit::model

@@ -74,7 +74,7 @@ struct Combine {
             args.partial_out + partial * Config::kValueWidth + column);
     }
     KJ_UNROLL
-    for (int i = 0; i < kAtOnce; ++i) top = maximum(top, partials[i].offset);
+    for (const Partial& partial : partials) top = maximum(top, partial.offset);
     total.move_to(top);
     KJ_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {

@@ -17,11 +17,11 @@ struct Shape {
   static constexpr int kDepth = round_up(Config::kWidth, 16);  // of a dot product, with zeros at its end
 
   template <class T>
-  using Queries = Tile<T, kRows, kDepth>;
+  using Queries = SharedTile<T, kRows, kDepth>;
   template <class T>
-  using Keys = Tile<T, Config::kKeys, kDepth>;
+  using Keys = SharedTile<T, Config::kKeys, kDepth>;
   template <class T>
-  using Values = Tile<T, Config::kKeys, Config::kValueWarps * Config::kWarpColumns>;
+  using Values = SharedTile<T, Config::kKeys, Config::kValueWarps * Config::kWarpColumns>;
 };
 
 // Where a head's keys and values lie. What is past the sequence's end is never read, and counts as zeros.
@@ -38,16 +38,19 @@ struct KvSource {
   KJ_DEVICE auto values(int tile) const { return pieces<Config::kValueWidth>(args.v, tile); }
 
  private:
+  // A stretch of a tile lies in one page. Its address depends on nothing else, so pieces share the lookup.
   template <int kWidth>
   KJ_DEVICE auto pieces(const View& view, int tile) const {
     return [this, &view, tile](u32 row, int column) -> const Kv* {
-      const u32 key = tile * Config::kKeys + row;
-      if (key >= static_cast<u32>(sequence.keys) || column >= kWidth) return nullptr;
-      if constexpr (Config::kPageSize == 0) {
-        return address_in<Kv>(view, sequence.batch, head, sequence.first_key + key) + column;
-      } else {
-        return address_in<Kv>(view, sequence.page_of(args, key), head, key % Config::kPageSize) + column;
-      }
+      const u32 first = tile * Config::kKeys + row / Config::kStretch * Config::kStretch;
+      const Kv* stretch =
+          Config::kPageSize == 0
+              ? address_in<Kv>(view, sequence.batch, head, sequence.first_key + first)
+              : address_in<Kv>(view, sequence.page_of(args, lesser<u32>(first, sequence.keys - 1)), head,
+                               first % greater(Config::kPageSize, 1));
+      const Kv* piece = stretch + row % Config::kStretch * view.token_stride + column;
+      return static_cast<int>(row) < sequence.keys - tile * Config::kKeys && column < kWidth ? piece
+                                                                                             : nullptr;
     };
   }
 };

@@ -58,7 +58,7 @@ class Consumer {
   using T = typename Config::Operand;
   using Softmax = RunningSoftmax<Config, OwnScores>;
   static constexpr int kSlabColumns = Buffers<Config>::kSlabColumns;
-  static constexpr bool kTakesTurns = Config::kConsumers > 1 && Config::kTurns;
+  static constexpr bool kTakesTurns = Config::kConsumers > 1;
 
   KJ_DEVICE void await_turn() const {
     if constexpr (kTakesTurns) meet_at(1 + index_, 2 * kWarpgroupSize);
@@ -109,7 +109,8 @@ class Consumer {
     buffers_.key_ring.release(keys_);
     if (tile_ + 1 == item_.tiles.end) buffers_.query_ring.release(queries_);
     OwnScores{args_, item_.sequence}.adjust(scores_, {row_of(item_, 0), row_of(item_, 1)}, tile_,
-                                            tile_ >= whole_.begin && tile_ < whole_.end);
+                                            tile_ >= whole_.begin && tile_ < whole_.end,
+                                            item_.rows_from(first_query(item_), kWarpgroupRows));
     const Correction correction = softmax_.weigh(args_, scores_);
     pin(scores_);
     pin_order();

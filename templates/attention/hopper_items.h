@@ -19,6 +19,7 @@ struct Item {
   Range tiles;  // empty after the block's last item
 
   KJ_DEVICE bool has_rows() const { return sequence.first_row < sequence.queries; }
+  KJ_DEVICE Rows rows_from(int query, int count) const { return {{query, query + count - 1}, {head, head}}; }
 
   // Items go by section, then by row block, then by head. Sections run down and up the row blocks in turn,
   // so that the cost of causal items changes smoothly and ends at its least.

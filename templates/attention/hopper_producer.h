@@ -43,7 +43,8 @@ class Producer {
   KJ_DEVICE bool shows_any(const Item<Config>& item, int tile) const {
     if constexpr (!OwnScores::kMasked) return true;
     return OwnScores{args_, item.sequence}.template shows_any<Item<Config>::kRows, kWarpgroupSize>(
-        tile, [&](int nth) { return Row{item.sequence.first_row + nth, item.head}; },
+        tile, item.rows_from(item.sequence.first_row, Item<Config>::kRows),
+        [&](int nth) { return Row{item.sequence.first_row + nth, item.head}; },
         [](bool vote) { return any_in_warpgroup(kVoteBarrier, vote); });
   }
 
@@ -103,7 +104,7 @@ class Producer {
 
   KJ_DEVICE Box box_of(const Item<Config>& item, int tile, const View& view) const {
     const Sequence<Config>& sequence = item.sequence;
-    const int key = tile * Config::kKeys + warp_lane() * Config::kBoxKeys;
+    const int key = tile * Config::kKeys + warp_lane() * Config::kStretch;
     Box box{sequence.first_key + key, along(view.head_stride, item.head / Config::kGroup), sequence.batch};
     if constexpr (Config::kPageSize != 0) {
       const bool exists = key < lesser(sequence.keys, (tile + 1) * Config::kKeys);
@@ -119,10 +120,10 @@ class Producer {
                                   const Box& box) {
     if (warp_lane() == 0) filled.arrive_expecting(sizeof slabs);
     sync_warp();
-    if (warp_lane() >= Config::kKeys / Config::kBoxKeys) return;
+    if (warp_lane() >= Config::kKeys / Config::kStretch) return;
     KJ_UNROLL
     for (u32 i = 0; i < sizeof slabs / sizeof *slabs; ++i) {
-      copy_box(slabs[i].at[warp_lane() * Config::kBoxKeys], map, filled, first_column + i * kColumns,
+      copy_box(slabs[i].at[warp_lane() * Config::kStretch], map, filled, first_column + i * kColumns,
                box.token, box.head, box.outer);
     }
   }

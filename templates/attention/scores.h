@@ -7,6 +7,12 @@
 
 namespace kj::attention {
 
+// Bounds on a block's or a warpgroup's rows.
+struct Rows {
+  user::Integers queries;
+  user::Integers heads;
+};
+
 template <class Config, class Expression>
 struct Scores {
   using Mask = typename Config::Mask;
@@ -19,15 +25,19 @@ struct Scores {
       kScaledKeys || kAddsMask || Config::kSoftCap || Config::kAlibi || Expression::kScores;
   // Whether a score may be as large as an f32 can be, as in a mask that stands in for -inf.
   static constexpr bool kUnbounded = kAddsMask || Expression::kScores;
+  static constexpr bool kHasIntervals =
+      kSame<decltype(Expression::shows_in(0, static_cast<const float*>(nullptr), 0, user::Integers{},
+                                          user::Integers{}, user::Integers{}, 0, 0)),
+            user::Truth>;
 
   const Args& args;
   const Sequence<Config>& sequence;
 
-  // `whole` says that no length or position hides any of this tile.
+  // `whole` says that no length or position hides any of this tile from `all`, the rows that go together.
   template <int N>
-  KJ_DEVICE void adjust(float (&sums)[N], const Row (&rows)[2], int tile, bool whole) const {
+  KJ_DEVICE void adjust(float (&sums)[N], const Row (&rows)[2], int tile, bool whole, const Rows& all) const {
     const int first_key = tile * Config::kKeys + fragment_column();
-    if (!whole) {
+    if (!whole || (kHasIntervals && !expression_shows(tile, all).always)) {
       adjust_where<false>(sums, rows, first_key);
     } else if constexpr (kScaled || kMasked) {
       adjust_where<true>(sums, rows, first_key);
@@ -37,14 +47,17 @@ struct Scores {
   // Whether the masks leave anything of a tile to kRows rows. One look by each thread settles most tiles
   // that have something. `any` is a vote of the kThreads that call this.
   template <int kRows, int kThreads, class RowAt, class Any>
-  KJ_DEVICE bool shows_any(int tile, RowAt row_at, Any any) const {
+  KJ_DEVICE bool shows_any(int tile, const Rows& all, RowAt row_at, Any any) const {
     constexpr int kCount = kRows * Config::kKeys;
+    const user::Truth shown = expression_shows(tile, all);
+    if (!shown.sometimes || (shown.always && !kPresent<Mask>)) return shown.sometimes;
+
     const auto look = [&](u32 nth_row, u32 nth_key) {
       const Row row = row_at(nth_row);
       const int key = tile * Config::kKeys + static_cast<int>(nth_key);
       const Range keys = sequence.keys_of(args, row.query);
       return row.query < sequence.queries && key >= keys.begin && key < keys.end &&
-             added_to(row, key) != hidden_score();
+             added_to<true>(row, key) != hidden_score();
     };
     const u32 thread = thread_index() % kThreads;
     if (any(look(kRows - 1 - thread % kRows, thread % Config::kKeys))) return true;
@@ -59,9 +72,20 @@ struct Scores {
     return {{sequence.batch, row.head, row.query, key, sequence.queries, sequence.keys}};
   }
 
+  KJ_DEVICE user::Truth expression_shows(int tile, const Rows& rows) const {
+    if constexpr (kHasIntervals) {
+      return Expression::shows_in(0, static_cast<const float*>(args.arguments), sequence.batch, rows.heads,
+                                  rows.queries,
+                                  user::Integers{tile * Config::kKeys, (tile + 1) * Config::kKeys - 1},
+                                  sequence.queries, sequence.keys);
+    }
+    return {!Expression::kMasks, true};
+  }
+
   // What the masks add to a score.
+  template <bool kAsksExpression>
   KJ_DEVICE float added_to(const Row& row, int key) const {
-    if (!expression_at(row, key).shows(args.arguments)) return hidden_score();
+    if (kAsksExpression && !expression_at(row, key).shows(args.arguments)) return hidden_score();
     if constexpr (kPresent<Mask>) {
       const Mask* element =
           address_in<Mask>(args.mask, sequence.batch, row.head, lesser(row.query, args.max_queries - 1)) +
@@ -95,19 +119,21 @@ struct Scores {
         const int column = column_of(i);
         const bool within = kWhole || (column < keys.end - first_key &&
                                        (!Config::kWindow || column >= keys.begin - first_key));
-        sums[i] = within ? score_of(kScaled ? sums[i] * scale : sums[i], row, first_key + column,
-                                    slope * absolute(distance - static_cast<float>(column)))
+        sums[i] = within ? score_of<!(kWhole && kHasIntervals)>(
+                               kScaled ? sums[i] * scale : sums[i], row, first_key + column,
+                               slope * absolute(distance - static_cast<float>(column)))
                          : hidden_score();
       }
     }
   }
 
+  template <bool kAsksExpression>
   KJ_DEVICE float score_of(float score, const Row& row, int key, float alibi) const {
     if constexpr (Config::kSoftCap)
       score = args.soft_cap * hyperbolic_tangent<typename Config::Operand>(score);
     score = expression_at(row, key).score_of(score, args.arguments);
     if constexpr (Config::kAlibi) score -= alibi;
-    const float added = added_to(row, key);
+    const float added = added_to<kAsksExpression>(row, key);
     return added == hidden_score() ? added : kAddsMask ? score + added : score;
   }
 };

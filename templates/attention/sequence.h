@@ -74,7 +74,7 @@ struct Sequence {
   }
 
   // Only for a key that the sequence has.
-  KJ_DEVICE int page_of(const Args& args, int key) const {
+  KJ_DEVICE int page_of(const Args& args, u32 key) const {
     return clamp(args.block_table[batch * args.block_table_stride + key / greater(Config::kPageSize, 1)], 0,
                  args.kv_extent - 1);
   }

@@ -30,6 +30,8 @@ class CopyingFeed {
 
  private:
   static constexpr int kThreads = Shape<Config>::kThreads;
+  // In decoding, no other block wants the same keys.
+  static constexpr Reuse kReuse = Config::kSplits ? Reuse::last_use : Reuse::normal;
 
   static KJ_DEVICE u32 next(u32& stage) {
     const u32 now = stage;
@@ -45,13 +47,13 @@ class CopyingFeed {
       To::template for_each_piece<kThreads>(
           [&](int nth, int row, int column) { addresses[nth] = source(row, column); });
       To::template for_each_piece<kThreads>(
-          [&](int nth, int row, int column) { start_copy(&to.at[row][column], addresses[nth]); });
+          [&](int nth, int row, int column) { start_copy<kReuse>(&to.at[row][column], addresses[nth]); });
     }
     end_copy_group();
   }
 
   template <class To>
-  static KJ_DEVICE const To& await(const To& tile) {
+  static KJ_DEVICE const To& await(To& tile) {
     await_copies<2 * kDepth - 2>();
     sync_block();
     return tile;

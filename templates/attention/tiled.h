@@ -24,6 +24,7 @@ class Tiled {
     follow_earlier_kernel();
     u32 item = block_index();
     if (item >= args.items) return;
+
     const u32 split = Config::kSplits ? take_axis(item, args.splits) : 0;
     // The last rows see the most keys, so they start first.
     const u32 row_block = args.row_blocks - 1 - take_axis(item, args.row_blocks);
@@ -82,7 +83,7 @@ class Tiled {
       KJ_UNROLL
       for (int i = 0; i < kFragments; ++i) {
         OwnScores{args_, sequence_}.adjust(scores[i], rows[i], queue[0],
-                                           queue[0] >= whole.begin && queue[0] < whole.end);
+                                           queue[0] >= whole.begin && queue[0] < whole.end, all_rows());
         softmax[i].weigh(args_, scores[i]).apply(out[i]);
       }
 
@@ -106,6 +107,10 @@ class Tiled {
     return {static_cast<int>(row / kGroup), static_cast<int>(kv_head_ * kGroup + row % kGroup)};
   }
 
+  KJ_DEVICE Rows all_rows() const {
+    return {{row_at(0).query, row_at(kRows - 1).query}, {kv_head_ * kGroup, (kv_head_ + 1) * kGroup - 1}};
+  }
+
   KJ_DEVICE Range share_of(const Range& tiles, u32 split) const {
     if constexpr (!Config::kSplits) return tiles;
     const u32 count = greater(tiles.end - tiles.begin, 0);
@@ -120,7 +125,7 @@ class Tiled {
       const OwnScores scores{args_, sequence_};
       const auto row = [&](u32 nth) { return row_at(nth); };
       const auto any = [](bool vote) { return any_in_block<kThreads>(vote); };
-      while (tile < end && !scores.template shows_any<kRows, kThreads>(tile, row, any)) ++tile;
+      while (tile < end && !scores.template shows_any<kRows, kThreads>(tile, all_rows(), row, any)) ++tile;
     }
     return tile;
   }

@@ -119,7 +119,6 @@ class Hopper {
         : args_(args), buffers_(buffers), index_(index) {}
 
     KJ_DEVICE void run() {
-      if (Config::kLead != 0 && index_ == 1) meet_at(1, 2 * kWarpgroupSize);
       for_each_item(args_, [&](const Item& item) {
         if constexpr (Config::kSplit) {
           constexpr int kAtOnce = ceil_div(kStepsPerPromotion, kPatchTaps);
@@ -157,10 +156,6 @@ class Hopper {
           buffers_.weight_ring.await_filled(weights_);
           const bool first = patch == 0 && tap == 0;
           start_products(tap, first);
-          if (Config::kLead != 0 && tap + 1 == lesser(Config::kLead, kPatchTaps) && index_ == 0 && !led_) {
-            led_ = true;
-            pass_by(1, 2 * kWarpgroupSize);
-          }
           await_products<1>();
           if (!first) buffers_.weight_ring.release(oldest_weights);
           if (!first && tap == 0) buffers_.patch_ring.release(oldest_patch);
@@ -189,22 +184,32 @@ class Hopper {
     }
 
     KJ_DEVICE void store(const Item& item, const Sums& sums) const {
+      // In NCHW a square's row is half a sector of 16-bit values, so the odd lanes take over the second
+      // square.
+      constexpr bool kSideBySide =
+          kSquares == 2 && !Config::kChannelsLast && sizeof(typename Config::Out) == 2;
       KJ_UNROLL
       for (int i = 0; i < 2 * kSquares; ++i) {
-        const Pixel pixel{item.corner.image, item.corner.y + top_of(i / 2) + warp_index() % 4 * 2 + i % 2,
-                          item.corner.x + left_of(i / 2) + fragment_row(0)};
+        const int square = kSideBySide ? quad_lane() % 2 : i / 2;
+        const Pixel pixel{item.corner.image, item.corner.y + top_of(square) + warp_index() % 4 * 2 + i % 2,
+                          item.corner.x + left_of(square) + fragment_row(0)};
         Floats<4> runs[Config::kColumns / 16];
-        runs_of(sums[i / 2], i % 2, runs);
+        KJ_UNROLL
+        for (int run = 0; run < Config::kColumns / 16; ++run) {
+          const float* left = kSideBySide ? &sums[0][8 * run + i / 2 * 4] : &sums[i / 2][8 * run];
+          runs[run] = run_of(left, kSideBySide ? &sums[kSquares - 1][8 * run + i / 2 * 4] : left + 4, i % 2);
+        }
         if (static_cast<u32>(pixel.y) >= args_.grid.height || static_cast<u32>(pixel.x) >= args_.grid.width)
           continue;
-        deliver<Config>(args_, pixel, item.split, item.first_channel + run_column(), 16, runs);
+        const int column = kSideBySide ? i / 2 * 8 + run_column() % 8 : run_column();
+        deliver<Config>(args_, pixel, item.split, item.first_channel + column, 16, runs);
       }
     }
 
     const ProductArgs& args_;
     Buffers& buffers_;
     const int index_;
-    bool led_ = false;
+
     Cursor<Config::kPatchStages> patch_;
     Cursor<Config::kStages> weights_;
     Sums sums_;

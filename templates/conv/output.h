@@ -17,10 +17,10 @@ KJ_DEVICE Floats<4> read_run(const T* first, i64 stride, int count) {
   return read_channels<4>(first, stride, count);
 }
 
-// Runs of four channels of one pixel, `step` channels apart. All loads come before the first store.
-template <class Config, int N>
-KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_channel, int step,
-                            Floats<4> (&runs)[N]) {
+// All loads come before the first store. kWhole says that every channel exists.
+template <class Config, bool kWhole, int N>
+KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_channel, int step,
+                          Floats<4> (&runs)[N]) {
   using Out = typename Config::Out;
   using Bias = typename Config::Bias;
   constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
@@ -29,7 +29,7 @@ KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_
   const i64 offset = offset_in_image(images, pixel.y, pixel.x) + first_channel * stride;
   const auto count_of = [&](int run) {
     const int left = output.channels - first_channel - run * step;
-    return Config::kVectors ? (left > 0 ? 4 : 0) : left;
+    return kWhole ? 4 : left;
   };
 
   KJ_UNROLL
@@ -63,6 +63,15 @@ KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_
       }
     }
   }
+}
+
+// Runs of four channels of one pixel, `step` channels apart.
+template <class Config, int N>
+KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_channel, int step,
+                            Floats<4> (&runs)[N]) {
+  if (first_channel + (N - 1) * step + 4 <= output.channels)
+    return write_runs<Config, true>(output, pixel, first_channel, step, runs);
+  write_runs<Config, false>(output, pixel, first_channel, step, runs);
 }
 
 KJ_DEVICE float* address_in(const Sums& sums, i64 plane, u32 place, int channel) {

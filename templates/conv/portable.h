@@ -49,8 +49,8 @@ class Portable {
   using T = typename Config::Operand;
   static constexpr int kChunk = kSplitRun;
   static constexpr int kAcross = Config::kColumns / 8;  // threads
-  using Left = Tile<f32, Config::kRows, kChunk>;
-  using Right = Tile<f32, Config::kColumns, kChunk>;
+  using Left = SharedTile<f32, Config::kRows, kChunk>;
+  using Right = SharedTile<f32, Config::kColumns, kChunk>;
   template <class Of>
   static constexpr int kPiecesOf = ceil_div(Of::kPieces, kThreads);
 

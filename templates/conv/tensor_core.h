@@ -51,7 +51,9 @@ class TensorCore {
     KJ_UNROLL
     for (int i = 0; i < 2 * kFragments; ++i) {
       Floats<4> runs[kSums / 8];
-      runs_of(Config::kSplit ? promoted[i / 2] : sums[i / 2], i % 2, runs);
+      const float* own = Config::kSplit ? promoted[i / 2] : sums[i / 2];
+      KJ_UNROLL
+      for (int run = 0; run < kSums / 8; ++run) runs[run] = run_of(own + 8 * run, own + 8 * run + 4, i % 2);
       block.store(first_row() + fragment_row(i), first_column() + run_column(), 16, runs);
     }
   }
@@ -62,8 +64,8 @@ class TensorCore {
   static constexpr int kFragments = Config::kRows / 2 / kFragmentRows;
   static constexpr int kSums = Config::kColumns / 4;
   // Copies and loads of matrices move bytes, whatever the type.
-  using Left = Tile<u16, Config::kRows, kChunkBytes / 2>;
-  using Right = Tile<u16, Config::kColumns, kChunkBytes / 2>;
+  using Left = SharedTile<u16, Config::kRows, kChunkBytes / 2>;
+  using Right = SharedTile<u16, Config::kColumns, kChunkBytes / 2>;
 
   struct Tiles {
     Left left;

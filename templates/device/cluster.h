@@ -8,9 +8,9 @@ namespace kj {
 
 // Shared memory that each block of a cluster has, and that is filled once, one letter to each place.
 //
-//   open()                      by one thread, and then the whole cluster passes cluster_arrive and
-//   cluster_wait send(block, place, letter)  to the same box in that block await_letters()             by the
-//   whole block; returns once every place is filled
+// - One thread calls `open`, and then the whole cluster passes cluster_arrive and cluster_wait.
+// - `send` writes to the same box in another block.
+// - The whole block calls `await_letters`, which returns once every place is filled.
 template <class Letter, int kPlaces>
 struct alignas(16) Mailbox {
   Letter letters[kPlaces];

@@ -21,15 +21,16 @@ KJ_DEVICE int fragment_column() { return 2 * quad_lane(); }
 KJ_DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
 KJ_DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
 
-// Of the 16 columns that `sums` starts with, four neighbours in one row, from run_column() on. A quad's runs
-// fill whole sectors of memory, which its pairs would not. The whole wave must call it.
-KJ_DEVICE Floats<4> run_of(const float* sums, int half) {
+// Of two times 8 columns, four neighbours in one row, from run_column() on: even lanes get them from the
+// first
+// 8. A quad's runs fill whole sectors of memory, which its pairs would not. The whole wave must call it.
+KJ_DEVICE Floats<4> run_of(const float* first, const float* second, int half) {
   const bool odd = quad_lane() % 2 != 0;
   Floats<4> run;
   KJ_UNROLL
   for (int i = 0; i < 2; ++i) {
-    const float left = sums[2 * half + i];
-    const float right = sums[4 + 2 * half + i];
+    const float left = first[2 * half + i];
+    const float right = second[2 * half + i];
     const float traded = exchange<1>(odd ? left : right);
     run[i] = odd ? traded : left;
     run[2 + i] = odd ? right : traded;
@@ -44,7 +45,7 @@ KJ_DEVICE Vector<T, 4> rounded_run_of(const float* sums, int half, float factor)
   KJ_UNROLL
   for (int i = 0; i < 8; ++i) scaled[i] = sums[i] * factor;
   if constexpr (sizeof(T) == 4) {
-    return Vector<T, 4>::round(run_of(scaled, half));
+    return Vector<T, 4>::round(run_of(scaled, scaled + 4, half));
   } else {
     const bool odd = quad_lane() % 2 != 0;
     const u32 left = pack_pair<T>(scaled[2 * half], scaled[2 * half + 1]);
@@ -55,13 +56,6 @@ KJ_DEVICE Vector<T, 4> rounded_run_of(const float* sums, int half, float factor)
 }
 
 KJ_DEVICE int run_column() { return quad_lane() % 2 * 8 + quad_lane() / 2 * 4; }
-
-// Those of every 16 columns.
-template <int N>
-KJ_DEVICE void runs_of(const float* sums, int half, Floats<4> (&runs)[N]) {
-  KJ_UNROLL
-  for (int i = 0; i < N; ++i) runs[i] = run_of(sums + 8 * i, half);
-}
 
 // The sums as the left operand of another product: four words for each 16 columns.
 template <class T, int N>

@@ -52,12 +52,21 @@ KJ_DEVICE u32 round_to_tf32(u32 word) {
 }
 
 // Starts to copy 16 bytes to shared memory, or to zero them if `source` is null.
+template <Reuse kReuse = Reuse::normal>
 KJ_DEVICE void start_copy(void* destination, const void* source) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(destination)),
-               "l"(source), "r"(source == nullptr ? 0 : 16)
-               : "memory");
+  const u32 to = shared_address(destination);
+  const u32 bytes = source == nullptr ? 0 : 16;
+  if constexpr (kReuse == Reuse::last_use) {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
+                 "l"(source), "r"(bytes), "l"(policy)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(source), "r"(bytes)
+                 : "memory");
+  }
 }
-
 KJ_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // For all of this thread's groups but the last kPending.
@@ -106,7 +115,8 @@ void multiply_add(float* sums, const u32* a, const u32* b) {
 
 inline u32 round_to_tf32(u32 word) { return is_nan(float_from_bits(word)) ? 0x7FFFE000 : word + 0x1000; }
 
-inline void start_copy(void* destination, const void* source) {
+template <Reuse = Reuse::normal>
+void start_copy(void* destination, const void* source) {
   u32 words[4] = {};
   if (source != nullptr) load_words<16, Reuse::normal>(words, source);
   store_words<16, Reuse::normal>(destination, words);

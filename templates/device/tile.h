@@ -8,7 +8,7 @@ namespace kj {
 
 // With 16 bytes between rows, so that one column of eight rows lies in eight different groups of banks.
 template <class T, int kRows, int kColumns>
-struct alignas(16) Tile {
+struct alignas(16) SharedTile {
   using Element = T;
   static constexpr int kPiece = 8;  // the elements that a thread moves at once
   static constexpr int kPieces = kRows * kColumns / kPiece;
@@ -29,12 +29,13 @@ struct alignas(16) Tile {
   template <int kThreads, class Visit>
   static KJ_DEVICE void for_each_piece(Visit visit) {
     constexpr u32 kInRow = kColumns / kPiece;
+    const u32 thread = thread_index() % kThreads;  // tells the compiler which rows a piece can be in
     KJ_UNROLL
     for (int nth = 0; nth < ceil_div(kPieces, kThreads); ++nth) {
-      const u32 piece = nth * kThreads + thread_index();
+      const u32 piece = nth * kThreads + thread;
       if (kPieces % kThreads != 0 && piece >= kPieces) break;
       if constexpr (kThreads % kInRow == 0) {
-        visit(nth, nth * (kThreads / kInRow) + thread_index() / kInRow, thread_index() % kInRow * kPiece);
+        visit(nth, nth * (kThreads / kInRow) + thread / kInRow, thread % kInRow * kPiece);
       } else {
         visit(nth, piece / kInRow, piece % kInRow * kPiece);
       }

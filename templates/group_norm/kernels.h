@@ -28,11 +28,20 @@ struct Panel {
   // Gives each crew the total of its group's `count` partials. The whole block must call it.
   template <class PartialAt>
   static KJ_DEVICE Moments merge(u32 count, PartialAt partial_at) {
+    constexpr int kAtOnce = 4;  // loads that a lane has in flight
     Moments own = Moments::empty();
     if (thread_index() / kWaveSize * kWaveSize >= kGroups * kCrew) return own;
     if (group() < kGroups && lane() < count) {
       own = partial_at(lane());
-      for (u32 i = lane() + kCrew; i < count; i += kCrew) own.absorb(partial_at(i));
+      KJ_NO_UNROLL
+      for (u32 first = lane() + kCrew; first < count; first += kAtOnce * kCrew) {
+        Moments others[kAtOnce];
+        KJ_UNROLL
+        for (int i = 0; i < kAtOnce; ++i)
+          others[i] = first + i * kCrew < count ? partial_at(first + i * kCrew) : Moments::empty();
+        KJ_UNROLL
+        for (const Moments& other : others) own.absorb(other);
+      }
       own.centre(approximate_reciprocal(greater(own.count, 1.0F)));
     }
     return own.template across_lanes<kCrew, false>();
@@ -63,8 +72,8 @@ struct Panel {
 
   // In the workspace, one for each part.
   static KJ_DEVICE Moments* partials_of_group(const Args& args, const Place& place) {
-    return static_cast<Moments*>(args.workspace) + u64{block_index() - place.part} * kGroups +
-           group() * place.parts;
+    const u64 panel = place.image * args.panels + place.panel;
+    return static_cast<Moments*>(args.workspace) + (panel * kGroups + group()) * args.parts;
   }
 
  private:
@@ -125,7 +134,7 @@ struct Apply : Panel<Config> {
     share.load_weights();
     follow_earlier_kernel();
     const Moments total =
-        Base::merge(place.parts, [&](u32 part) { return Base::partials_of_group(args, place)[part]; });
+        Base::merge(args.parts, [&](u32 part) { return Base::partials_of_group(args, place)[part]; });
     Base::finish(args, place, total, share);
   }
 };

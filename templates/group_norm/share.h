@@ -24,25 +24,22 @@ class Share {
         walk_(args, place),
         x_(static_cast<const X*>(args.x) + place.image * args.x_stride),
         image_(place.image),
-        chunk_(walk_.first) {
+        chunk_(walk_.spread.first) {
     if constexpr (Walk::kKeepsChannels) {
       load_add(0);
       load_affine(0);
     }
   }
 
-  // Reads the share once, for its pieces' mean and variance together.
+  // Reads the share once, for its pieces' mean and variance together. Chunks add up to runs, and runs to the
+  // total, which stays accurate over millions of values.
   KJ_DEVICE void gather(Moments (&pieces)[kPieces]) {
-    load_chunk<Reuse::normal>();
-    measure_chunk(pieces);
+    gather_run(pieces);
     KJ_NO_UNROLL
-    while (chunk_ + chunk_step() < walk_.positions) {
-      chunk_ += chunk_step();
-      load_chunk<Reuse::normal>();
-      Moments more[kPieces];  // a sum of chunks' sums stays accurate over millions of values
-      measure_chunk(more);
-      KJ_UNROLL
-      for (int piece = 0; piece < kPieces; ++piece) pieces[piece].extend(more[piece]);
+    while (advance()) {
+      Moments run[kPieces];
+      gather_run(run);
+      extend(pieces, run);
     }
   }
 
@@ -71,7 +68,7 @@ class Share {
         Vector<X, kVector>::round(normalized(slot, scales))
             .template store<kVector, kStoreReuse>(out + walk_.offset(position(slot)));
       });
-      if (chunk_ == walk_.first) return;
+      if (chunk_ == walk_.spread.first) return;
       chunk_ -= chunk_step();
       load_chunk<Reuse::last_use>();
       load_weights();
@@ -86,8 +83,32 @@ class Share {
   static constexpr int kChannelSets = Walk::kKeepsChannels ? 1 : kSlots;
   static constexpr Reuse kStoreReuse = Config::kStreaming ? Reuse::last_use : Reuse::normal;
 
-  KJ_DEVICE u32 chunk_step() const { return walk_.step * kSlots; }
-  KJ_DEVICE u32 position(int slot) const { return chunk_ + slot * walk_.step; }
+  KJ_DEVICE u32 chunk_step() const { return kSlots * walk_.spread.slot_step; }
+  KJ_DEVICE u32 position(int slot) const { return chunk_ + slot * walk_.spread.slot_step; }
+
+  KJ_DEVICE bool advance() {
+    if (chunk_ + chunk_step() >= walk_.positions) return false;
+    chunk_ += chunk_step();
+    return true;
+  }
+
+  static KJ_DEVICE void extend(Moments (&pieces)[kPieces], const Moments (&more)[kPieces]) {
+    KJ_UNROLL
+    for (int piece = 0; piece < kPieces; ++piece) pieces[piece].extend(more[piece]);
+  }
+
+  KJ_DEVICE void gather_run(Moments (&pieces)[kPieces]) {
+    constexpr int kChunksInRun = 64;
+    load_chunk<Reuse::normal>();
+    measure_chunk(pieces);
+    KJ_NO_UNROLL
+    for (int nth = 1; nth < kChunksInRun && advance(); ++nth) {
+      load_chunk<Reuse::normal>();
+      Moments more[kPieces];
+      measure_chunk(more);
+      extend(pieces, more);
+    }
+  }
 
   template <class Visit>
   KJ_DEVICE void for_each_slot(Visit visit) const {

@@ -35,20 +35,30 @@ TEST_CASE("attention conforms with lengths 0, 1 and off the tile size" * doctest
   }
 }
 
-TEST_CASE("attention conforms where blocks take many items, and at the widest heads" *
-          doctest::test_suite("large")) {
-  for (
-      const char* shape :
-      {R"("width": 64, "heads": 24, "kv_heads": 8, "batch": 4, "queries": 401, "keys": 523)",
-       R"("width": 128, "heads": 4, "kv_heads": 1, "batch": 5, "queries": 1, "keys": 9001)",
-       R"("width": 192, "value_width": 128, "heads": 2, "batch": 3, "queries": 300, "keys": 333)",
-       R"("width": 576, "value_width": 512, "heads": 4, "kv_heads": 1, "batch": 2, "queries": 70, "keys": 333)"}) {
-    uint64_t seed = 0;
-    for (const char* options : {R"("causal": true)", R"("causal": true, "window": true, "page_size": 16)",
-                                R"("mask": "f32", "ragged": true)"}) {
-      EveryVariant(attention_with(format("{}, {}", shape, options)), ++seed).check();
-    }
+void check_every_kind(std::string_view shape) {
+  uint64_t seed = 0;
+  for (const char* options : {R"("causal": true)", R"("causal": true, "window": true, "page_size": 16)",
+                              R"("mask": "f32", "ragged": true)"}) {
+    EveryVariant(attention_with(format("{}, {}", shape, options)), ++seed).check();
   }
+}
+
+TEST_CASE("attention conforms where a block takes many items" * doctest::test_suite("large")) {
+  check_every_kind(R"("width": 32, "heads": 24, "kv_heads": 8, "batch": 4, "queries": 401, "keys": 523)");
+}
+
+TEST_CASE("attention conforms where keys are split many ways" * doctest::test_suite("large")) {
+  check_every_kind(R"("width": 128, "heads": 4, "kv_heads": 1, "batch": 5, "queries": 1, "keys": 9001)");
+}
+
+TEST_CASE("latent attention conforms in prefill" * doctest::test_suite("large")) {
+  check_every_kind(
+      R"("width": 192, "value_width": 128, "heads": 2, "batch": 3, "queries": 300, "keys": 333)");
+}
+
+TEST_CASE("latent attention conforms at the widest heads" * doctest::test_suite("large")) {
+  check_every_kind(
+      R"("width": 576, "value_width": 512, "heads": 4, "kv_heads": 1, "batch": 2, "queries": 70, "keys": 333)");
 }
 
 TEST_CASE("a row with every key masked gives zeros and a log-sum-exp of -inf" *

@@ -20,6 +20,13 @@ TEST_CASE("every op, variant and dtype conforms" * doctest::test_suite("variants
   check_every_op(variant_cases, 100);
 }
 
+// A third of the above, for the builds in which a kernel takes a second to compile.
+TEST_CASE("every op and variant conforms in one dtype" * doctest::test_suite("sample")) {
+  const std::vector<Case> cases = one_case_for_each_variant(device().target(), device().target().wave_size);
+  compile_all(cases, device().target());
+  for (const Case& one : cases) check_case(one);
+}
+
 TEST_CASE("every two options conform together" * doctest::test_suite("options")) {
   check_every_op(pairwise_cases, 200);
 }

@@ -95,7 +95,8 @@ TEST_CASE("a convolution reaches past 2^31 elements" * doctest::test_suite("larg
     for (int64_t i = 0; i < std::ssize(rows); ++i)
       write_element(KJ_F16, &rows[i], static_cast<double>(i % 61));
     for (int64_t first = 0; first < kSide * kRow; first += std::ssize(rows)) {
-      write_element(KJ_F16, &rows.back(), static_cast<double>(first / std::ssize(rows)));
+      const int64_t nth = first / std::ssize(rows);
+      write_element(KJ_F16, &rows.back(), static_cast<double>(nth));
       device().upload(memory[0].get() + 2 * first, rows.data(), 2 * rows.size());
     }
 

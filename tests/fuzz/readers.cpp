@@ -4,6 +4,7 @@
 #include "core/hash.h"
 #include "heuristics/table.h"
 #include "ops/registry.h"
+#include "ops/user/description.h"
 #include "workload/model.h"
 
 namespace kjit::fuzz {
@@ -21,6 +22,13 @@ void entry(const std::string& input) {
 void table(const std::string& input) { read_table(JsonNode::parse(input, "table"), all_ops()); }
 void workload(const std::string& input) {
   workload_text(read_workload(JsonNode::parse(input, "workload"), all_ops()));
+}
+void description(const std::string& input) {
+  const user::Description read(JsonNode::parse(input, "description"),
+                               KERNJIT_TEST_FIXTURES "/format-1/description.json");
+  user::Variables variables;
+  variables.fill(static_cast<int64_t>(input.size()));
+  for (const user::UserVariant& variant : read.user_variants) std::ignore = variant.blocks(variables);
 }
 void config(const std::string& input) {
   read_model(JsonNode::parse(input, "config"), {.max_tokens = 1 << 30, .image_size = {{65536, 65536}}},

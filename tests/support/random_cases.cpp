@@ -15,6 +15,7 @@ namespace {
 // The host runs each GPU thread as a fiber, and the reference is plain fp64.
 constexpr double kMostBytes = 600e3;
 constexpr double kMostFlops = 2e7;
+constexpr int64_t kMostFibers = 1 << 16;
 constexpr int kAttempts = 200'000;
 
 // An extent has too many values to take them in pairs.
@@ -23,17 +24,30 @@ bool is_option(const Field& field) {
          (field.type != Field::Type::integer || (!field.required && field.max <= 16));
 }
 
-// Null data leaves each address at its misalignment, which is all that a problem takes from it.
-Problem problem_of(const Op& op, Example example) {
-  Call call{.scalars = example.scalars, .options = example.options};
+// With addresses that lead nowhere: a problem takes only their alignment.
+Call hollow_call(Example& example) {
+  constexpr size_t kBase = 4096;
+  Call call{.scalars = example.scalars,
+            .options = example.options,
+            .workspace = std::bit_cast<void*>(kBase),
+            .workspace_size = SIZE_MAX};
   for (size_t i = 0; i < kMaxOperands; ++i) {
     std::optional<ExampleTensor>& tensor = example.tensors[i];
     if (!tensor) continue;
-    tensor->view.data = std::bit_cast<void*>(tensor->misalignment);
+    tensor->view.data = std::bit_cast<void*>(kBase + tensor->misalignment);
     call.tensors[i] = &tensor->view;
   }
-  return CheckedCall(op, call).problem;
+  return call;
 }
+
+struct ThreadCounter final : LaunchSink {
+  int64_t threads = 0;
+
+  void submit(Launch launch) override {
+    threads += int64_t{launch.threads} * launch.blocks[0] * launch.blocks[1];
+  }
+  [[nodiscard]] int multiprocessors() const override { return 1; }
+};
 
 class Generator {
  public:
@@ -52,7 +66,10 @@ class Generator {
     if (const Work work = op_.work(wanted); work.bytes > kMostBytes || work.flops > kMostFlops)
       return std::nullopt;
     const Example example = op_.example(wanted, 1 + random_() % 1000);
-    const Problem actual = problem_of(op_, example);
+    Example hollow = example;
+    const Call call = hollow_call(hollow);
+    CheckedCall checked(op_, call);
+    const Problem actual = checked.problem;
 
     if (variant == op_.variants().size()) {
       const std::optional<Solution> generic = op_.generic(actual);
@@ -63,6 +80,9 @@ class Generator {
       if (one_in(2)) choice.params[param.slot] = any_parameter(param);
     }
     if (!op_.legalize(actual, target_, choice).empty()) return std::nullopt;
+    ThreadCounter counter;
+    if (target_.backend == KJ_BACKEND_HOST) op_.launch(checked, choice, counter);
+    if (counter.threads > kMostFibers) return std::nullopt;
     return Case{actual, example, {actual, choice}};
   }
 

@@ -112,7 +112,7 @@ TEST_CASE("a UNet gives the widths of its skip connections too") {
   CHECK(values_in(unet, "group_norm", "channels") == std::set<int64_t>{320, 640, 960, 1280, 1920, 2560});
   CHECK(values_in(unet, "layer_norm", "cols") == std::set<int64_t>{640, 1280});
   CHECK_CONTAINS(lines_of(unet),
-                 "channels=640 groups=32 pixels=1..256 batch=1..32 layout=nhwc add_dtype=f16");
+                 "channels=640 groups=32 pixels=1..256 batch=1..32 layout=nhwc align=16 add_dtype=f16");
 }
 
 TEST_CASE("an autoencoder in NCHW is covered at every pixel count") {

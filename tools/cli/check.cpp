@@ -1,7 +1,9 @@
 #include "commands.h"
 #include "core/error.h"
 #include "heuristics/table.h"
+#include "ops/attention/expression.h"
 #include "ops/registry.h"
+#include "ops/user/user_op.h"
 #include "workload/workload.h"
 
 namespace kjit::cli {
@@ -14,6 +16,16 @@ std::string check_file(const std::string& path, Json& json) {
     const size_t count = read_workload(root, all_ops()).size();
     json.update({{"kind", "workload"}, {"problems", count}});
     return format("a workload of {} problems", count);
+  }
+  if (root.find("source") || root.find("variants")) {
+    const std::string_view name = user::load_template(path).name();
+    json.update({{"kind", "template"}, {"op", name}});
+    return format("the description of the op {}", name);
+  }
+  if (root.find("score") || root.find("mask")) {
+    const int32_t id = attention::read_expression(root).id;
+    json.update({{"kind", "expression"}, {"expression", id}});
+    return format("an expression, which workloads name as {}", id);
   }
   if (!root.find("rules")) {
     if (root.find("format")) {

@@ -13,6 +13,8 @@ struct Options {
   std::string cache_dir;
   std::vector<std::string> layers;
   std::vector<std::string> tuning;
+  std::vector<std::string> templates;
+  std::vector<std::string> expressions;
   std::string device;
   std::vector<std::string> targets;
   std::string card;
@@ -31,6 +33,8 @@ struct Options {
   int64_t max_tokens = 0;
   std::string image_size;
   std::string layout;
+  int64_t page_size = 16;
+  std::string kv_dtype;
 
   size_t jobs = 0;
   std::string output;

@@ -5,8 +5,10 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "offline/process_pool.h"
+#include "ops/attention/expression.h"
 #include "ops/common/images.h"
 #include "ops/registry.h"
+#include "ops/user/user_op.h"
 
 namespace kjit::cli {
 namespace {
@@ -59,7 +61,14 @@ Problem problem_of(const Options& options, Assignments& assignments) {
   Problem problem = blank_problem(op);
   const std::vector<int64_t> shape = parse_extents("--shape", options.shape, KJ_MAX_RANK, INT64_MAX);
   from_flag("--shape", [&] { op.apply_shape(shape, problem); });
-  assignments.emplace("dtype", options.dtype.empty() ? "f32" : options.dtype);
+  assignments.emplace("dtype", options.dtype.empty()
+                                   ? dtype_name(static_cast<kj_dtype>(op.fields().front().min))
+                                   : options.dtype);
+  if (&op == &attention_op() && options.expressions.size() == 1) {
+    assignments.emplace(
+        "expression",
+        std::to_string(attention::read_expression(JsonNode::read(options.expressions.front())).id));
+  }
   for (const Field& field : op.fields()) {
     if (field.stage == Field::Stage::derived) continue;
     if (const std::optional<int64_t> value = take(assignments, field)) field.set(problem, *value);
@@ -69,7 +78,12 @@ Problem problem_of(const Options& options, Assignments& assignments) {
 }
 
 Serving serving_of(const Options& options) {
-  Serving serving{.tensor_parallel = options.tensor_parallel};
+  Serving serving{.tensor_parallel = options.tensor_parallel, .page_size = options.page_size};
+  if (!options.kv_dtype.empty()) {
+    serving.kv_dtype = from_flag("--kv-dtype", [&] {
+      return static_cast<kj_dtype>(dtype_field("", 0, KJ_F32, KJ_E4M3FNUZ).parse(options.kv_dtype));
+    });
+  }
   if (options.max_tokens != 0) serving.max_tokens = options.max_tokens;
   if (!options.dtype.empty()) {
     serving.dtype =
@@ -88,6 +102,11 @@ Serving serving_of(const Options& options) {
 }
 
 }  // namespace
+
+void load_user_code(const Options& options) {
+  for (const std::string& path : options.templates) user::load_template(path);
+  for (const std::string& path : options.expressions) attention::read_expression(JsonNode::read(path));
+}
 
 Settings settings_of(const Options& options) {
   // The command's own calls are no engine's workload, and it has no reason not to wait for a kernel.

@@ -7,6 +7,9 @@
 
 namespace kjit::cli {
 
+// --template and --expression. It comes before any table or workload is read.
+void load_user_code(const Options& options);
+
 Settings settings_of(const Options& options);
 kj_device device_id_of(const Options& options);
 Device& device_of(const Options& options);

@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "core/error.h"
+#include "flags.h"
 
 namespace kjit::cli {
 namespace {
@@ -27,7 +28,7 @@ class CommandLine {
     explain.add_flag("--resources", options_.resources,
                      "Compile it, and show registers, spills and shared memory");
 
-    command(app_, "check", "Validate tuning tables and workloads", check_command)
+    command(app_, "check", "Validate tuning tables, workloads, descriptions and expressions", check_command)
         .add_option("FILE", options_.files)
         ->required();
 
@@ -83,6 +84,7 @@ class CommandLine {
   Exit execute(std::span<char*> words) {
     try {
       app_.parse(static_cast<int>(words.size()), words.data());
+      load_user_code(options_);
       const Report report = chosen_(options_);
       const std::string text = options_.json ? to_text(report.json) : report.text;
       if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
@@ -115,6 +117,9 @@ class CommandLine {
     repeatable(app, "--layer", options_.layers, "A read-only cache directory (KERNJIT_CACHE_LAYERS)");
     repeatable(app, "--tuning", options_.tuning,
                "A tuning table that goes before the shipped ones (KERNJIT_TUNING)");
+    repeatable(app, "--template", options_.templates,
+               "The description of a kernel of your own, which becomes an op");
+    repeatable(app, "--expression", options_.expressions, "A variant of attention that a problem names");
     return app;
   }
 
@@ -167,6 +172,12 @@ class CommandLine {
                    "The largest image, as 1024 or 1344x768; default: any")
         ->needs(model);
     app.add_option("--layout", options_.layout, "Of images: nchw or nhwc; default: both")->needs(model);
+    app.add_option("--page-size", options_.page_size, "The tokens in a page of the KV cache; default: 16")
+        ->check(CLI::Range(1, 1 << 20))
+        ->needs(model);
+    app.add_option("--kv-dtype", options_.kv_dtype,
+                   "Of a paged KV cache, such as e4m3fn; default: the model's")
+        ->needs(model);
   }
 
   // CLI11 says only that a subcommand is required, also when one was mistyped.

@@ -32,6 +32,7 @@ Report run_command(const Options& options) {
   require_room_to_check(problem);
 
   Trial trial(device, op, op.example(problem, 0), 0);
+  trial.run_reference_choice(runtime);
   if (request.explanation) {
     runtime.call(op, device.id(), trial.call());
   } else {
@@ -56,7 +57,8 @@ Report run_command(const Options& options) {
               counters.compiles == 0 ? "from the cache"
                                      : format("compiled in {} ms", counters.compile_nanoseconds / 1'000'000));
   if (verdict.passed()) {
-    report.line("passed: relative L2 error {:.2g} against fp64", verdict.relative_l2);
+    report.line("passed: relative L2 error {:.2g} against {}", verdict.relative_l2,
+                op.reference_choice() ? "the reference variant" : "fp64");
   } else {
     report.json["failure"] = verdict.failure;
     report.line("FAILED: {}", verdict.failure);

@@ -64,6 +64,10 @@ Report tune_command(const Options& options) {
       options.budget.empty() ? decltype(start)::max() : start + parse_duration("--budget", options.budget);
   const std::chrono::milliseconds patience = parse_duration("--timeout", options.timeout);
   const Workload workload = workload_of(options).workload;
+  // A user's template that cannot be checked is refused here, and not dropped choice by choice.
+  for (const auto& [smallest, largest] : workload) {
+    if (!smallest.op->default_choices().empty()) std::ignore = smallest.op->example(smallest, 0);
+  }
   const TunedDevice device = probe_device(device_id_of(options));
   if (!options.card.empty() && !Table{.card = options.card}.applies_to(device.target)) {
     refuse("--card: {} is not part of this card's name, {}", quote(options.card), quote(device.target.card));

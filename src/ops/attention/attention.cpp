@@ -25,6 +25,10 @@ constexpr std::array<Operand, kTensors> kOperands{{
     {"v_scale"},
 }};
 
+double groups_in_batch(const Problem& problem) {
+  return static_cast<double>(problem.sizes[kBatch] * problem.compiled[kKvHeads]);
+}
+
 constexpr std::array<std::string_view, 5> kMaskWords{"none", "f32", "f16", "bf16", "bool"};
 constexpr Field kBatchField = size_field("batch", kBatch, kMaxLength);
 constexpr Field kQueriesField = size_field("queries", kQueries, kMaxLength);
@@ -52,6 +56,11 @@ constexpr std::array kFields{
     derived_field("rows",
                   [](const Problem& problem) {
                     return static_cast<double>(problem.sizes[kQueries] * group_of(problem));
+                  }),
+    derived_field("groups_in_batch", groups_in_batch),
+    derived_field("keys_in_batch",
+                  [](const Problem& problem) {
+                    return groups_in_batch(problem) * static_cast<double>(problem.sizes[kKeys]);
                   }),
     derived_field("rows_in_batch",
                   [](const Problem& problem) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <charconv>
 #include <memory>
 
@@ -49,6 +50,46 @@ std::string body_of(std::string_view part, std::string_view text, const std::vec
   return format("{}return (\n#line 1 \"{}\"\n{}\n);", body, part, text);
 }
 
+// Lambdas may not stand in a decltype, and the library's other templates would fail on an interval too late.
+bool may_compile_on_intervals(std::string_view mask, const std::vector<std::string>& names) {
+  Words known{"batch", "head", "query", "key",   "query_length", "key_length", "abs",
+              "min",   "max",  "int",   "float", "true",         "false"};
+  known.insert(known.end(), names.begin(), names.end());
+  return !mask.empty() &&
+         std::ranges::all_of(split(mask, " \t\r\n()+-*/%<>=!&|,."), [&](const std::string& word) {
+           return std::isdigit(static_cast<unsigned char>(word.front())) != 0 ||
+                  std::ranges::find(known, word) != known.end();
+         });
+}
+
+// See templates/attention/interval.h.
+std::string mask_on_intervals(std::string_view mask, const std::vector<std::string>& names) {
+  if (!may_compile_on_intervals(mask, names)) return "";
+  std::string parameters;
+  std::string arguments;
+  for (size_t i = 0; i < names.size(); ++i) {
+    parameters += format(", [[maybe_unused]] float {}", names[i]);
+    arguments += format(", kj_arguments[{}]", i);
+  }
+  return format(R"(
+template <class kj_Places>
+static KJ_DEVICE auto kj_mask([[maybe_unused]] int batch, [[maybe_unused]] kj_Places head, [[maybe_unused]] kj_Places query,
+    [[maybe_unused]] kj_Places key, [[maybe_unused]] int query_length, [[maybe_unused]] int key_length{0}) -> decltype(as_truth((
+#line 1 "mask"
+{2}
+))) {{ return as_truth((
+#line 1 "mask"
+{2}
+)); }}
+using Unbounded::shows_in;
+template <class... kj_Places>
+static KJ_DEVICE auto shows_in(int, [[maybe_unused]] const float* kj_arguments, kj_Places... kj_places) -> decltype(kj_mask(kj_places...{1})) {{
+  return kj_mask(kj_places...{1});
+}}
+)",
+                parameters, arguments, mask);
+}
+
 // It is in users' workloads, so it follows from what they wrote alone, and never from the code around that.
 int32_t id_of(std::string_view score, std::string_view mask, const std::vector<std::string>& names) {
   const std::string hash = digest(format("{} {}\n{}\n{}", score.size(), join(names, ","), score, mask));
@@ -64,13 +105,13 @@ const kj_expression& add_expression(std::string_view score, std::string_view mas
   if (score.empty() && mask.empty()) refuse("an expression needs a score, a mask or both");
   check_names(argument_names);
   const std::string code = format(
-      "namespace kj::attention::user {{\nstruct Expression : Place {{\n"
+      "namespace kj::attention::user {{\nstruct Expression : Place, Unbounded {{\n"
       "static constexpr bool kScores = {};\nstatic constexpr bool kMasks = {};\n"
       "KJ_DEVICE float score_of(float score, const float* kj_arguments) const {{\n{}\n}}\n"
-      "KJ_DEVICE bool shows(const float* kj_arguments) const {{\n{}\n}}\n}};\n}}\n#line 1 "
+      "KJ_DEVICE bool shows(const float* kj_arguments) const {{\n{}\n}}\n{}}};\n}}\n#line 1 "
       "\"instantiation\"\n",
       !score.empty(), !mask.empty(), body_of("score", score.empty() ? "score" : score, argument_names),
-      body_of("mask", mask.empty() ? "true" : mask, argument_names));
+      body_of("mask", mask.empty() ? "true" : mask, argument_names), mask_on_intervals(mask, argument_names));
   auto added = std::make_unique<kj_expression>(
       kj_expression{id_of(score, mask, argument_names), argument_names, code, newest_expression.load()});
   while (true) {

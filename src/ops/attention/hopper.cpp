@@ -71,8 +71,9 @@ std::string legalize(const Problem& problem, Choice& choice) {
   auto& params = choice.params;
   const int64_t slices = ceil_div(has[kValueWidth], given_or(params[kSliceColumns], 256));
   params[kSliceColumns] = round_up(ceil_div(has[kValueWidth], slices), 16);
-  params[kStages] = given_or(params[kStages], 2);
-  params[kTurns] = given_or(params[kTurns], 1);
+  params[kStages] =
+      given_or(params[kStages], std::max(has[kWidth], has[kValueWidth]) <= kSlabColumns ? 3 : 2);
+
   // Where the lengths are not known, more blocks than fit let the card even out the load.
   params[kBlocksPerMultiprocessor] = given_or(params[kBlocksPerMultiprocessor], has[kRagged] != 0 ? 4 : 1);
   std::string why;
@@ -90,13 +91,9 @@ std::string legalize(const Problem& problem, Choice& choice) {
 void add_recipes(const Problem& problem, std::vector<Choice>& recipes) {
   if (problem.sizes[kQueries] < 16) return;
   for (const int64_t consumers : {2, 3, 1}) {
-    for (const int64_t keys :
-         {kUnset, int64_t{80}, int64_t{96}, int64_t{144}, int64_t{160}, int64_t{176}, int64_t{192}}) {
+    for (const int64_t keys : {kUnset, int64_t{80}, int64_t{96}, int64_t{176}}) {
       if (keys > problem.sizes[kKeys] + 16 || (consumers == 1 && keys != kUnset)) continue;
-      for (const int64_t turns : {1, 0}) {
-        recipes.push_back(recipe(
-            Kind::hopper, {consumers, kUnset, keys, problem.compiled[kWidth] <= 64 ? 3 : 2, kUnset, turns}));
-      }
+      recipes.push_back(recipe(Kind::hopper, {consumers, kUnset, keys, kUnset, kUnset, kUnset}));
     }
   }
 }
@@ -108,9 +105,7 @@ KernelSpec kernel(const Solution& solution) {
   spec.config.insert(spec.config.end(), {{"kConsumers", choice.params[kConsumers]},
                                          {"kSliceColumns", choice.params[kSliceColumns]},
                                          {"kStages", choice.params[kStages]},
-                                         {"kQueryStages", tiling.query_stages},
-                                         {"kTurns", choice.params[kTurns] != 0},
-                                         {"kBoxKeys", tiling.box_keys}});
+                                         {"kQueryStages", tiling.query_stages}});
   spec.shared_bytes = tiling.shared_bytes;
   spec.arch_specific = true;
   return spec;

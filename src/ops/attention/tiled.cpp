@@ -127,21 +127,10 @@ void add_recipes(const Problem& problem, const Target& target, std::vector<Choic
   }
   if (rows > 256) return;
   const int64_t row_warps = rows <= 16 ? 1 : rows <= 32 ? 2 : 4;
-  for (const auto& [keys, stages, blocks] : std::initializer_list<std::array<int64_t, 3>>{{16, 3, 4},
-                                                                                          {32, 2, 2},
-                                                                                          {32, 2, 4},
-                                                                                          {32, 3, 2},
-                                                                                          {32, 3, 4},
-                                                                                          {32, 4, 2},
-                                                                                          {64, 1, 4},
-                                                                                          {64, 2, 1},
-                                                                                          {64, 2, 2},
-                                                                                          {64, 3, 1},
-                                                                                          {64, 3, 2},
-                                                                                          {64, 4, 1},
-                                                                                          {128, 2, 1},
-                                                                                          {128, 2, 4}}) {
-    recipes.push_back(recipe(Kind::decode, {row_warps, kUnset, keys, stages, blocks, kUnset}));
+  for (const auto& [warps, keys, stages, blocks] : std::initializer_list<std::array<int64_t, 4>>{
+           {4, 64, 1, 3}, {4, 128, 1, 2}, {2, 64, 1, 4}, {2, 32, 2, 2}, {4, 32, 2, 2}}) {
+    recipes.push_back(
+        recipe(Kind::decode, {row_warps, ceil_div(warps, row_warps), keys, stages, blocks, kUnset}));
   }
 }
 

@@ -1,5 +1,7 @@
 #include "ops/attention/variants.h"
 
+#include <numeric>
+
 #include "core/text.h"
 #include "ops/attention/expression.h"
 
@@ -22,11 +24,8 @@ constexpr std::array kTensorCoreParams{kRowWarpsParam, kValueWarpsParam, kKeysPa
 constexpr std::array kDecodeParams{kRowWarpsParam, kValueWarpsParam, kKeysParam, kStagesParam, kBlocksParam};
 constexpr std::array kHopperParams{
     Field{.name = "consumers", .slot = kConsumers, .max = 3},
-    Field{.name = "columns", .slot = kSliceColumns, .min = 16, .max = 256, .step = 16},
-    kKeysParam,
-    Field{.name = "stages", .slot = kStages, .min = 2, .max = 8},
-    kBlocksParam,
-    Field{.name = "turns", .slot = kTurns, .min = 0, .max = 1}};
+    Field{.name = "columns", .slot = kSliceColumns, .min = 16, .max = 256, .step = 16}, kKeysParam,
+    Field{.name = "stages", .slot = kStages, .min = 2, .max = 8}, kBlocksParam};
 constexpr std::array kVariants{Variant{"portable", kPortableParams},
                                Variant{"tensor_core", kTensorCoreParams, &Target::has_tensor_cores},
                                Variant{"decode", kDecodeParams, &Target::has_tensor_cores},
@@ -62,6 +61,7 @@ KernelSpec spec_with_options(const Solution& solution, std::string_view file, st
                      {"kRagged", has[kRagged] != 0},
                      {"kPageSize", has[kPageSize]},
                      {"kKeys", choice.params[kTileKeys]},
+                     {"kStretch", std::gcd<int64_t>(choice.params[kTileKeys], has[kPageSize])},
                      {"kSplits", kind_of(choice) == Kind::portable || kind_of(choice) == Kind::decode}},
           .user_code = own_variant ? find_expression(has[kExpression]).code : ""};
 }

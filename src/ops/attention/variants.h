@@ -17,7 +17,7 @@ enum Param : uint8_t {
   kStages = 3,
   kBlocksPerMultiprocessor = 4,
   kFragments = 5,
-  kTurns = 5,
+
 };
 
 inline Kind kind_of(const Choice& choice) {

@@ -95,13 +95,17 @@ int64_t output_side(const Call& call, const Problem& problem, int axis) {
   return (padded - span_of(problem, axis)) / problem.compiled[kStrideY + axis] + 1;
 }
 
-// Whether vectors of 16 bytes can start at each image, and the copy engine can describe the input.
-bool is_aligned(const Call& call) {
+// Whether vectors can start where the kernels would use them, and the copy engine can describe the input.
+bool is_aligned(const Call& call, const Problem& problem) {
   const kj_tensor& x = *call.tensors[kX];
-  uint64_t starts = 0;
-  for (const size_t operand : {kOut, kBias, kResidualInput}) starts |= start_bits(call.tensors[operand]);
-  return starts % 4 == 0 && start_bits(&x) * dtype_size(x.dtype) % kWidestAccess == 0 &&
-         (x.shape[0] <= 1 || (x.strides[0] > 0 && x.strides[0] < int64_t{1} << 37));
+  const bool reads_vectors = is_channels_last(problem) && problem.compiled[kInChannels] % 8 == 0;
+  const uint64_t outputs = is_channels_last(problem)
+                               ? start_bits(call.tensors[kOut]) | start_bits(call.tensors[kResidualInput])
+                               : 0;
+  if (problem.compiled[kOutChannels] % 4 == 0 && (outputs | start_bits(call.tensors[kBias])) % 4 != 0)
+    return false;
+  return !reads_vectors || (start_bits(&x) * dtype_size(x.dtype) % kWidestAccess == 0 &&
+                            (x.shape[0] <= 1 || (x.strides[0] > 0 && x.strides[0] < int64_t{1} << 37)));
 }
 
 }  // namespace
@@ -173,7 +177,7 @@ void ConvOp::validate(CheckedCall& checked) const {
   require_shape(checked, kBias, "[out_channels]", std::span(shape).subspan(1, 1));
   require_dense(checked, kBias);
   has[kLayout] = static_cast<int32_t>(common_layout(checked, {kX, kOut, kResidualInput}, meant_layout(x)));
-  has[kAligned] = static_cast<int32_t>(is_aligned(call));
+  has[kAligned] = static_cast<int32_t>(is_aligned(call, problem));
 }
 
 // The image's size is taken for the output's, as it is for a kernel with stride 1 and the usual padding.
@@ -195,6 +199,18 @@ void ConvOp::complete(Problem& problem) const {
                        {kBiasDtype, has[kDtype]}});
   if (has[kDtype] != KJ_F32) has[kTf32] = 0;
   require_consistent(problem);
+}
+
+// Plain weights may as well be prepared, in the form that the choice reads.
+std::vector<ProblemRange> ConvOp::companions(const ProblemRange& range, const Choice& choice) const {
+  const Problem& plain = range.smallest;
+  if (is_prepared(plain)) return {};
+  const Form form = form_of(plain, choice);
+  ProblemRange prepared = range;
+  prepared.smallest.compiled[kForm] = form.code();
+  prepared.smallest.compiled[kWeightDtype] = operand_dtype(plain);
+  prepared.largest.compiled = prepared.smallest.compiled;
+  return {prepared, preparing(plain.compiled[kWeightDtype], operand_dtype(plain), form)};
 }
 
 }  // namespace kjit::conv

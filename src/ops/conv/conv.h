@@ -97,6 +97,9 @@ class ConvOp final : public Op {
   void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
   [[nodiscard]] size_t workspace_size(const Problem& problem, const Target& target) const override;
 
+  [[nodiscard]] std::vector<ProblemRange> companions(const ProblemRange& range,
+                                                     const Choice& choice) const override;
+
   [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
   [[nodiscard]] Problem stand_in(const Problem& problem) const override;
   void reference(const Call& call, Values& values) const override;

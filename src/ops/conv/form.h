@@ -64,6 +64,8 @@ Launch spot_launch(int kernel, const Args& args, kj::conv::SpotShape shape, int6
 // Refuses what is not [out_channels, in_channels, height, width] within the limits.
 void require_plain_weight(const kj_tensor& weight);
 
+// Of the op that prepares weights, at any sizes.
+ProblemRange preparing(kj_dtype weight_dtype, kj_dtype operand, Form form);
 KernelSpec prepare_kernel(kj_dtype weight_dtype, kj_dtype operand, Form form);
 void launch_prepare(int kernel, const kj_tensor& weight, Form form, void* prepared, LaunchSink& sink);
 

@@ -6,7 +6,7 @@
 namespace kjit::conv {
 
 enum class Kind : uint8_t { portable, tensor_core, hopper };
-enum Param : uint8_t { kWinograd, kTilePixels, kTileChannels, kHalo, kLead };
+enum Param : uint8_t { kWinograd, kTilePixels, kTileChannels };
 
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());
@@ -38,6 +38,7 @@ struct Tiling {
   int64_t stages = 0;
   int64_t shared_bytes = 0;
   // Of `hopper` alone.
+  bool halo = false;
   int64_t patch_height = 0;
   int64_t patch_width = 0;
   int64_t patch_stages = 0;

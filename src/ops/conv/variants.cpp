@@ -17,9 +17,7 @@ constexpr std::array kTiledParams{
     Field{.name = "tile_channels", .slot = kTileChannels, .min = 32, .max = 128, .power_of_two = true}};
 constexpr std::array kHopperParams{
     kWinogradParam, Field{.name = "tile_pixels", .slot = kTilePixels, .min = 128, .max = 256, .step = 128},
-    Field{.name = "tile_channels", .slot = kTileChannels, .min = 16, .max = 256, .step = 16},
-    Field{.name = "halo", .slot = kHalo, .min = 0, .max = 1},
-    Field{.name = "lead", .slot = kLead, .min = 0, .max = 3}};
+    Field{.name = "tile_channels", .slot = kTileChannels, .min = 16, .max = 256, .step = 16}};
 constexpr std::array kVariants{Variant{"portable", kTiledParams},
                                Variant{"tensor_core", kTiledParams, &Target::has_tensor_cores},
                                Variant{"hopper", kHopperParams, &Target::has_warpgroups}};
@@ -55,11 +53,6 @@ std::string legalize_hopper(const Problem& problem, Choice& choice) {
   const int64_t most =
       std::min(given_or(params[kTileChannels], 160), 2 * kMaxSumRegisters / sums_per_channel / 16 * 16);
   params[kTileChannels] = round_up(ceil_div(has[kOutChannels], ceil_div(has[kOutChannels], most)), 16);
-  const bool can_share = params[kWinograd] == 0 && has[kStrideY] * has[kStrideX] == 1 &&
-                         taps_of(problem) > 1 && taps_of(problem) <= kMaxHaloTaps &&
-                         std::max(span_of(problem, 0), span_of(problem, 1)) <= kMaxHaloSpan;
-  params[kHalo] = can_share ? given_or(params[kHalo], 1) : 0;
-  params[kLead] = params[kHalo] != 0 ? given_or(params[kLead], 0) : 0;
   return "";
 }
 
@@ -112,8 +105,7 @@ KernelSpec product_kernel(const Problem& problem, const Choice& choice, Form for
                                          {"kColumns", choice.params[kTileChannels]},
                                          {"kStages", tiling.stages}});
   if (kind_of(choice) != Kind::hopper) return spec;
-  spec.config.insert(spec.config.end(), {{"kHalo", choice.params[kHalo] != 0},
-                                         {"kLead", choice.params[kLead]},
+  spec.config.insert(spec.config.end(), {{"kHalo", tiling.halo},
                                          {"kPatchHeight", tiling.patch_height},
                                          {"kPatchWidth", tiling.patch_width},
                                          {"kPatchStages", tiling.patch_stages}});
@@ -141,9 +133,13 @@ Tiling tiling_of(const Problem& problem, const Choice& choice) {
     return {
         .threads = 128, .chunk_bytes = 64, .stages = 4, .shared_bytes = 4 * (pixels + channels) * (64 + 16)};
   }
-  const bool halo = choice.params[kHalo] != 0;
+  const bool halo = choice.params[kWinograd] == 0 &&
+                    problem.compiled[kStrideY] * problem.compiled[kStrideX] == 1 && taps_of(problem) > 1 &&
+                    taps_of(problem) <= kMaxHaloTaps &&
+                    std::max(span_of(problem, 0), span_of(problem, 1)) <= kMaxHaloSpan;
   Tiling tiling{.threads = 384,
                 .chunk_bytes = kSlabRowBytes,
+                .halo = halo,
                 .patch_height = pixels / kj::conv::kTileWidth + (halo ? span_of(problem, 0) - 1 : 0),
                 .patch_width = kj::conv::kTileWidth + (halo ? span_of(problem, 1) - 1 : 0)};
   const int64_t patch_bytes = round_up(tiling.patch_height * tiling.patch_width, 8) * kSlabRowBytes;
@@ -165,17 +161,14 @@ std::string ConvOp::legalize(const Problem& problem, const Target& target, Choic
 
 std::vector<Choice> ConvOp::recipes(const Problem& problem, const Target& target) const {
   std::vector<Choice> recipes;
-  const auto add = [&](Kind kind, int64_t winograd, int64_t pixels, int64_t channels, int64_t halo = kUnset,
-                       int64_t lead = kUnset) {
+  const auto add = [&](Kind kind, int64_t winograd, int64_t pixels, int64_t channels) {
     recipes.push_back(
-        {&kVariants[static_cast<size_t>(kind)], {winograd, pixels, channels, halo, lead, kUnset}});
+        {&kVariants[static_cast<size_t>(kind)], {winograd, pixels, channels, kUnset, kUnset, kUnset}});
   };
   for (const int64_t winograd : {0, 2, 4}) {
     for (const auto& [pixels, channels] :
          {std::pair(128, 64), {128, 128}, {128, 160}, {128, 256}, {256, 80}, {256, 128}, {256, 160}}) {
       if (winograd == 0 || channels >= 160) add(Kind::hopper, winograd, pixels, channels);
-      if (winograd == 0 && channels >= 160) add(Kind::hopper, winograd, pixels, channels, 0);
-      if (winograd == 0 && channels >= 160) add(Kind::hopper, winograd, pixels, channels, 1, 3);
     }
     for (const int64_t pixels : {128, 64}) {
       add(Kind::tensor_core, winograd, pixels, kUnset);

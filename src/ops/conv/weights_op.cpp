@@ -159,6 +159,15 @@ void require_plain_weight(const kj_tensor& weight) {
       format_extents(shape_of(weight)), kMaxChannels, kMaxKernelSide);
 }
 
+ProblemRange preparing(kj_dtype weight_dtype, kj_dtype operand, Form form) {
+  Problem problem{&conv2d_weights_op(),
+                  {weight_dtype, form.code(), static_cast<int32_t>(operand != weight_dtype)},
+                  {1, 1, 1, 1}};
+  ProblemRange range{problem, problem};
+  range.largest.sizes = {kMaxChannels, kMaxChannels, kMaxKernelSide, kMaxKernelSide};
+  return problem.op->cover(range).front();
+}
+
 KernelSpec prepare_kernel(kj_dtype weight_dtype, kj_dtype operand, Form form) {
   KernelSpec spec{format("conv2d_prepare_{}_{}", kFormWords[form.code()], dtype_name(operand)),
                   {"conv/prepare.h"},

@@ -7,7 +7,7 @@ namespace kjit::group_norm {
 namespace {
 
 enum class Kind : uint8_t { persistent, cluster, split };
-enum Param : uint8_t { kThreads, kSlots, kPanelBytes, kBlocks, kStreaming, kOverlap };
+enum Param : uint8_t { kThreads, kSlots, kPanelBytes, kBlocks, kStreaming };
 
 constexpr int64_t kMaxSplitBlocks = 2048;
 constexpr int64_t kMaxPanelGroups = 64;  // no more than a block has threads
@@ -24,11 +24,7 @@ constexpr std::array kClusterParams{
     Field{.name = "blocks", .slot = kBlocks, .min = 2, .max = kMaxClusterBlocks}, kThreadsParam, kSlotsParam,
     kPanelParam, kStreamingParam};
 constexpr std::array kSplitParams{Field{.name = "blocks_per_multiprocessor", .slot = kBlocks, .max = 16},
-                                  kThreadsParam,
-                                  kSlotsParam,
-                                  kPanelParam,
-                                  kStreamingParam,
-                                  Field{.name = "overlap", .slot = kOverlap, .min = 0, .max = 1}};
+                                  kThreadsParam, kSlotsParam, kPanelParam, kStreamingParam};
 constexpr std::array kVariants{Variant{"persistent", kPersistentParams},
                                Variant{"cluster", kClusterParams, &Target::has_clusters},
                                Variant{"split", kSplitParams}};
@@ -67,14 +63,14 @@ int64_t panel_bytes_for(const Problem& problem, int64_t wanted, int64_t threads)
   return found;
 }
 
-// The blocks that share each panel of a `split`: as many as asked for, while each has a chunk to itself.
+// The blocks that share each panel of a `split`: as many as asked for, while each has half a chunk.
 int64_t parts_of(const Problem& problem, const Choice& choice, int64_t panels, int64_t multiprocessors) {
   const int64_t blocks = std::min(choice.params[kBlocks] * multiprocessors, kMaxSplitBlocks);
   const int64_t panel_bytes = static_cast<int64_t>(problem.compiled[kChannels]) / panels *
                               problem.sizes[kPixels] * element_size(problem);
   const int64_t chunk_bytes = choice.params[kThreads] * choice.params[kSlots] * problem.compiled[kAlign];
   return std::clamp<int64_t>(blocks / (problem.sizes[kBatch] * panels), 1,
-                             ceil_div(panel_bytes, chunk_bytes));
+                             ceil_div(2 * panel_bytes, chunk_bytes));
 }
 
 // One launch, with registers enough that a panel is read once.
@@ -112,7 +108,7 @@ std::string GroupNormOp::legalize(const Problem& problem, const Target& target, 
   params[kStreaming] = given_or(params[kStreaming], 0);
   if (kind == Kind::cluster) params[kBlocks] = given_or(params[kBlocks], kMaxClusterBlocks);
   if (kind == Kind::split) params[kBlocks] = given_or(params[kBlocks], 4);
-  if (kind == Kind::split) params[kOverlap] = given_or(params[kOverlap], 1);
+
   if (params[kThreads] % target.wave_size != 0) {
     return format("{} threads are not whole waves of {}", params[kThreads], target.wave_size);
   }
@@ -128,24 +124,20 @@ std::string GroupNormOp::legalize(const Problem& problem, const Target& target, 
 }
 
 std::vector<Choice> GroupNormOp::recipes(const Problem& problem, const Target& /*target*/) const {
-  constexpr double kBeyondL2 = 40e6;
+  constexpr double kBeyondL2 = 36e6;
   const bool channels_last = layout_of(problem) == Layout::nhwc;
   std::vector<Choice> recipes{recipe(Kind::persistent, {512, 4, 16, kUnset, 0, kUnset})};
   add_resident_recipes(problem, 16, recipes);
   if (channels_last) add_resident_recipes(problem, 64, recipes);
+  const bool large = work(problem).bytes > kBeyondL2;
+  const int64_t streams = work(problem).bytes > kBeyondL2 / 2 ? 1 : 0;
+  using Shapes = std::vector<std::array<int64_t, 3>>;  // threads, slots and blocks
+  const Shapes shapes =
+      large ? Shapes{{256, 4, 4}, {256, 8, 2}, {512, 2, 2}, {512, 4, 2}, {512, 8, 1}, {1024, 4, 1}}
+            : Shapes{{128, 6, 4}, {256, 3, 4}, {256, 4, 2}, {256, 6, 2}, {512, 4, 2}, {512, 6, 1}};
   for (const int64_t panel : {64, 128, 512}) {
-    for (const auto& [threads, slots, blocks] : std::initializer_list<std::array<int64_t, 3>>{{256, 4, 2},
-                                                                                              {256, 4, 4},
-                                                                                              {256, 8, 2},
-                                                                                              {256, 8, 3},
-                                                                                              {256, 4, 8},
-                                                                                              {512, 4, 1},
-                                                                                              {512, 4, 2},
-                                                                                              {512, 8, 1}}) {
-      recipes.push_back(recipe(Kind::split, {threads, slots, panel, blocks, 0, 1}));
-      recipes.push_back(recipe(Kind::split, {threads, slots, panel, blocks, 0, 0}));
-      if (work(problem).bytes > kBeyondL2)
-        recipes.push_back(recipe(Kind::split, {threads, slots, panel, blocks, 1, 1}));
+    for (const auto& [threads, slots, blocks] : shapes) {
+      recipes.push_back(recipe(Kind::split, {threads, slots, panel, blocks, streams, kUnset}));
     }
   }
   return recipes;
@@ -155,14 +147,14 @@ std::optional<Solution> GroupNormOp::generic(const Problem& problem) const {
   Problem any = problem;
   any.compiled[kChannels] = any.compiled[kGroups] = 0;
   any.compiled[kAlign] = static_cast<int32_t>(element_size(problem));
-  return Solution{any, recipe(Kind::split, {256, 4, 0, 8, 0, 1})};
+  return Solution{any, recipe(Kind::split, {256, 4, 0, 8, 0, kUnset})};
 }
 
 std::vector<KernelSpec> GroupNormOp::kernels(const Solution& solution) const {
-  const auto& [problem, choice] = solution;
+  const Problem& problem = solution.problem;
+  const Choice& choice = solution.choice;
   const Kind kind = kind_of(choice);
   const Tiling tiling(problem, choice.params[kPanelBytes]);
-  const bool stores_stream = choice.params[kStreaming] != 0;
   // Only what a kernel uses is compiled in, so that layers share kernels wherever they can.
   const auto spec = [&](std::string_view step, std::string_view type, bool applies) {
     const auto if_applies = [&](int slot) {
@@ -185,7 +177,7 @@ std::vector<KernelSpec> GroupNormOp::kernels(const Solution& solution) const {
                        {"kThreads", choice.params[kThreads]},
                        {"kSlots", choice.params[kSlots]},
                        {"kBlocks", kind == Kind::cluster ? choice.params[kBlocks] : 1},
-                       {"kStreaming", applies && stores_stream}}};
+                       {"kStreaming", applies && choice.params[kStreaming] != 0}}};
   };
   if (kind == Kind::split) return {spec("gather", "Gather", false), spec("apply", "Apply", true)};
   return {spec(choice.variant->name, kind == Kind::cluster ? "Cluster" : "Persistent", true)};
@@ -212,7 +204,8 @@ void GroupNormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink&
   sink.submit(launch);
   if (kind != Kind::split) return;
   launch.kernel = 1;
-  launch.dependent = choice.params[kOverlap] != 0;
+
+  launch.dependent = true;
   sink.submit(launch);
 }
 
