@@ -9,12 +9,15 @@ target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_native PRIVATE kernjit_capi kernjit_internal)
 # Its copy of the C ABI stays private, so it cannot mix with a libkernjit in the same process.
 target_link_options(_native PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
-install(TARGETS _native LIBRARY DESTINATION kernjit)
+install(TARGETS _native LIBRARY DESTINATION kernjit COMPONENT wheel EXCLUDE_FROM_ALL)
+if(KERNJIT_TOOLS)
+  install(TARGETS kernjit_command RUNTIME DESTINATION kernjit/bin COMPONENT wheel EXCLUDE_FROM_ALL)
+endif()
 
 # With these, <build>/python is a directory to import the package from.
 set(package ${PROJECT_BINARY_DIR}/python/kernjit)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(GLOB names CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kernjit kernjit/*.py kernjit/*.pyi kernjit/py.typed)
+file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kernjit kernjit/*.py kernjit/*.pyi kernjit/py.typed)
 foreach(name IN LISTS names)
   configure_file(kernjit/${name} ${package}/${name} COPYONLY)
 endforeach()
