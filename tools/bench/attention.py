@@ -22,6 +22,7 @@ PEERS = {
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
 }
 PAGE_SIZE = 16
+PAGED = ("paged by heads", "paged by tokens")
 MAX_RELATIVE_ERROR = 6e-3
 CAP, WINDOW, PREFIX, SLOPE = 50.0, 4096, 512, 0.01
 
@@ -142,14 +143,17 @@ def peers_for(case: Case, variant: Variant, inputs: Inputs) -> dict[str, Contest
     return peers
 
 
-def paged(case: Case, sets: list[Inputs]) -> tuple[Contestant, list[Inputs]]:
-    """The same keys and values in shuffled pages of [page_size, kv_heads, width]."""
+def paged(case: Case, sets: list[Inputs], layout: str) -> tuple[Contestant, list[Inputs]]:
+    """The same keys and values in shuffled pages, each stored by tokens or by heads."""
     order = torch.randperm(case.batch * case.keys // PAGE_SIZE, device="cuda")
     table = order.argsort().int().view(case.batch, -1)
     lengths = torch.full((case.batch,), case.keys, dtype=torch.int32, device="cuda")
 
     def pages(tensor: Any) -> Any:
-        return tensor.transpose(1, 2).reshape(-1, PAGE_SIZE, case.kv_heads, case.width)[order].transpose(1, 2)
+        by_tokens = (
+            tensor.transpose(1, 2).reshape(-1, PAGE_SIZE, case.kv_heads, case.width)[order].transpose(1, 2)
+        )
+        return by_tokens if layout == "paged by tokens" else by_tokens.contiguous()
 
     def attend(q: Any, k: Any, v: Any) -> Any:
         return kernjit.attention(q, k, v, block_table=table, kv_lengths=lengths)
@@ -173,18 +177,18 @@ def measure(case: Case) -> tuple[contest.Times, float]:
     )
 
     replays = {name: Replay(contestant, sets, case.bytes_moved()) for name, contestant in right.items()}
-    if case.kind == "decode":
-        attend, paged_sets = paged(case, sets)
+    for layout in PAGED if case.kind == "decode" else ():
+        attend, paged_sets = paged(case, sets, layout)
         contest.right_ones(
-            case.label(), {"kernjit, paged": attend}, paged_sets[0], wanted, MAX_RELATIVE_ERROR
+            case.label(), {f"kernjit, {layout}": attend}, paged_sets[0], wanted, MAX_RELATIVE_ERROR
         )
-        replays["paged"] = Replay(attend, paged_sets, case.bytes_moved())
+        replays[layout] = Replay(attend, paged_sets, case.bytes_moved())
     return median_microseconds(replays), ours / theirs
 
 
 def main() -> None:
     only = contest.start(__doc__)
-    names = [*PEERS, "Flex", "kernjit", "paged"]
+    names = [*PEERS, "Flex", "kernjit", *PAGED]
     contest.print_header("Batch, heads q/kv, length q/kv, width", *names, "Error ratio")
     leads: dict[str, list[float]] = {}
     for case in filter(lambda case: only.search(case.label()), CASES):

@@ -1,0 +1,22 @@
+"""kernjit for PyTorch: custom ops that compile and differentiate, and swapping them into a model."""
+
+from kernjit.torch._attention import attention
+from kernjit.torch._images import conv2d, group_norm
+from kernjit.torch._patch import PatchReport, patch
+from kernjit.torch._rows import add_rms_norm, add_rms_norm_, layer_norm, log_softmax, rms_norm, softmax
+from kernjit.torch._transformers import register_attention
+
+__all__ = [
+    "PatchReport",
+    "add_rms_norm",
+    "add_rms_norm_",
+    "attention",
+    "conv2d",
+    "group_norm",
+    "layer_norm",
+    "log_softmax",
+    "patch",
+    "register_attention",
+    "rms_norm",
+    "softmax",
+]

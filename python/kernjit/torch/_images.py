@@ -1,0 +1,245 @@
+"""GroupNorm and convolution as custom ops. Their gradients come from PyTorch's own kernels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+import kernjit
+from kernjit.torch._rows import Gradients, aligned
+
+Activation = Literal["none", "silu"] | None
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def _layout_of(*tensors: Tensor) -> torch.memory_format:
+    """Channels last if any of them is clearly so, as PyTorch has it."""
+    for tensor in tensors:
+        last = _CHANNELS_LAST.get(tensor.dim())
+        if last and tensor.is_contiguous(memory_format=last) and not tensor.is_contiguous():
+            return last
+    return torch.contiguous_format
+
+
+def _is_silu(activation: Activation) -> bool:
+    if activation not in (None, "none", "silu"):
+        raise kernjit.InvalidArgument(f"{activation!r} is not an activation (none, silu)")
+    return activation == "silu"
+
+
+@torch.library.custom_op("kernjit::group_norm", mutates_args=())
+def _group_norm(
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    add: Tensor | None,
+    eps: float,
+    silu: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    out, mean, rstd = _fake_group_norm(x, groups)
+    x = x.contiguous(memory_format=_layout_of(x))
+    activation: Activation = "silu" if silu else None
+    kernjit.group_norm(
+        x,
+        groups,
+        aligned(weight),
+        aligned(bias),
+        add=add,
+        eps=eps,
+        activation=activation,
+        out=out,
+        mean=mean,
+        rstd=rstd,
+    )
+    return out, mean, rstd
+
+
+def _fake_group_norm(x: Tensor, groups: int, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
+    mean, rstd = (x.new_empty((x.shape[0], max(groups, 0)), dtype=torch.float32) for _ in range(2))
+    return torch.empty_like(x, memory_format=_layout_of(x)), mean, rstd
+
+
+def _save_for_group_norm(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    x, ctx.groups, weight, bias, add, ctx.eps, ctx.silu = inputs
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.save_for_backward(x, weight, bias, add, *output[1:])
+
+
+def _differentiate_group_norm(ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:
+    x, weight, bias, add, mean, rstd = ctx.saved_tensors
+    if ctx.silu:
+        before_silu = _group_norm(x, ctx.groups, weight, bias, add, ctx.eps, False)[0]
+        grad = torch.ops.aten.silu_backward(grad, before_silu)
+    flat = (*x.shape[:2], math.prod(x.shape[2:]))
+    summed = x.reshape(flat).float() + (0 if add is None else add[..., None])
+    scales = summed.new_ones(flat[1]) if weight is None else weight.float()
+    of_x, of_weight, of_bias = torch.ops.aten.native_group_norm_backward(
+        grad.reshape(flat).float().contiguous(),
+        summed.contiguous(),
+        mean,
+        rstd,
+        scales,
+        *flat,
+        ctx.groups,
+        [True] * 3,
+    )
+    return (
+        of_x.view(x.shape).to(x.dtype),
+        None,
+        None if weight is None else of_weight.to(weight.dtype),
+        None if bias is None else of_bias.to(bias.dtype),
+        None if add is None else of_x.sum(-1).sum_to_size(add.shape).to(add.dtype),
+        None,
+        None,
+    )
+
+
+_group_norm.register_fake(_fake_group_norm)
+_group_norm.register_autograd(_differentiate_group_norm, setup_context=_save_for_group_norm)
+
+
+def group_norm(
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    activation: Activation = None,
+    add: Tensor | None = None,
+) -> Tensor:
+    """kernjit.group_norm, with gradients."""
+    return _group_norm(x, groups, weight, bias, add, eps, _is_silu(activation))[0]
+
+
+@torch.library.custom_op("kernjit::conv2d", mutates_args=())
+def _conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    silu: bool,
+    tf32: bool,
+) -> Tensor:
+    layout = _layout_of(x, weight)
+    return kernjit.conv2d(
+        x.contiguous(memory_format=layout),
+        aligned(weight),
+        aligned(bias),
+        residual=None if residual is None else residual.contiguous(memory_format=layout),
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        activation="silu" if silu else None,
+        tf32=tf32,
+        out=_fake_conv2d(x, weight, bias, residual, stride, padding, dilation),
+    )
+
+
+def _fake_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    *_: Any,
+) -> Tensor:
+    if x.dim() != 4 or weight.dim() != 4 or min(stride) < 1:
+        raise kernjit.InvalidArgument(
+            f"conv2d: it takes 4 axes and positive strides, and x has {x.dim()}, weight has {weight.dim()}, "
+            f"and the stride is {stride}"
+        )
+    rooms = (
+        x.shape[2 + axis]
+        + padding[axis]
+        + padding[2 + axis]
+        - (weight.shape[2 + axis] - 1) * dilation[axis]
+        - 1
+        for axis in (0, 1)
+    )
+    sides = [max(room // step + 1, 0) for room, step in zip(rooms, stride, strict=True)]
+    shape = (x.shape[0], weight.shape[0], *sides)
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_layout_of(x, weight))
+
+
+def _save_for_conv2d(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weight, bias, residual, ctx.stride, ctx.padding, ctx.dilation, ctx.silu, ctx.tf32 = inputs
+    ctx.has_residual = residual is not None
+    ctx.save_for_backward(x, weight, bias)
+
+
+def _differentiate_conv2d(ctx: Any, grad_out: Tensor) -> Gradients:
+    x, weight, bias = ctx.saved_tensors
+    grad = grad_out
+    if ctx.silu:
+        before_silu = _conv2d(x, weight, bias, None, ctx.stride, ctx.padding, ctx.dilation, False, ctx.tf32)
+        grad = torch.ops.aten.silu_backward(grad, before_silu)
+    top, left, bottom, right = ctx.padding
+    padded = torch.nn.functional.pad(x, (left, right, top, bottom))
+    of_padded, of_weight, _ = torch.ops.aten.convolution_backward(
+        grad,
+        padded,
+        weight.to(x.dtype),
+        None,
+        ctx.stride,
+        [0, 0],
+        ctx.dilation,
+        False,
+        [0, 0],
+        1,
+        [True, True, False],
+    )
+    return (
+        of_padded[..., top : top + x.shape[2], left : left + x.shape[3]],
+        of_weight.to(weight.dtype),
+        None if bias is None else grad.sum((0, 2, 3)).to(bias.dtype),
+        grad_out if ctx.has_residual else None,
+        *[None] * 5,
+    )
+
+
+_conv2d.register_fake(_fake_conv2d)
+_conv2d.register_autograd(_differentiate_conv2d, setup_context=_save_for_conv2d)
+
+
+def _for_each_side(name: str, given: int | Sequence[int], count: int) -> list[int]:
+    numbers = [given] if isinstance(given, int) else list(given)
+    if not numbers or count % len(numbers) != 0:
+        raise kernjit.InvalidArgument(
+            f"conv2d: {name}: its {len(numbers)} numbers do not spread over {count}"
+        )
+    return numbers * (count // len(numbers))
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    activation: Activation = None,
+    residual: Tensor | None = None,
+    tf32: bool = False,
+) -> Tensor:
+    """kernjit.conv2d on plain weights, with gradients."""
+    return _conv2d(
+        x,
+        weight,
+        bias,
+        residual,
+        _for_each_side("stride", stride, 2),
+        _for_each_side("padding", padding, 4),
+        _for_each_side("dilation", dilation, 2),
+        _is_silu(activation),
+        tf32,
+    )
