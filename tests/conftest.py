@@ -32,18 +32,16 @@ class Machine:
         merged = {
             name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None
         }
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        return subprocess.Popen(
-            [program, *map(str, words)], env=merged, cwd=self.directory, text=True, **options
-        )
+        options = {"cwd": self.directory, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        return subprocess.Popen([program, *map(str, words)], env=merged, text=True, **options)
 
-    def finish(self, process, status=0):
-        output, self.stderr = process.communicate(timeout=300)
+    def finish(self, process, status=0, timeout=300):
+        output, self.stderr = process.communicate(timeout=timeout)
         assert process.returncode == status, f"{output}\n{self.stderr}"
         return output
 
-    def text(self, *words, status=0, **options):
-        return self.finish(self.start(*words, **options), status)
+    def text(self, *words, status=0, timeout=300, **options):
+        return self.finish(self.start(*words, **options), status, timeout)
 
     def json(self, *words, **options):
         return json.loads(self.text(*words, "--json", **options))
@@ -100,3 +98,14 @@ class Machine:
 @pytest.fixture
 def machine(tmp_path):
     return Machine(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_machine(tmp_path_factory):
+    return Machine(tmp_path_factory.mktemp("shared"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--benchmarks", action="store_true", help="also run the manual's samples that need a GPU"
+    )

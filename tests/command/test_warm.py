@@ -118,10 +118,17 @@ def test_a_model_gives_problems_that_are_a_workload(machine):
     report = machine.json(
         "warm", "--model", machine.models / "decoder", "--max-tokens", 100, "--tensor-parallel", 2, *words
     )
-    assert {(problem["cols"], problem["rows"]["max"]) for problem in report["problems"]} == {
+    assert {
+        (problem["cols"], problem["rows"]["max"]) for problem in report["problems"] if "cols" in problem
+    } == {
         (256, 100),
         (64, 400),
     }
+    assert {
+        (problem["width"], problem["heads"], problem["page_size"])
+        for problem in report["problems"]
+        if "heads" in problem
+    } == {(64, 4, 0), (64, 4, 16)}
     again = machine.json(
         "warm", machine.write("w.json", {"format": 1, "problems": report["problems"]}), *words
     )

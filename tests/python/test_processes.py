@@ -1,5 +1,7 @@
 """Forks, exits and threads around the module."""
 
+import sys
+
 import pytest
 
 # Leaves the generic kernel loaded, and a compile in flight on the worker.
@@ -85,3 +87,28 @@ def test_preload_and_freeze(machine):
             print(error)
         """
     assert machine.python(code).startswith("2 0\nsoftmax: the runtime is frozen")
+
+
+def test_four_ranks_under_torchrun_compile_each_kernel_once(machine):
+    machine.write(
+        "rank.py",
+        """if True:
+        import kernjit, torch, torch.distributed as ranks
+        ranks.init_process_group("gloo")
+        ranks.barrier()
+        for cols in (64, 96, 128):
+            x = torch.randn(4, cols)
+            torch.testing.assert_close(kernjit.rms_norm(x), torch.rms_norm(x, [cols], eps=1e-5))
+        counts = torch.tensor([kernjit.counters()[name] for name in ("compiles", "directory_hits")])
+        ranks.all_reduce(counts)
+        if ranks.get_rank() == 0:
+            print(counts.tolist())
+        ranks.destroy_process_group()
+        """,
+    )
+    torchrun = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=4")
+    assert (
+        machine.text(*torchrun, "rank.py", program=sys.executable, env={"GLOO_SOCKET_IFNAME": "lo"})
+        == "[3, 9]\n"
+    )
+    assert len(machine.entries()) == 3

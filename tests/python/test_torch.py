@@ -1,19 +1,12 @@
 """PyTorch's tensors, streams and graphs, and a warmed layer on a real GPU."""
 
 import pytest
+import torch
+import torch.nn.functional as F
 
 import kernjit
 
-torch = pytest.importorskip("torch")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-F = torch.nn.functional
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
-def device(request, tmp_path):
-    kernjit.configure(cache_dir=tmp_path)
-    torch.manual_seed(0)
-    return request.param
 
 
 def test_parameters_slices_and_bfloat16(device):

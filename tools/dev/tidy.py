@@ -1,4 +1,4 @@
-"""Runs clang-tidy over each of the project's compiled files, on every core."""
+"""Runs clang-tidy over each of the project's translation units, on every core."""
 
 import argparse
 import json
@@ -8,8 +8,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -17,10 +15,8 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="a configured directory with compile_commands.json")
     options = parser.parse_args()
 
-    compiled = {
-        Path(entry["file"]) for entry in json.loads((options.build / "compile_commands.json").read_text())
-    }
-    own = [path for path in compiled if path.is_relative_to(ROOT) and not path.is_relative_to(ROOT / "build")]
+    commands = json.loads((options.build / "compile_commands.json").read_text())
+    own = {Path(entry["file"]) for entry in commands if "nanobind-static" not in entry["file"]}
 
     def check(path: Path) -> bool:
         result = subprocess.run(
@@ -32,7 +28,7 @@ def main() -> None:
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(check, sorted(own, key=lambda path: -path.stat().st_size)))
-    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} units are clean")
     sys.exit(not all(passed))
 
 

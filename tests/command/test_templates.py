@@ -1,0 +1,138 @@
+"""A user's template, and the ops that are not over rows, through every command."""
+
+import json
+import shutil
+
+import pytest
+
+RUN = ("run", "silu_and_mul", "--template", "silu_and_mul.json", "--shape", "3x64", "--device", "host")
+OWN = ("--template", "silu_and_mul.json", "workload.json")
+
+
+@pytest.fixture
+def description(machine):
+    shutil.copytree(machine.root / "examples/silu_and_mul", machine.directory, dirs_exist_ok=True)
+    problem = {"op": "silu_and_mul", "dtype": "bf16", "cols": 32, "rows": {"max": 4}}
+    machine.write("workload.json", {"format": 1, "problems": [problem]})
+    return json.loads((machine.directory / "silu_and_mul.json").read_text())
+
+
+@pytest.mark.usefixtures("description")
+def test_it_is_warmed_for_both_vendors_and_then_needs_no_compiler(machine):
+    env = {"ROCM_PATH": machine.build / "sdk/rocm"}
+    report = machine.json("warm", *OWN, "--target", "sm_75,sm_90,gfx942,gfx1201,host", "-o", "layer", env=env)
+    assert (report["compiled"], report["failed"]) == (5, 0)
+    code = """
+        kernel = kernjit.Template("silu_and_mul.json")
+        kernjit.preload("workload.json", device="host")
+        print(kernjit.counters()["layer_hits"])
+        """
+    assert machine.python(code, env={"KERNJIT_CACHE_LAYERS": "layer", "KERNJIT_CXX": "none"}) == "1"
+    assert '"silu_and_mul" is not' in machine.error("warm", "workload.json", "--target", "host")
+
+
+def test_the_tuner_drops_a_wrong_variant_and_its_rule_is_followed(machine, description):
+    source = machine.directory / "silu_and_mul.h"
+    source.write_text(source.read_text().replace("silu_and_mul<Config::width>(args);", ""))
+    description["variants"][1]["params"] = [{"name": "width", "values": 8}, {"name": "threads", "values": 64}]
+    machine.write("silu_and_mul.json", description)
+    report = machine.json("tune", *OWN, "-o", "table.json", "--device", "host")
+    assert {dropped["choice"] for dropped in report["dropped"]} == {"vectors width=8 threads=64"}
+    explain = ("explain", *RUN[1:], "--dtype", "bf16")
+    assert machine.json(*explain)["variant"] == "vectors"
+    assert machine.json(*explain, "--tuning", "table.json")["variant"] == "plain"
+
+
+def test_the_tuner_refuses_what_it_cannot_check(machine, description):
+    tune = ("tune", *OWN, "-o", "table.json", "--device", "host")
+    machine.write("silu_and_mul.json", {key: description[key] for key in description.keys() - {"reference"}})
+    assert 'silu_and_mul.json: it needs a "reference"' in machine.error(*tune)
+    del description["tensors"][0]["range"]
+    machine.write("silu_and_mul.json", description)
+    assert 'tensors[0]: it needs a "range"' in machine.error(*tune)
+    assert not (machine.directory / "table.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"2 * cols"', '"2 * colls"', 'tensors[0].shape[1]: "colls" is not a name'),
+        ('"2 * cols"', '"2 * (cols"', "tensors[0].shape[1]: "),
+        ('"threads": 256', '"threads": "rows"', 'variants[0].threads: "rows" is not a name'),
+        ('"threads": 256', '"threads": 250', "250 threads are not whole waves"),
+        ("ceil_div(cols, 256)", "cols / 0", "divides by zero"),
+        ('"name": "out"', '"name": "x; int y"', "tensors[1].name: "),
+        ('"name": "out"', '"name": "rows"', 'tensors[1].name: the name "rows" is taken'),
+        ('"default": "vectors"', '"default": "vector"', 'default: "vector" is not a variant'),
+        ('"silu_and_mul.h"', '"gone.h"', "source: "),
+        ('"name": "silu_and_mul"', '"name": "softmax"', "is a built-in op"),
+    ],
+)
+def test_a_faulty_description_gives_its_path_and_cause(machine, description, old, new, message):
+    machine.write("silu_and_mul.json", json.dumps(description).replace(old, new))
+    assert message in machine.error(*RUN)
+
+
+@pytest.mark.usefixtures("description")
+def test_a_faulty_source_gives_its_file_and_line(machine):
+    source = machine.directory / "silu_and_mul.h"
+    source.write_bytes(b"\xef\xbb\xbf// saved on Windows\r\nint wrong = missing;\r\n" + source.read_bytes())
+    assert "silu_and_mul.h:2:" in machine.error(*RUN, status=1)
+    assert "silu_and_mul.h(2)" in machine.error(
+        "explain", *RUN[1:6], "--target", "sm_90", "--resources", status=1
+    )
+
+
+def test_every_key_and_promised_name_of_format_1(machine):
+    problem = (
+        "row_sums",
+        "--template",
+        machine.root / "tests/fixtures/format-1/description.json",
+        "--shape",
+        "3x64",
+        "--set",
+        "copies=2",
+    )
+    assert machine.json("run", *problem, "--device", "host:1")["passed"]
+    for target in ("sm_80", "gfx942"):
+        report = machine.json(
+            "explain",
+            *problem,
+            "--target",
+            target,
+            "--resources",
+            env={"ROCM_PATH": machine.build / "sdk/rocm"},
+        )
+        assert report["params"] == {"waves": 4}
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        {"op": "group_norm", "dtype": "f16", "channels": 4, "groups": 2, "batch": 1, "pixels": 8},
+        {
+            "op": "attention",
+            "dtype": "f16",
+            "width": 8,
+            "heads": 1,
+            "batch": 1,
+            "queries": 1,
+            "keys": {"max": 20},
+        },
+        {
+            "op": "conv2d",
+            "dtype": "f16",
+            "in_channels": 3,
+            "kernel_width": 1,
+            "batch": 1,
+            "height": 4,
+            "width": 4,
+        },
+    ],
+    ids=lambda problem: problem["op"],
+)
+def test_the_tuner_writes_valid_rules_for_every_kind_of_op(machine, problem):
+    machine.write("workload.json", {"format": 1, "problems": [problem]})
+    report = machine.json("tune", "workload.json", "-o", "table.json", "--device", "host", "--generalize")
+    assert (report["complete"], report["dropped"]) == (True, [])
+    assert machine.json("check", "table.json")["files"][0]["rules"] == report["rules"] > 0

@@ -1,0 +1,14 @@
+import pytest
+import torch
+
+import kernjit
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request, tmp_path_factory):
+    """With a new runtime, whose counters start at 0."""
+    kernjit.configure(cache_dir=tmp_path_factory.getbasetemp() / "kernels")
+    torch.manual_seed(0)
+    return request.param

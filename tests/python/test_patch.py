@@ -1,0 +1,128 @@
+"""Whole models: kernjit.torch.patch, and attention in transformers."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+import transformers
+from torch import nn
+from transformers.models.cohere.modeling_cohere import CohereLayerNorm
+from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
+
+import kernjit
+import kernjit.torch
+
+kernjit.torch.register_attention()
+
+
+def launches():
+    return kernjit.counters()["launches"]
+
+
+def randomized(model, device, dtype=torch.float32):
+    for parameter in model.parameters():
+        nn.init.normal_(parameter, std=0.3)
+    return model.to(device, dtype).eval()
+
+
+class ChannelsFirstNorm(nn.LayerNorm):
+    def forward(self, x):
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_it_swaps_what_it_can_and_says_why_not(device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    stock = nn.Sequential(
+        nn.Conv2d(3, 8, (2, 3), padding="same"),
+        nn.GroupNorm(2, 8),
+        nn.Conv2d(8, 8, 3, padding=1, groups=2),
+        nn.Conv2d(8, 8, 3, padding=1, padding_mode="circular"),
+        ChannelsFirstNorm(8),
+        nn.BatchNorm2d(8),
+        nn.LayerNorm((6, 32)),
+        nn.LayerNorm(32),
+        nn.RMSNorm(32),
+        CohereLayerNorm(32),
+    )
+    model = copy.deepcopy(randomized(stock, device))
+    report = kernjit.torch.patch(model)
+    assert report.swapped == {"0": "conv2d", "1": "group_norm", "7": "layer_norm", "8": "rms_norm"}
+    assert list(report.left) == ["2", "3", "4", "5", "6", "9"]
+    assert "left 2: it has 2 groups" in str(report)
+    assert kernjit.torch.patch(model) == report
+    assert list(model.state_dict()) == list(stock.state_dict())
+
+    x = torch.randn(2, 3, 6, 32, device=device)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for same in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model)), compiled):
+        before = launches()
+        torch.testing.assert_close(same(x), stock(x), atol=1e-4, rtol=1e-4)
+        assert launches() - before == 4
+
+    before = launches()
+    with torch.autocast(device, torch.bfloat16):
+        assert torch.equal(model(x), stock(x))
+    assert torch.equal(model.double()(x.double()), stock.double()(x.double()))
+    assert launches() == before
+
+
+@pytest.mark.parametrize("kind", [LlamaRMSNorm, GemmaRMSNorm, nn.RMSNorm])
+def test_each_rms_norm_keeps_its_rounding(device, kind):
+    norm = randomized(kind(512), device, torch.bfloat16)
+    x = (
+        torch.randn(8, 512, device=device, dtype=torch.bfloat16)
+        * torch.logspace(-4, 0, 8, device=device)[:, None].bfloat16()
+    )
+    wanted = norm(x)
+    assert kernjit.torch.patch(norm).swapped == {"": "rms_norm"}
+    assert (norm(x) == wanted).float().mean() > 0.99
+
+
+SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "vocab_size": 64, "head_dim": 16}
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("padded", [False, True])
+def test_attention_with_a_cap_a_window_padding_and_a_cache(device, cache, padded):
+    config = transformers.Gemma2Config(
+        **SMALL, num_attention_heads=2, num_key_value_heads=1, sliding_window=8, attn_logit_softcapping=0.5
+    )
+    model = randomized(transformers.Gemma2ForCausalLM(config), device)
+    tokens = torch.randint(3, 64, (2, 6), device=device)
+    mask = torch.ones_like(tokens)
+    mask[0, :2] = not padded
+
+    def logits(implementation):
+        model.set_attn_implementation(implementation)
+        options = {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+        return model.generate(
+            tokens,
+            attention_mask=mask,
+            max_new_tokens=4,
+            min_new_tokens=4,
+            cache_implementation=cache,
+            **options,
+        ).logits
+
+    torch.testing.assert_close(logits("kernjit"), logits("eager"), atol=1e-4, rtol=1e-4)
+    assert launches() == 4 * 2
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_distilgpt2_gives_the_same_tokens(device):
+    name, steps = "distilbert/distilgpt2", 12
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    prompt = transformers.AutoTokenizer.from_pretrained(name)(
+        "The fastest way to normalize is", return_tensors="pt"
+    )
+    options = {"max_new_tokens": steps, "min_new_tokens": steps, "do_sample": False}
+    wanted = model.generate(**prompt, **options)
+    assert launches() == 0
+
+    assert str(kernjit.torch.patch(model)) == "swapped 13 layer_norm"
+    model.set_attn_implementation("kernjit")
+    assert torch.equal(model.generate(**prompt, **options), wanted)
+    assert launches() == steps * (13 + model.config.n_layer)
