@@ -111,6 +111,79 @@ def test_attention_with_a_cap_a_window_padding_and_a_cache(device, cache, padded
     assert launches() == 4 * 2
 
 
+SPARSE = {"index_topk": 3, "index_n_heads": 2, "index_head_dim": 16, "first_k_dense_replace": 2}
+LATENT = {
+    "q_lora_rank": 32,
+    "kv_lora_rank": 32,
+    "qk_rope_head_dim": 8,
+    "qk_nope_head_dim": 8,
+    "v_head_dim": 16,
+}
+FAMILIES = {
+    "bloom": {},  # adds the mask itself
+    "splinter": {},  # does not say that it is not causal
+    "bigbird_pegasus": {
+        "attention_type": "original_full",
+        "decoder_attention_heads": 2,
+        "decoder_layers": 1,
+    },  # denies that it is
+    "deepseek_v32": {**SPARSE, **LATENT, "head_dim": 8},  # picks its keys
+    "llama": {"head_dim": 12},
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_attention_in_models_with_ways_of_their_own(device, family):
+    options = {
+        **SMALL,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+        "pad_token_id": 0,
+        **FAMILIES[family],
+    }
+    tokens = torch.randint(3, 64, (2, 9), device=device)
+
+    def hidden(implementation):
+        torch.manual_seed(0)
+        config = transformers.AutoConfig.for_model(family, **options)
+        model = transformers.AutoModel.from_config(config, attn_implementation=implementation)
+        with torch.no_grad():
+            return randomized(model, device)(tokens)[0]
+
+    torch.testing.assert_close(hidden("kernjit"), hidden("eager"), atol=1e-4, rtol=1e-4)
+    assert (launches() > 0) == (family != "bloom")
+
+
+def test_attention_compiles_into_one_graph(device):
+    config = transformers.LlamaConfig(**SMALL, num_attention_heads=2, attn_implementation="kernjit")
+    model = randomized(transformers.LlamaModel(config), device)
+    tokens = torch.randint(3, 64, (2, 9), device=device)
+    with torch.no_grad():
+        compiled = torch.compile(model, fullgraph=True, backend="eager")(tokens, use_cache=False)[0]
+        assert launches() == 2
+        torch.testing.assert_close(compiled, model(tokens)[0], atol=1e-4, rtol=1e-4)
+
+
+def test_derivatives_that_the_ops_lack_are_never_zeros(device):
+    stock = randomized(nn.Sequential(nn.Conv2d(2, 4, 1), nn.GroupNorm(2, 4), nn.LayerNorm(3)), device)
+    model, x = copy.deepcopy(stock), torch.randn(1, 2, 2, 3, device=device)
+    kernjit.torch.patch(model)
+    for jacobian in (torch.func.jacfwd, torch.func.jacrev):
+        assert torch.equal(jacobian(model)(x), jacobian(stock)(x))
+    with pytest.raises(kernjit.InvalidArgument, match="softmax has no forward-mode derivative"):
+        torch.func.jvp(kernjit.torch.softmax, (x,), (x,))
+
+
+def test_an_unbatched_image_and_strided_parameters(device):
+    stock = randomized(nn.Conv2d(2, 4, 1), device)
+    stock.bias.data = torch.randn(8, device=device)[::2]
+    x = torch.randn(2, 5, 5, device=device)
+    wanted = (stock.weight.flatten(1)[..., None, None] * x).sum(1) + stock.bias[:, None, None]
+    kernjit.torch.patch(stock, tf32=False)
+    torch.testing.assert_close(stock(x), wanted, atol=1e-4, rtol=1e-4)
+    assert launches() == 1
+
+
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
 def test_distilgpt2_gives_the_same_tokens(device):
     name, steps = "distilbert/distilgpt2", 12

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import kernjit
-from kernjit.torch._rows import as_rows
+from kernjit.torch._arguments import as_rows, dense, without_forward_mode
 
 
 @torch.library.custom_op("kernjit::attention", mutates_args=())
@@ -40,8 +40,8 @@ def _attention(
         window=window,
         soft_cap=soft_cap,
         mask=mask,
-        alibi_slopes=alibi_slopes,
-        sinks=sinks,
+        alibi_slopes=dense(alibi_slopes),
+        sinks=dense(sinks),
         q_starts=q_starts,
         kv_starts=kv_starts,
         kv_lengths=kv_lengths,
@@ -66,6 +66,7 @@ def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
 _attention.register_fake(_fake_attention)
 
 
+@without_forward_mode
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
     """kernjit.attention, without `out`, `lse` or an expression. It has no gradient."""
     return _attention(q, k, v, **options)

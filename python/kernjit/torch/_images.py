@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import kernjit
-from kernjit.torch._rows import Gradients, aligned
+from kernjit.torch._arguments import Gradients, aligned, dense, without_forward_mode
 
 Activation = Literal["none", "silu"] | None
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -45,9 +45,9 @@ def _group_norm(
     kernjit.group_norm(
         x,
         groups,
-        aligned(weight),
-        aligned(bias),
-        add=add,
+        dense(weight),
+        dense(bias),
+        add=dense(add),
         eps=eps,
         activation=activation,
         out=out,
@@ -101,6 +101,7 @@ _group_norm.register_fake(_fake_group_norm)
 _group_norm.register_autograd(_differentiate_group_norm, setup_context=_save_for_group_norm)
 
 
+@without_forward_mode
 def group_norm(
     x: Tensor,
     groups: int,
@@ -131,7 +132,7 @@ def _conv2d(
     return kernjit.conv2d(
         x.contiguous(memory_format=layout),
         aligned(weight),
-        aligned(bias),
+        dense(bias),
         residual=None if residual is None else residual.contiguous(memory_format=layout),
         stride=stride,
         padding=padding,
@@ -219,6 +220,7 @@ def _for_each_side(name: str, given: int | Sequence[int], count: int) -> list[in
     return numbers * (count // len(numbers))
 
 
+@without_forward_mode
 def conv2d(
     x: Tensor,
     weight: Tensor,

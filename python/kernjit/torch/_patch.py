@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kernjit.torch._arguments import in_forward_mode
 from kernjit.torch._swaps import NoMatch, Swap, match
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -26,7 +27,9 @@ class PatchReport:
 
 
 def _is_plain_call(module: Any, x: Any) -> bool:
-    """One whose result's dtype and device are simply its input's."""
+    """One whose result's dtype and device are simply its input's, and that needs no rule but backward."""
+    if in_forward_mode() or torch._C._are_functorch_transforms_active():
+        return False
     if (
         type(x) not in (Tensor, nn.Parameter)
         or x.is_nested

@@ -6,24 +6,11 @@ import torch
 from torch import Tensor
 
 import kernjit
-
-Gradients = tuple[Tensor | None, ...]
+from kernjit.torch._arguments import Gradients, as_rows, dense, without_forward_mode
 
 
 def dense_like(x: Tensor) -> Tensor:
     return torch.empty_like(x, memory_format=torch.contiguous_format)
-
-
-def as_rows(x: Tensor) -> Tensor:
-    """Copies only what the kernels cannot read where it lies."""
-    return x if 0 < x.dim() <= 4 and x.stride(-1) == 1 else x.contiguous()
-
-
-def aligned(parameter: Tensor | None) -> Any:
-    """One that is mapped from a checkpoint file may start at any byte."""
-    if parameter is None or parameter.data_ptr() % parameter.element_size() == 0:
-        return parameter
-    return parameter.clone()
 
 
 @torch.library.custom_op("kernjit::norm", mutates_args=())
@@ -39,7 +26,7 @@ def _norm(
     round_sum: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Gives out, the sum, mean and rstd. Unless it is centred, `mean` is empty."""
-    weight, bias = aligned(weight), aligned(bias)
+    weight, bias = dense(weight), dense(bias)
     out, total, mean, rstd = _fake_norm(x, residual, weight, bias, centred)
     options: dict[str, Any] = {"round_before_weight": round_before_weight, "weight_offset": weight_offset}
     if residual is not None:
@@ -71,7 +58,7 @@ def _norm_backward(
     weight_offset: float,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of x, a residual of another dtype, the weight and the bias; each empty if absent."""
-    weight = aligned(weight)
+    weight = dense(weight)
     of_x, of_residual, of_weight, of_bias = _fake_norm_backward(grad_out, grad_total, x, weight, bias)
     options: dict[str, Any] = {
         "weight_offset": weight_offset,
@@ -141,7 +128,7 @@ def _add_rms_norm_in_place(
 ) -> None:
     kernjit.rms_norm(
         x,
-        aligned(weight),
+        dense(weight),
         eps=eps,
         out=x,
         residual=residual,
@@ -161,6 +148,7 @@ def _softmax(x: Tensor, mask: Tensor | None, scale: float, log: bool) -> Tensor:
 _softmax.register_fake(lambda x, *_: dense_like(x))
 
 
+@without_forward_mode
 def rms_norm(
     x: Tensor,
     weight: Tensor | None = None,
@@ -173,6 +161,7 @@ def rms_norm(
     return _norm(x, None, weight, None, False, eps, weight_offset, round_before_weight, False)[0]
 
 
+@without_forward_mode
 def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5
 ) -> Tensor:
@@ -180,6 +169,7 @@ def layer_norm(
     return _norm(x, None, weight, bias, True, eps, 0.0, False, False)[0]
 
 
+@without_forward_mode
 def add_rms_norm(
     x: Tensor,
     residual: Tensor,
@@ -197,6 +187,7 @@ def add_rms_norm(
     return out, total
 
 
+@without_forward_mode
 def add_rms_norm_(
     x: Tensor,
     residual: Tensor,
@@ -211,11 +202,13 @@ def add_rms_norm_(
     _add_rms_norm_in_place(x, residual, weight, eps, weight_offset, round_before_weight, round_sum)
 
 
+@without_forward_mode
 def softmax(x: Tensor, *, scale: float = 1.0, mask: Tensor | None = None) -> Tensor:
     """kernjit.softmax. It has no gradient."""
     return _softmax(x, mask, scale, False)
 
 
+@without_forward_mode
 def log_softmax(x: Tensor, *, scale: float = 1.0, mask: Tensor | None = None) -> Tensor:
     """kernjit.log_softmax. It has no gradient."""
     return _softmax(x, mask, scale, True)

@@ -98,9 +98,11 @@ class _Conv2d(Swap):
     tf32: bool
 
     def takes(self, module: Any, x: Tensor) -> bool:
-        return x.dim() == 4 and module.padding_mode == "zeros"
+        return x.dim() in (3, 4) and module.padding_mode == "zeros"
 
     def run(self, module: Any, x: Tensor) -> Tensor:
+        if x.dim() == 3:
+            return self.run(module, x[None])[0]
         padding = module.padding
         if isinstance(padding, str):
             totals = [span - 1 if padding == "same" else 0 for span in _spans_of(module)]

@@ -3,10 +3,54 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import kernjit
 from kernjit.torch._attention import attention
+
+_WIDTH_STEP = 8
+
+
+@torch.compiler.assume_constant_result
+def _follows_sdpa(config_class: type) -> bool | None:
+    """Whether the model takes a boolean mask or none, and says truly if it is causal. None if unknown."""
+    from transformers import MODEL_MAPPING
+
+    if config_class not in MODEL_MAPPING:
+        return None
+    model = MODEL_MAPPING[config_class]
+    model = model[0] if isinstance(model, tuple) else model
+    return bool(model._supports_sdpa or model._supports_attention_backend)
+
+
+def _make_mask(config: Any = None, **options: Any) -> Tensor | None:
+    """Any other model gets the whole additive mask that its eager code was written for."""
+    from transformers.masking_utils import eager_mask, sdpa_mask
+
+    if _follows_sdpa(type(config)):
+        return sdpa_mask(**options)
+    return eager_mask(**{**options, "allow_is_bidirectional_skip": False})
+
+
+def _is_causal(module: torch.nn.Module, said: bool | None) -> bool:
+    if _follows_sdpa(type(getattr(module, "config", None))) is False:
+        return False
+    return getattr(module, "is_causal", True) if said is None else said
+
+
+def _both(mask: Tensor | None, other: Tensor) -> Tensor:
+    """Each is boolean or additive."""
+    if mask is None:
+        return other
+    if mask.dtype == torch.bool:
+        return mask & other if other.dtype == torch.bool else other.masked_fill(~mask, -torch.inf)
+    return mask.masked_fill(~other, -torch.inf) if other.dtype == torch.bool else mask + other
+
+
+def _widened(heads: Tensor) -> Tensor:
+    lacking = -heads.shape[-1] % _WIDTH_STEP
+    return F.pad(heads, (0, lacking)) if lacking else heads
 
 
 def _attend(
@@ -21,43 +65,41 @@ def _attend(
     softcap: float | None = None,
     s_aux: Tensor | None = None,
     position_bias: Tensor | None = None,
+    indices: Tensor | None = None,
+    block_indices: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     if dropout:
         raise kernjit.InvalidArgument("attention has no dropout; call model.eval()")
-    mask, queries = attention_mask, query.shape[2]
-    causal = False
+    if block_indices is not None:
+        raise kernjit.InvalidArgument("attention takes no block_indices; run this model with sdpa")
+    mask, queries, all_keys = attention_mask, query.shape[2], key.shape[2]
     # With no mask, transformers means the first query to stand at the first key, and a lone one to see all.
-    if (
-        mask is None
-        and queries > 1
-        and (getattr(module, "is_causal", True) if is_causal is None else is_causal)
-    ):
-        causal, key, value = True, key[:, :, :queries], value[:, :, :queries]
+    causal = mask is None and queries > 1 and _is_causal(module, is_causal)
+    if causal:
+        key, value = key[:, :, :queries], value[:, :, :queries]
     if position_bias is not None:
-        bias = position_bias[..., : key.shape[2]]
-        if mask is None:
-            mask = bias
-        else:
-            mask = bias.masked_fill(~mask, -torch.inf) if mask.dtype == torch.bool else bias + mask
+        mask = _both(mask, position_bias[..., : key.shape[2]])
+    if indices is not None:  # of the keys that each query of a sparse model has picked
+        picked = indices.new_zeros((*indices.shape[:2], all_keys), dtype=torch.bool)
+        mask = _both(mask, picked.scatter(-1, indices.long(), True)[:, None, :, : key.shape[2]])
     # Under autocast, the rotary embedding leaves queries and keys wider than the values.
     out = attention(
-        query.to(value.dtype),
-        key.to(value.dtype),
-        value,
+        _widened(query.to(value.dtype)),
+        _widened(key.to(value.dtype)),
+        _widened(value),
         causal=causal,
-        scale=scaling,
+        scale=query.shape[-1] ** -0.5 if scaling is None else scaling,
         soft_cap=softcap or None,
         mask=mask,
         sinks=None if s_aux is None else s_aux.float(),
     )
-    return out.transpose(1, 2), None
+    return out[..., : value.shape[-1]].transpose(1, 2).contiguous(), None
 
 
 def register_attention(name: str = "kernjit") -> None:
     """After this, a model takes `attn_implementation=name`."""
     from transformers import AttentionInterface, AttentionMaskInterface
-    from transformers.masking_utils import sdpa_mask
 
     AttentionInterface.register(name, _attend)
-    AttentionMaskInterface.register(name, sdpa_mask)
+    AttentionMaskInterface.register(name, _make_mask)
