@@ -111,7 +111,9 @@ struct Ring {
 
   KJ_DEVICE void await_filled(const Cursor<kStages>& at) { filled[at.stage].await(at.lap); }
 
+  // One lane speaks for the warp, once all have read what they need.
   KJ_DEVICE void release(Cursor<kStages>& at) {
+    sync_warp();
     if (warp_lane() == 0) emptied[at.stage].arrive();
     at.advance();
   }
