@@ -73,6 +73,7 @@ nb::object call(const Template& self, const nb::args& positional, bool dependent
   const auto writes = [&](size_t i) { return own.operands[i].access == Operand::Access::write; };
   for (size_t i = 0; i < count; ++i)
     given[i] = writes(i) ? frame.output(name_of(i), values[i]) : frame.input(name_of(i), values[i]);
+  self.op->require_ranks(given);
   std::vector<kj_tensor> tensors;
   nb::list outputs;
   for (size_t i = 0; i < count; ++i) {

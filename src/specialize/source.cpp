@@ -83,7 +83,8 @@ std::vector<std::string> compile_options(const KernelSpec& spec, const Target& t
   // Host code is for one kind of CPU, which the arch's name does not tell. Naming it keeps keys apart.
   utsname system{};
   uname(&system);
-  std::vector<std::string> options = split("-std=c++17 -O1 -fPIC -shared " KERNJIT_HOST_KERNEL_FLAGS, " ");
+  std::vector<std::string> options =
+      split("-std=c++17 -O1 -nostdinc -fPIC -shared " KERNJIT_HOST_KERNEL_FLAGS, " ");
   options.push_back(wave);
   options.push_back(format("-DKJ_CPU_{}", static_cast<const char*>(system.machine)));
   return options;

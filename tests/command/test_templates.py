@@ -83,6 +83,13 @@ def test_a_faulty_source_gives_its_file_and_line(machine):
     )
 
 
+@pytest.mark.usefixtures("description")
+def test_a_system_header_fails_on_host_as_it_would_on_a_gpu(machine):
+    source = machine.directory / "silu_and_mul.h"
+    source.write_text("#include <cmath>\n" + source.read_text())
+    assert "silu_and_mul.h:1:" in machine.error(*RUN, status=1)
+
+
 def test_every_key_and_promised_name_of_format_1(machine):
     problem = (
         "row_sums",

@@ -35,6 +35,7 @@ def test_arguments_that_do_not_match_are_refused_before_a_launch(device):
     for message, call in {
         r"x: .*\[2, 7\].*2 \* cols": lambda: kernel(x.new_ones(2, 7)),
         r"out: .*\[2, 8\]": lambda: kernel(x, x.clone()),
+        r"x: shape \[1, 2, 8\] is not": lambda: kernel(x[None]),
         "out: .*dtype": lambda: kernel(x, x.new_ones(2, 4).half()),
         "x: .*dense": lambda: kernel(x[:, :4]),
         "overlap": lambda: kernel(x, x.view(4, 4)[:2]),

@@ -59,6 +59,14 @@ void UserOp::require_dtype_served(kj_dtype dtype) const {
     refuse("dtype {} is not one of {}", dtype_name(dtype), join(own_->dtypes, ", ", dtype_name));
 }
 
+void UserOp::require_ranks(std::span<const kj_tensor* const> given) const {
+  for (size_t i = 0; i < own_->tensors.size(); ++i) {
+    const TensorArgument& tensor = own_->tensors[i];
+    if (given[i] != nullptr && given[i]->rank != std::ssize(tensor.shape))
+      refuse("{}: shape {} is not {}", tensor.name, format_extents(shape_of(*given[i])), axes_of(tensor));
+  }
+}
+
 void UserOp::validate(CheckedCall& checked) const {
   const auto& given = checked.call.tensors;
   const auto& tensors = own_->tensors;
@@ -66,11 +74,7 @@ void UserOp::validate(CheckedCall& checked) const {
   const kj_dtype dtype =
       given[std::ranges::find(tensors, kNoDtype, &TensorArgument::dtype) - tensors.begin()]->dtype;
   require_dtype_served(dtype);
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    if (given[i]->rank != std::ssize(tensors[i].shape))
-      refuse("{}: shape {} is not {}", tensors[i].name, format_extents(shape_of(*given[i])),
-             axes_of(tensors[i]));
-  }
+  require_ranks(given);
 
   Variables variables{};
   const uint32_t found = own_->deduce(given, variables);

@@ -12,6 +12,8 @@ class UserOp final : public Op {
   explicit UserOp(std::unique_ptr<const Description> description);
 
   [[nodiscard]] const Description& description() const { return *own_; }
+  // Of the tensors that are not null.
+  void require_ranks(std::span<const kj_tensor* const> given) const;
 
   void validate(CheckedCall& checked) const override;
   void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
