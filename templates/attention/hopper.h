@@ -11,8 +11,10 @@ namespace kj::attention {
 
 template <class Config, class OwnScores>
 class Consumer {
+  using OwnBuffers = Buffers<Config, OwnScores::kMasked>;
+
  public:
-  KJ_DEVICE Consumer(const Args& args, Buffers<Config>& buffers, int index)
+  KJ_DEVICE Consumer(const Args& args, OwnBuffers& buffers, int index)
       : args_(args), buffers_(buffers), index_(index) {}
 
   KJ_DEVICE void run() {
@@ -57,7 +59,7 @@ class Consumer {
  private:
   using T = typename Config::Operand;
   using Softmax = RunningSoftmax<Config, OwnScores>;
-  static constexpr int kSlabColumns = Buffers<Config>::kSlabColumns;
+  static constexpr int kSlabColumns = OwnBuffers::kSlabColumns;
   static constexpr bool kTakesTurns = Config::kConsumers > 1;
 
   KJ_DEVICE void await_turn() const {
@@ -142,7 +144,7 @@ class Consumer {
   }
 
   const Args& args_;
-  Buffers<Config>& buffers_;
+  OwnBuffers& buffers_;
   const int index_;
   Cursor<Config::kQueryStages> queries_;
   Cursor<Config::kStages> keys_;
@@ -163,7 +165,7 @@ struct Hopper {
 
   static KJ_DEVICE void run(const Args& args) {
     using OwnScores = Scores<Config, Expression>;
-    auto& buffers = large_shared<Buffers<Config>, Config::kSharedBytes>();
+    auto& buffers = large_shared<Buffers<Config, OwnScores::kMasked>, Config::kSharedBytes>();
     if (thread_index() == 0) {
       prefetch(args.q);
       prefetch(args.k);

@@ -54,7 +54,7 @@ struct Item {
   }
 };
 
-template <class Config>
+template <class Config, bool kMasked>
 struct Buffers {
   using T = typename Config::Operand;
   static constexpr int kSlabColumns = Slab<T, 8>::kColumns;
@@ -66,8 +66,8 @@ struct Buffers {
   Slab<T, Config::kKeys> values[Config::kStages][kValueSlabs];
   Item<Config> items[Config::kQueryStages];  // travel with the queries
   int tiles[Config::kStages];                // travel with the keys, where masks may skip some
-  Ring<Config::kQueryStages> query_ring;
-  Ring<Config::kStages> key_ring;
+  Ring<Config::kQueryStages, true> query_ring;
+  Ring<Config::kStages, kMasked> key_ring;
   Ring<Config::kStages> value_ring;
   Barrier last_values;  // for a tile whose end the producer has to zero
 };

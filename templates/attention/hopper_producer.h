@@ -8,8 +8,10 @@ namespace kj::attention {
 
 template <class Config, class OwnScores>
 class Producer {
+  using OwnBuffers = Buffers<Config, OwnScores::kMasked>;
+
  public:
-  KJ_DEVICE Producer(const HopperArgs& args, Buffers<Config>& buffers)
+  KJ_DEVICE Producer(const HopperArgs& args, OwnBuffers& buffers)
       : maps_(args), args_(args.rest), buffers_(buffers) {}
 
   KJ_DEVICE void run() {
@@ -35,7 +37,7 @@ class Producer {
  private:
   enum Role { kQueries, kKeys, kValues };
   static constexpr int kVoteBarrier = 15;
-  static constexpr int kColumns = Buffers<Config>::kSlabColumns;
+  static constexpr int kColumns = OwnBuffers::kSlabColumns;
 
   // A map has one position along an axis that is broadcast.
   static KJ_DEVICE int along(i64 stride, int position) { return stride == 0 ? 0 : position; }
@@ -56,7 +58,7 @@ class Producer {
       buffers_.items[query_cursor_.stage] = item;
       filled.arrive_expecting(sizeof slabs);
       KJ_UNROLL
-      for (int i = 0; i < Buffers<Config>::kKeySlabs; ++i) {
+      for (int i = 0; i < OwnBuffers::kKeySlabs; ++i) {
         copy_box(slabs + i, maps_.q, filled, i * kColumns, sequence.first_query + sequence.first_row,
                  along(args_.q.head_stride, item.head), along(args_.q.outer_stride, sequence.batch));
       }
@@ -130,7 +132,7 @@ class Producer {
 
   const HopperArgs& maps_;
   const Args& args_;
-  Buffers<Config>& buffers_;
+  OwnBuffers& buffers_;
   Cursor<Config::kQueryStages> query_cursor_;
   Cursor<Config::kStages> cursor_;  // of this warp's keys or values
   u32 zeroed_tiles_ = 0;

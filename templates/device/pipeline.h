@@ -89,8 +89,10 @@ struct Cursor {
   }
 };
 
-// Hands each of kStages buffers from one producer to the consumers' warps, and back.
-template <int kStages>
+// Hands each of kStages buffers from one producer to the consumers' warps, and back. One lane gives back what
+// only tensor cores have read. What lanes read themselves, each gives back, which lets racecheck see the
+// order.
+template <int kStages, bool kLanesRead = false>
 struct Ring {
   Barrier filled[kStages];
   Barrier emptied[kStages];
@@ -99,7 +101,7 @@ struct Ring {
   KJ_DEVICE void open(int consumers) {
     for (int stage = 0; stage < kStages; ++stage) {
       filled[stage].open(1);
-      emptied[stage].open(consumers * kWarpgroupSize / kWarpSize);
+      emptied[stage].open(consumers * kWarpgroupSize / (kLanesRead ? 1 : kWarpSize));
     }
   }
 
@@ -111,10 +113,9 @@ struct Ring {
 
   KJ_DEVICE void await_filled(const Cursor<kStages>& at) { filled[at.stage].await(at.lap); }
 
-  // One lane speaks for the warp, once all have read what they need.
   KJ_DEVICE void release(Cursor<kStages>& at) {
     sync_warp();
-    if (warp_lane() == 0) emptied[at.stage].arrive();
+    if (kLanesRead || warp_lane() == 0) emptied[at.stage].arrive();
     at.advance();
   }
 };
