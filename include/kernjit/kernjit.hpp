@@ -8,7 +8,6 @@
 #include <initializer_list>
 #include <memory>
 #include <optional>
-
 #include <stdexcept>
 #include <string>
 

@@ -209,7 +209,6 @@ class Hopper {
     const ProductArgs& args_;
     Buffers& buffers_;
     const int index_;
-
     Cursor<Config::kPatchStages> patch_;
     Cursor<Config::kStages> weights_;
     Sums sums_;

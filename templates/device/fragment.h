@@ -21,9 +21,9 @@ KJ_DEVICE int fragment_column() { return 2 * quad_lane(); }
 KJ_DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
 KJ_DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
 
-// Of two times 8 columns, four neighbours in one row, from run_column() on: even lanes get them from the
-// first
-// 8. A quad's runs fill whole sectors of memory, which its pairs would not. The whole wave must call it.
+// Of two times 8 columns, four neighbours in one row, from run_column() on: even lanes get them from
+// `first`. A quad's runs fill whole sectors of memory, which its pairs would not. The whole wave must call
+// it.
 KJ_DEVICE Floats<4> run_of(const float* first, const float* second, int half) {
   const bool odd = quad_lane() % 2 != 0;
   Floats<4> run;

@@ -151,7 +151,7 @@ class CommandLine {
   void problem_flags(CLI::App& app) {
     app.add_option("OP", options_.op, "rms_norm, or another that `kernjit info` lists")->required();
     app.add_option("--shape", options_.shape, "Of the main input, such as 4096x4096")->required();
-    app.add_option("--dtype", options_.dtype, "f32 (the default), f16 or bf16");
+    app.add_option("--dtype", options_.dtype, "f32, f16 or bf16; default: the first that the op takes");
     app.add_option("--variant", options_.variant, "In place of the table's choice");
     repeatable(app, "--set", options_.assignments,
                "NAME=VALUE: a field of the problem or a parameter of the variant");

@@ -1,5 +1,4 @@
 // The `hopper` variant.
-#include <numeric>
 
 #include "core/text.h"
 #include "ops/attention/variants.h"
@@ -20,8 +19,7 @@ struct Tiling {
   int64_t rows, box_keys, query_stages, shared_bytes;
 
   Tiling(const Problem& problem, const Choice& choice)
-      : rows(64 * choice.params[kConsumers]),
-        box_keys(std::gcd<int64_t>(choice.params[kTileKeys], problem.compiled[kPageSize])) {
+      : rows(64 * choice.params[kConsumers]), box_keys(stretch_of(problem, choice)) {
     const int64_t key_slabs = ceil_div(problem.compiled[kWidth], kSlabColumns);
     const int64_t slabs = key_slabs + ceil_div(choice.params[kSliceColumns], kSlabColumns);
     const int64_t query_bytes = rows * key_slabs * kRowBytes;

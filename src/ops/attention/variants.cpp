@@ -1,7 +1,5 @@
 #include "ops/attention/variants.h"
 
-#include <numeric>
-
 #include "core/text.h"
 #include "ops/attention/expression.h"
 
@@ -61,7 +59,7 @@ KernelSpec spec_with_options(const Solution& solution, std::string_view file, st
                      {"kRagged", has[kRagged] != 0},
                      {"kPageSize", has[kPageSize]},
                      {"kKeys", choice.params[kTileKeys]},
-                     {"kStretch", std::gcd<int64_t>(choice.params[kTileKeys], has[kPageSize])},
+                     {"kStretch", stretch_of(solution.problem, choice)},
                      {"kSplits", kind_of(choice) == Kind::portable || kind_of(choice) == Kind::decode}},
           .user_code = own_variant ? find_expression(has[kExpression]).code : ""};
 }

@@ -1,6 +1,8 @@
 // What attention's two families of kernels give the op, and what they share.
 #pragma once
 
+#include <numeric>
+
 #include "ops/attention/attention.h"
 
 namespace kjit::attention {
@@ -17,7 +19,6 @@ enum Param : uint8_t {
   kStages = 3,
   kBlocksPerMultiprocessor = 4,
   kFragments = 5,
-
 };
 
 inline Kind kind_of(const Choice& choice) {
@@ -25,6 +26,11 @@ inline Kind kind_of(const Choice& choice) {
 }
 inline Choice recipe(Kind kind, const decltype(Choice::params)& params) {
   return {&all_variants()[static_cast<size_t>(kind)], params};
+}
+
+// The keys of a tile that are sure to lie in one page, and so go in one copy.
+inline int64_t stretch_of(const Problem& problem, const Choice& choice) {
+  return std::gcd<int64_t>(choice.params[kTileKeys], problem.compiled[kPageSize]);
 }
 
 // A kernel of the choice's variant with the problem's options. `type` is its template and, after Config and

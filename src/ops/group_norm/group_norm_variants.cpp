@@ -204,7 +204,6 @@ void GroupNormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink&
   sink.submit(launch);
   if (kind != Kind::split) return;
   launch.kernel = 1;
-
   launch.dependent = true;
   sink.submit(launch);
 }

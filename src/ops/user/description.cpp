@@ -228,7 +228,7 @@ class Reader {
     if (node->is_string()) return Choice{&own_.variants[node->one_of("a variant", names_of(own_.variants))]};
     node->allow_keys("a key of a choice", {"variant", "params"});
     const Choice choice = read_choice(*node, own_.name, own_.variants);
-    const UserVariant& variant = own_.user_variants[choice.variant - own_.variants.data()];
+    const UserVariant& variant = own_.variant_of(choice);
     for (const Field& param : variant.params) {
       const std::vector<int64_t>& values = variant.values[param.slot];
       if (choice.params[param.slot] == kUnset ||

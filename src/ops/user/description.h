@@ -57,6 +57,10 @@ struct Description {
   // Tensors may be null.
   uint32_t deduce(std::span<const kj_tensor* const> given, Variables& variables) const;
 
+  [[nodiscard]] const UserVariant& variant_of(const Choice& choice) const {
+    return user_variants[choice.variant - variants.data()];
+  }
+
   std::deque<std::string> texts;
   std::string origin;
   std::string_view name;

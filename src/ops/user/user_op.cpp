@@ -128,7 +128,7 @@ void UserOp::complete(Problem& problem) const {
 }
 
 std::string UserOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
-  const UserVariant& variant = variant_of(choice);
+  const UserVariant& variant = own_->variant_of(choice);
   for (const Field& param : variant.params) {
     const std::vector<int64_t>& values = variant.values[param.slot];
     const int64_t value = choice.params[param.slot] = given_or(choice.params[param.slot], values.front());
@@ -150,7 +150,7 @@ std::vector<Choice> UserOp::recipes(const Problem& /*problem*/, const Target& /*
     std::vector<Choice> own{{&variant}};
     for (const Field& param : variant.params) {
       for (Choice choice : std::exchange(own, {})) {
-        for (const int64_t value : variant_of(choice).values[param.slot]) {
+        for (const int64_t value : own_->variant_of(choice).values[param.slot]) {
           choice.params[param.slot] = value;
           own.push_back(choice);
         }
@@ -169,7 +169,7 @@ std::vector<Choice> UserOp::default_choices() const {
 
 std::vector<KernelSpec> UserOp::kernels(const Solution& solution) const {
   const auto& [problem, choice] = solution;
-  const UserVariant& variant = variant_of(choice);
+  const UserVariant& variant = own_->variant_of(choice);
   KernelSpec spec{.name = format("{}_{}_{}", name(), variant.name, dtype_name(problem.compiled[0])),
                   .files = {"device/activation.h", "device/indexing.h", "device/reduce.h",
                             "device/statistics.h", "device/vector.h"},
@@ -187,7 +187,7 @@ std::vector<KernelSpec> UserOp::kernels(const Solution& solution) const {
 }
 
 void UserOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
-  const UserVariant& variant = variant_of(choice);
+  const UserVariant& variant = own_->variant_of(choice);
   Variables variables = variables_of(checked.problem, choice);
   std::copy_n(&checked.notes<Variables>()[kFirstSize], kFirstParam - kFirstSize, &variables[kFirstSize]);
   const int64_t blocks = variant.blocks(variables);

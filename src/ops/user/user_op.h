@@ -35,9 +35,6 @@ class UserOp final : public Op {
   [[nodiscard]] Work work(const Problem& problem) const override;
 
  private:
-  [[nodiscard]] const UserVariant& variant_of(const Choice& choice) const {
-    return own_->user_variants[choice.variant - variants().data()];
-  }
   void require_dtype_served(kj_dtype dtype) const;
 
   std::unique_ptr<const Description> own_;
