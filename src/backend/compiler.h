@@ -10,17 +10,21 @@ namespace kjit {
 
 struct Binary {
   std::string code;
-  std::string compiler;   // for people: "NVRTC 13.0"
-  int oldest_driver = 0;  // that can load it, in the form of driver_version
+  std::string compiler;                // for people: "NVRTC 13.0"
+  int oldest_driver = 0;               // that can load it, in the form of driver_version
+  std::vector<std::string> remarks{};  // as in Resources; a cache entry does not keep them
 };
 
 // What one thread, or for shared memory one block, of a kernel takes.
 struct Resources {
-  int64_t registers = 0;
+  int64_t registers = 0;         // at launch
+  int64_t raised_registers = 0;  // the most that a warpgroup takes with setmaxnreg, or 0 if none does
   int64_t scalar_registers = 0;  // AMD only
   int64_t spill_bytes = 0;
   int64_t scratch_bytes = 0;  // all per-thread memory, spills included
   int64_t shared_bytes = 0;
+  std::vector<std::string>
+      remarks{};  // ptxas's on performance, such as "(C7515) Potential Performance Loss: ..."
 };
 
 class Compiler {

@@ -49,6 +49,7 @@ std::shared_ptr<const Binary> KernelStore::compile(const Source& source) {
   counters_.add(&kj_counters::compiles);
   counters_.add(&kj_counters::compile_nanoseconds, took.count());
   log_(KJ_LOG_INFO, "compiled {} for {} in {} ms", source.name, source.arch, took.count() / 1'000'000);
+  for (const std::string& remark : binary->remarks) log_(KJ_LOG_WARN, "{}: {}", binary->compiler, remark);
   cache_.store(source, compiler(source.backend).identity(), *binary);
   return binary;
 }

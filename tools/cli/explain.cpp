@@ -18,14 +18,20 @@ void add_rules(const std::optional<Explanation>& explanation, Report& report) {
 }
 
 Json add_resources(const Resources& used, Report& report) {
-  report.line("  {} registers{}, {} bytes spilled, {} of scratch, {} of shared memory", used.registers,
+  report.line("  {} registers{}{}, {} bytes spilled, {} of scratch, {} of shared memory", used.registers,
+              used.raised_registers == 0
+                  ? ""
+                  : format(" at launch and up to {} after setmaxnreg", used.raised_registers),
               used.scalar_registers == 0 ? "" : format(" and {} scalar ones", used.scalar_registers),
               used.spill_bytes, used.scratch_bytes, used.shared_bytes);
+  for (const std::string& remark : used.remarks) report.line("  ptxas: {}", remark);
   return {{"registers", used.registers},
+          {"raised_registers", used.raised_registers},
           {"scalar_registers", used.scalar_registers},
           {"spill_bytes", used.spill_bytes},
           {"scratch_bytes", used.scratch_bytes},
-          {"shared_bytes", used.shared_bytes}};
+          {"shared_bytes", used.shared_bytes},
+          {"remarks", used.remarks}};
 }
 
 }  // namespace

@@ -25,6 +25,8 @@
 #define KJ_NVRTC_CALLS(X)                                  \
   X(get_version, nvrtcVersion,              , int*, int*)  \
   X(arch_count,  nvrtcGetNumSupportedArchs, , int*)        \
+  X(ptx_size,    nvrtcGetPTXSize,           , void*, size_t*) \
+  X(ptx,         nvrtcGetPTX,               , void*, char*) \
   X(get_archs,   nvrtcGetSupportedArchs,    , int*)
 // clang-format on
 

@@ -1,33 +1,38 @@
 #include "backend/cuda/nvrtc.h"
 
 #include "backend/cuda/api.h"
+#include "backend/cuda/ptxas_report.h"
 #include "backend/gpu/rtc_compiler.h"
 #include "backend/search.h"
 #include "backend/shared_library.h"
+#include "core/error.h"
 
 namespace kjit::cuda {
 namespace {
 
-// The number before `unit` in ptxas's report, such as the 40 of "Used 40 registers".
-int64_t reported(std::string_view log, std::string_view unit) {
-  const size_t end = log.find(unit);
-  if (end == std::string_view::npos) return 0;
-  const size_t begin = log.find_last_not_of("0123456789", end - 1) + 1;
-  return parse_integer(log.substr(begin, end - begin)).value_or(0);
-}
+// The first whose PTX has st.async, which clusters exchange their sums with.
+constexpr std::pair kOldestNvrtc(12, 1);
 
 class Nvrtc final : public gpu::RtcCompiler {
  public:
   explicit Nvrtc(const std::string& path) {
     load_companions(path, "libnvrtc-builtins.so.");
     const SharedLibrary library(path);
-    KJ_GPU_COMPILER_CALLS(KJ_BIND_CUDA_CALL)
-    KJ_NVRTC_CALLS(KJ_BIND_CUDA_CALL)
 
+    // Before the other calls are bound, since an old release lacks some of them.
+    library.bind(get_version, "nvrtcVersion");
     int major = 0;
     int minor = 0;
     get_version(&major, &minor);
     version_ = format("NVRTC {}.{}", major, minor);
+    if (std::pair(major, minor) < kOldestNvrtc) {
+      fail(KJ_ERROR_UNAVAILABLE,
+           "{} is {}, and kernjit needs NVRTC {}.{} or later; KERNJIT_NVRTC gives the path of another", path,
+           version_, kOldestNvrtc.first, kOldestNvrtc.second);
+    }
+    KJ_GPU_COMPILER_CALLS(KJ_BIND_CUDA_CALL)
+    KJ_NVRTC_CALLS(KJ_BIND_CUDA_CALL)
+
     oldest_driver_ = 1000 * major;  // a cubin loads on any driver of its major release
     // NVRTC's own cache initializes the driver, which breaks a later fork.
     if (std::pair(major, minor) >= std::pair(12, 9)) own_options_.push_back("--no-cache");
@@ -41,12 +46,17 @@ class Nvrtc final : public gpu::RtcCompiler {
     for (const int number : numbers) archs_.push_back(format("sm_{}", number));
   }
 
+  [[nodiscard]] Binary compile(const Source& source) const override {
+    Output output = run(source, {});
+    output.binary.remarks = performance_remarks(output.log);
+    return std::move(output.binary);
+  }
+
   [[nodiscard]] Resources resources(const Source& source) const override {
-    const std::string report = run(source, {"--ptxas-options=-v"}).log;
-    return {.registers = reported(report, " registers"),
-            .spill_bytes = reported(report, " bytes spill stores"),
-            .scratch_bytes = reported(report, " bytes stack frame"),
-            .shared_bytes = reported(report, " bytes smem") + source.shared_bytes};
+    const Output output = run(source, {"--ptxas-options=-v"}, {ptx_size, ptx});
+    Resources used = read_resources(output.log, output.extra, source.name);
+    used.shared_bytes += source.shared_bytes;
+    return used;
   }
 
  private:

@@ -1,10 +1,26 @@
 #include "backend/gpu/rtc_compiler.h"
 
 #include <algorithm>
+#include <clocale>
 
 #include "core/error.h"
 
 namespace kjit::gpu {
+namespace {
+
+// NVRTC 12.1 to 12.4 leave the calling thread in the "C" locale, where its program's text is ASCII.
+class LocaleGuard {
+ public:
+  LocaleGuard() = default;
+  LocaleGuard(const LocaleGuard&) = delete;
+  LocaleGuard& operator=(const LocaleGuard&) = delete;
+  ~LocaleGuard() { uselocale(previous_); }
+
+ private:
+  locale_t previous_ = uselocale(nullptr);
+};
+
+}  // namespace
 
 // Checked ahead, because hipRTC ends the process over an arch that it does not know.
 void RtcCompiler::require_arch(const std::string& arch) const {
@@ -12,7 +28,9 @@ void RtcCompiler::require_arch(const std::string& arch) const {
   fail(KJ_ERROR_UNAVAILABLE, "{} cannot compile for {}; it knows {}", version_, arch, join(archs_));
 }
 
-RtcCompiler::Output RtcCompiler::run(const Source& source, std::vector<const char*> options) const {
+RtcCompiler::Output RtcCompiler::run(const Source& source, std::vector<const char*> options,
+                                     Getter extra) const {
+  const LocaleGuard locale;
   require_arch(source.arch);
   for (const std::string& option : source.options) options.push_back(option.c_str());
   options.insert(options.end(), own_options_.begin(), own_options_.end());
@@ -37,6 +55,7 @@ RtcCompiler::Output RtcCompiler::run(const Source& source, std::vector<const cha
     fail(KJ_ERROR_COMPILE, "{} could not compile {} for {} (status {}):\n{}", version_, source.name,
          source.arch, status, output.log);
   }
+  if (extra.size != nullptr) output.extra = fetch(extra.size, extra.bytes);
   return output;
 }
 

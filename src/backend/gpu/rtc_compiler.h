@@ -13,11 +13,17 @@ class RtcCompiler : public Compiler {
   [[nodiscard]] Binary compile(const Source& source) const override { return run(source, {}).binary; }
 
  protected:
+  // The two calls that read one of a compiled program's outputs.
+  struct Getter {
+    int (*size)(void*, size_t*);
+    int (*bytes)(void*, char*);
+  };
   struct Output {
     Binary binary;
     std::string log;
+    std::string extra;
   };
-  [[nodiscard]] Output run(const Source& source, std::vector<const char*> options) const;
+  [[nodiscard]] Output run(const Source& source, std::vector<const char*> options, Getter extra = {}) const;
 
   // A vendor's constructor fills in all of these.
   KJ_GPU_COMPILER_CALLS(KJ_DECLARE_CALL)
