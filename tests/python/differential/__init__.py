@@ -1,0 +1,16 @@
+"""Random calls against PyTorch in fp64. An op joins with a generator: a function of a Case, listed here."""
+
+from differential import attention, images, rows
+
+GENERATORS = {
+    "rms_norm": rows.rms_norm,
+    "layer_norm": rows.layer_norm,
+    "rms_norm_backward": rows.rms_norm_backward,
+    "layer_norm_backward": rows.layer_norm_backward,
+    "softmax": rows.softmax,
+    "log_softmax": rows.log_softmax,
+    "group_norm": images.group_norm,
+    "conv2d": images.conv2d,
+    "prepare_conv2d": images.prepare_conv2d,
+    "attention": attention.attention,
+}
