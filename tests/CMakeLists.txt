@@ -1,5 +1,5 @@
 find_package(doctest REQUIRED)
-set(KERNJIT_TEST_SDKS ${PROJECT_BINARY_DIR}/sdk CACHE PATH "Where ./dev put rocm/ and llvm/")
+set(KERNJIT_TEST_SDKS ${PROJECT_BINARY_DIR}/sdk CACHE PATH "Where ./dev put the vendors' compilers")
 
 add_library(test_support OBJECT support/support.cpp support/random_cases.cpp)
 set_target_properties(test_support PROPERTIES UNITY_BUILD OFF)
@@ -37,7 +37,7 @@ if(NOT KERNJIT_SANITIZE MATCHES "thread")
     set(cases sample)
   endif()
   suite(conformance-wave32 conformance-tests --device=host:0 --test-suite=${cases})
-  suite(conformance-wave64 conformance-tests --device=host:1 --test-suite=${cases})
+  suite(conformance-wave64 conformance-tests --device=host:1 --test-suite=sample)
 endif()
 
 if(KERNJIT_SANITIZE MATCHES "address")
@@ -47,10 +47,14 @@ else()
 endif()
 
 if(NOT KERNJIT_SANITIZE)
-  suite(options-wave32 conformance-tests --device=host:0 --test-suite=options)
-  suite(cases-wave32 conformance-tests --device=host:0 --test-suite=cases,amd_tables)
-  suite(amd-tables-wave64 conformance-tests --device=host:1 --test-suite=amd_tables)
+  suite(cases-wave32 conformance-tests --device=host:0 --test-suite=cases)
   suite(gpu-cuda conformance-tests --device=cuda --test-suite-exclude=amd_tables)
   suite(gpu-hip conformance-tests --device=hip --test-suite-exclude=amd_tables,cuda)
+
+  # A label names the job of ./dev that runs the test. `./dev test` runs those with none.
+  suite(sweep-wave32 conformance-tests --device=host:0 --test-suite=options,amd_tables)
+  suite(sweep-wave64 conformance-tests --device=host:1 --test-suite=variants,amd_tables)
+  set_tests_properties(sweep-wave32 sweep-wave64 PROPERTIES LABELS sweep)
   include(backend/Backend.cmake)
+  set_tests_properties(nvrtc hiprtc amd-code PROPERTIES LABELS compilers)
 endif()

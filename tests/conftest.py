@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -12,12 +13,15 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("KERNJIT_BUILD_DIR", ROOT / "build"))
+SANITIZED_COMMAND = os.environ.get("KERNJIT_SANITIZED_COMMAND")
+COMMAND = Path(SANITIZED_COMMAND or BUILD / "bin/kernjit")
 sys.path.insert(0, str(BUILD / "python"))
 
 
 class Machine:
     root = ROOT
     build = BUILD
+    command = COMMAND
     models = ROOT / "tests/fixtures/models"
 
     def __init__(self, directory):
@@ -27,8 +31,22 @@ class Machine:
         self.env.update(
             KERNJIT_CACHE_DIR=str(self.cache), PYTHONPATH=str(BUILD / "python"), TMPDIR=str(directory)
         )
+        if SANITIZED_COMMAND:
+            self.prepare_for_sanitizers()
 
-    def start(self, *words, env=None, program=BUILD / "bin/kernjit", **options):
+    def prepare_for_sanitizers(self):
+        # A report must not pass for the command's own status 1, nor a worker's planned crash for a report.
+        # Clang 14's leak check misreads the thread-local storage of a loaded kernel, and crashes.
+        options = "exitcode=99:handle_segv=0:intercept_tls_get_addr=0"
+        # The conformance suite sanitizes the kernels, which makes each take a second to compile.
+        (self.directory / "plain-compiler").mkdir()
+        script = f'#!/bin/sh\nexec {shutil.which("c++")} "$@" -fno-sanitize=all -g0\n'
+        compiler = self.write("plain-compiler/c++", script)
+        compiler.chmod(0o755)
+        path = f"{compiler.parent}:{self.env['PATH']}"
+        self.env.update(ASAN_OPTIONS=options, UBSAN_OPTIONS=options, PATH=path)
+
+    def start(self, *words, env=None, program=COMMAND, **options):
         merged = {
             name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None
         }

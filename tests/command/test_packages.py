@@ -12,6 +12,8 @@ import pytest
 
 from manual import PAGES, ROOT, samples_of, shell
 
+pytestmark = pytest.mark.packages
+
 SAMPLES = [sample for page in PAGES for sample in samples_of(page)]
 ENGINE_PRINTS = "query 1.000, key 5.000"
 EMBED_PRINTS = "residual 4.000, hidden 0.500"

@@ -6,6 +6,10 @@ import random
 import signal
 import time
 
+import pytest
+
+pytestmark = pytest.mark.sweep
+
 WIDTHS = [8, 16, 24, 32, 40, 48]
 FAULTS = 1000
 # Hands out what it built before, so that the time goes to the cache rather than to the compiler.

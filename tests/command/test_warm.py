@@ -34,7 +34,7 @@ def test_a_layer_serves_another_user(machine):
         shared = Path(name)
         shared.chmod(0o755)
         machine.json("warm", machine.workload(64), "--target", "host", "-o", shared / "layer", umask=0o077)
-        program = shutil.copy(machine.build / "bin/kernjit", shared)
+        program = shutil.copy(machine.command, shared)
         machine.directory = shared
         env = {
             **NO_COMPILER,
