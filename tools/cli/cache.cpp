@@ -5,45 +5,12 @@
 
 #include "core/error.h"
 #include "flags.h"
+#include "offline/inspect.h"
 #include "offline/layer.h"
-#include "offline/warm.h"
-#include "ops/registry.h"
 #include "output.h"
 
 namespace kjit::cli {
 namespace {
-
-struct Inspected {
-  StoredFile file;
-  Entry entry;           // without its code
-  std::string damage;    // empty if it is whole
-  bool corrupt = false;  // for every reader: not just unreadable to this user or this release
-};
-
-std::vector<Inspected> inspect(const CacheDirectory& directory) {
-  std::vector<Inspected> all;
-  for (const StoredFile& file : directory.scan()) {
-    if (file.partial) continue;
-    try {
-      all.push_back({file, directory.read(file.path), ""});
-      std::string().swap(all.back().entry.binary.code);
-    } catch (const Error& error) {
-      if (is_file(file.path)) {
-        all.push_back({file,
-                       {},
-                       error.what(),
-                       error.status() == KJ_ERROR_INVALID});  // otherwise it has just been evicted
-      }
-    }
-  }
-  return all;
-}
-
-std::vector<CacheDirectory> directories_of(const Cache& cache) {
-  std::vector<CacheDirectory> directories = cache.layers();
-  if (const auto& writable = cache.writable()) directories.insert(directories.begin(), *writable);
-  return directories;
-}
 
 CacheDirectory writable_of(const Settings& settings) {
   const Cache cache(settings.cache, settings.log);
@@ -66,59 +33,6 @@ Report removal_report(const CacheDirectory& directory, Removed removed) {
   report.line("removed {} files, {}, from {}", removed.files, format_byte_size(removed.bytes),
               directory.path());
   return report;
-}
-
-void warn_of_other_tables(const CacheDirectory& directory, const Tuning& tuning, const Target& target,
-                          Report& report) {
-  const std::optional<Manifest> manifest = read_manifest(directory);
-  if (!manifest) return;
-  const auto warn = [&](const std::string& text) {
-    report.json["warnings"].push_back(text);
-    report.line("warning: {}", text);
-  };
-  if (manifest->version != KERNJIT_VERSION) {
-    warn(format("{} was warmed by kernjit {}", directory.path(), manifest->version));
-  }
-  for (const Table* table : tuning.tables_for(target)) {
-    if (!manifest->lists(*table)) {
-      warn(format("{} was not warmed with {} as it is now", directory.path(), table->origin));
-    }
-  }
-}
-
-void verify_coverage(const Options& options, Runtime& runtime, Report& report) {
-  const Workload workload = workload_of(options).workload;
-  const std::vector<Target> targets = targets_of(options);
-  // With --target this need not be the serving node, so only without it is the driver asked.
-  const int driver = options.targets.empty() ? driver_version(targets.front().backend) : INT32_MAX;
-  KernelSet wanted;
-  for (const Target& target : targets) {
-    wanted.add(workload, runtime.tuning(), target);
-    for (const CacheDirectory& directory : directories_of(runtime.store().cache())) {
-      warn_of_other_tables(directory, runtime.tuning(), target, report);
-    }
-  }
-
-  Json& missing = report.json["missing"];
-  for (const WantedKernel& kernel : wanted.kernels()) {
-    std::string why = "it is not cached";
-    const auto loads_here = [&](const Binary& binary) {
-      why = format("it needs a driver of release {}, and this one is {}", release_text(binary.oldest_driver),
-                   release_text(driver));
-      return binary.oldest_driver <= driver;
-    };
-    if (find_on_disk(runtime.store(), kernel, loads_here)) continue;
-    missing.push_back({{"kernel", kernel.spec.name},
-                       {"arch", kernel.target.arch},
-                       {"problem", problem_json(kernel.serves)},
-                       {"why", why}});
-    report.line("MISSING: {} for {} ({}): {}", kernel.spec.name, kernel.target.arch, describe(kernel.serves),
-                why);
-    report.exit = Exit::failure;
-  }
-  report.json["kernels"] = wanted.kernels().size();
-  report.line("the workload needs {} kernels for {}: {} missing", wanted.kernels().size(),
-              join(targets, ", ", &Target::arch), missing.size());
 }
 
 }  // namespace
@@ -185,27 +99,6 @@ Report cache_stats_command(const Options& options) {
     writable = false;
   }
   report.json.update({{"entries", all_entries}, {"bytes", all_bytes}});
-  return report;
-}
-
-Report cache_verify_command(const Options& options) {
-  Runtime runtime(settings_of(options), all_ops());
-  Report report{
-      {{"entries", 0}, {"damaged", Json::array()}, {"missing", Json::array()}, {"warnings", Json::array()}}};
-  size_t count = 0;
-  for (const CacheDirectory& directory : directories_of(runtime.store().cache())) {
-    for (const auto& [file, entry, damage, corrupt] : inspect(directory)) {
-      ++count;
-      if (damage.empty()) continue;
-      report.json["damaged"].push_back({{"path", file.path}, {"why", damage}});
-      report.line("DAMAGED: {}: {}", file.path, damage);
-      report.exit = Exit::failure;
-    }
-  }
-  report.json["entries"] = count;
-  report.line("{} entries: {} damaged", count, report.json["damaged"].size());
-  if (!options.files.empty() || !options.models.empty()) verify_coverage(options, runtime, report);
-  report.json["passed"] = report.exit == Exit::success;
   return report;
 }
 

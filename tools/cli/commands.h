@@ -51,6 +51,7 @@ struct Options {
 enum class Exit : uint8_t { success, failure, bad_input };
 
 struct Report {
+  // Its members lie in a vector: a reference to one dangles once a key is added beside it.
   Json json = Json::object();
   std::string text;
   Exit exit = Exit::success;

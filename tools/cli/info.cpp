@@ -49,10 +49,11 @@ Report info_command(const Options& options) {
   report.line("kernjit {}, on {} by default", KERNJIT_VERSION, default_device);
 
   for (const kj_backend backend : {KJ_BACKEND_CUDA, KJ_BACKEND_HIP, KJ_BACKEND_HOST}) {
-    Json& json = report.json["backends"][std::string(backend_name(backend))];
+    Json json;
     report.line("{}:", backend_name(backend));
     add_devices(backend, report, json);
     add_compiler(runtime.store().compiler(backend), report, json);
+    report.json["backends"][std::string(backend_name(backend))] = json;
   }
 
   report.line("ops:");

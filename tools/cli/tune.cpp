@@ -43,7 +43,7 @@ Json journal_setup(Json setup) {
 }
 
 void add_dropped(const Workload& workload, Journal& journal, Report& report) {
-  Json& dropped = report.json["dropped"] = Json::array();
+  Json dropped = Json::array();
   for (const ProblemRange& range : workload) {
     for (const Problem& problem : samples_of(range)) {
       const Times& times = journal.times_of(problem);
@@ -54,6 +54,7 @@ void add_dropped(const Workload& workload, Journal& journal, Report& report) {
       if (times.seconds.empty()) report.exit = Exit::failure;
     }
   }
+  report.json["dropped"] = dropped;
 }
 
 }  // namespace
