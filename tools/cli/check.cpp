@@ -1,5 +1,6 @@
 #include "commands.h"
 #include "core/error.h"
+#include "file_kind.h"
 #include "heuristics/table.h"
 #include "ops/attention/expression.h"
 #include "ops/registry.h"
@@ -12,22 +13,23 @@ namespace {
 // Adds the file's kind and size to `json`, and says the same in words.
 std::string check_file(const std::string& path, Json& json) {
   const JsonNode root = JsonNode::read(path);
-  if (root.find("problems")) {
+  const FileKind kind = kind_of(root);
+  if (kind == FileKind::workload) {
     const size_t count = read_workload(root, all_ops()).size();
     json.update({{"kind", "workload"}, {"problems", count}});
     return format("a workload of {} problems", count);
   }
-  if (root.find("source") || root.find("variants")) {
+  if (kind == FileKind::description) {
     const std::string_view name = user::load_template(path).name();
     json.update({{"kind", "template"}, {"op", name}});
     return format("the description of the op {}", name);
   }
-  if (root.find("score") || root.find("mask")) {
+  if (kind == FileKind::expression) {
     const int32_t id = attention::read_expression(root).id;
     json.update({{"kind", "expression"}, {"expression", id}});
     return format("an expression, which workloads name as {}", id);
   }
-  if (!root.find("rules")) {
+  if (kind == FileKind::other) {
     if (root.find("format")) {
       root.allow_keys("a key of a table or a workload",
                       {"format", "target", "rules", "problems", "measured", "note"});

@@ -9,6 +9,7 @@
 #include "ops/common/images.h"
 #include "ops/registry.h"
 #include "ops/user/user_op.h"
+#include "output.h"
 
 namespace kjit::cli {
 namespace {
@@ -69,12 +70,26 @@ Problem problem_of(const Options& options, Assignments& assignments) {
         "expression",
         std::to_string(attention::read_expression(JsonNode::read(options.expressions.front())).id));
   }
+  if (&op == &attention_op() && options.expressions.size() > 1 && !assignments.contains("expression")) {
+    warn("none of the expressions is used; pick one with --set expression=ID, as `kernjit check` prints it");
+  }
   for (const Field& field : op.fields()) {
     if (field.stage == Field::Stage::derived) continue;
     if (const std::optional<int64_t> value = take(assignments, field)) field.set(problem, *value);
   }
   op.complete(problem);
   return problem;
+}
+
+// What the rule leaves out stays unset, so that it follows the parameters that were given. A template's
+// default is no table's rule, and none of its parameters follows another.
+Choice over_rule(Choice given, const Route& route) {
+  if (given.variant != route.choice.variant) return given;
+  const Choice& stated = route.rule->choice.variant != nullptr ? route.rule->choice : route.choice;
+  for (size_t slot = 0; slot < given.params.size(); ++slot) {
+    if (given.params[slot] == kUnset) given.params[slot] = stated.params[slot];
+  }
+  return given;
 }
 
 Serving serving_of(const Options& options) {
@@ -176,9 +191,14 @@ Request request_of(const Options& options, const Tuning& tuning, const Target& t
         not_one_of(assignments.begin()->first,
                    format("a parameter of {} or a field of {}", choice.variant->name, op.name()), allowed));
   }
+  Choice merged = over_rule(choice, explanation.route);
+  const std::string conflict = op.legalize(problem, target, merged);
+  if (conflict.empty()) return {problem, merged, std::nullopt};
   if (const std::string why = op.legalize(problem, target, choice); !why.empty()) {
     refuse("{} cannot serve {} on {}: {}", choice.variant->name, describe(problem), target.arch, why);
   }
+  warn(format("--set does not go with the other parameters of {} ({}), so they are derived anew",
+              explanation.route.rule->origin, conflict));
   return {problem, choice, std::nullopt};
 }
 

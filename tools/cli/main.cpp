@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "core/error.h"
 #include "flags.h"
+#include "list_flags.h"
 
 namespace kjit::cli {
 namespace {
@@ -23,7 +24,7 @@ class CommandLine {
     CLI::App& explain =
         command(app_, "explain", "Show which kernel a problem gets, and why", explain_command);
     problem_flags(explain);
-    target_flags(explain)->expected(1)->allow_extra_args(false);
+    target_flags(explain)->expected(1);
     explain.add_flag("--source", options_.source, "Print the source that is compiled");
     explain.add_flag("--resources", options_.resources,
                      "Compile it, and show registers, spills and shared memory");
@@ -82,8 +83,10 @@ class CommandLine {
   }
 
   Exit execute(std::span<char*> words) {
+    // Also for an error that comes before the flags are parsed.
+    options_.json = std::find(words.begin(), words.end(), std::string_view("--json")) != words.end();
     try {
-      app_.parse(static_cast<int>(words.size()), words.data());
+      parse(words.subspan(1));
       load_user_code(options_);
       const Report report = chosen_(options_);
       const std::string text = options_.json ? to_text(report.json) : report.text;
@@ -95,7 +98,6 @@ class CommandLine {
       app_.exit(help);
       return Exit::success;
     } catch (const CLI::ParseError& error) {
-      options_.json = std::find(words.begin(), words.end(), std::string_view("--json")) != words.end();
       return complain(format("{}; see --help", usage_error(error)), Exit::bad_input);
     } catch (const Error& error) {
       return complain(error.what(), error.status() == KJ_ERROR_INVALID ? Exit::bad_input : Exit::failure);
@@ -108,6 +110,17 @@ class CommandLine {
 
  private:
   using Command = Report (*)(const Options&);
+
+  void parse(std::span<char*> words) {
+    // It is asked only about `run` and `explain`, and the first has no flag that the second lacks.
+    const auto awaits_value = [&](const std::string& word) {
+      const CLI::Option* flag = app_.get_subcommand("explain")->get_option_no_throw(word);
+      return word.starts_with('-') && flag != nullptr && flag->get_items_expected_min() > 0;
+    };
+    std::vector<std::string> repeated = repeat_list_flags(words, awaits_value);
+    std::ranges::reverse(repeated);  // CLI11 takes them from the back
+    app_.parse(repeated);
+  }
 
   CLI::App& command(CLI::App& parent, const char* name, const char* description, Command function) {
     CLI::App& app =
@@ -123,7 +136,7 @@ class CommandLine {
     return app;
   }
 
-  // One value each time, so that it cannot swallow the file names after it.
+  // One value each time, so that it cannot swallow the file names after it. See list_flags.h.
   static CLI::Option* repeatable(CLI::App& app, const char* name, std::vector<std::string>& values,
                                  const char* description) {
     return app.add_option(name, values, description)->allow_extra_args(false);
@@ -137,9 +150,8 @@ class CommandLine {
   CLI::Option* target_flags(CLI::App& app) {
     app.add_option("--card", options_.card, "The card's name, such as H100, for tables that name one");
     device_flag(app);
-    return app
-        .add_option("--target", options_.targets,
-                    "An arch such as sm_90, gfx942 or host; default: the device's")
+    return repeatable(app, "--target", options_.targets,
+                      "An arch such as sm_90, gfx942 or host; default: the device's")
         ->delimiter(',');
   }
 

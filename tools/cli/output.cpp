@@ -21,6 +21,8 @@ std::string table_text(const std::vector<std::vector<std::string>>& rows) {
 
 std::string release_text(int version) { return format("{}.{}", version / 1000, version % 1000 / 10); }
 
+void warn(const std::string& message) { std::fprintf(stderr, "kernjit: warning: %s\n", message.c_str()); }
+
 void show_progress(size_t done, size_t total) {
   constexpr size_t kBarWidth = 40;
   if (isatty(STDERR_FILENO) == 0) return;

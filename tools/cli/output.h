@@ -12,6 +12,9 @@ std::string table_text(const std::vector<std::vector<std::string>>& rows);
 // "13.0", from the form of driver_version.
 std::string release_text(int version);
 
+// To stderr, so that it shows beside --json too.
+void warn(const std::string& message);
+
 // Redraws a bar on stderr if that is a terminal, and erases it once done reaches total.
 void show_progress(size_t done, size_t total);
 
