@@ -4,10 +4,12 @@
 #include <cmath>
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/dtype.h"
 #include "dispatch/call.h"
+#include "dispatch/kernel_spec.h"
 
 namespace kjit {
 
@@ -50,6 +52,10 @@ struct Example {
 
 // Each operand's elements in row-major order.
 using Values = std::array<std::vector<double>, kMaxOperands>;
+
+// Lets a reference run a user's code, which exists only as a kernel: one block of `threads` gets a pointer to
+// a copy of `data`, and what it leaves there comes back.
+using RunOnDevice = std::function<void(const KernelSpec& spec, uint32_t threads, std::span<std::byte> data)>;
 
 // The least that any implementation must do.
 struct Work {

@@ -98,6 +98,10 @@ class Op {
   [[nodiscard]] virtual std::optional<Choice> reference_choice() const { return std::nullopt; }
   // Computes in fp64, from the inputs in `values`, every output that the call has.
   virtual void reference(const Call& call, Values& values) const = 0;
+  // The same, for an op whose calls can bring a user's code.
+  virtual void reference_with(const RunOnDevice& /*run*/, const Call& call, Values& values) const {
+    reference(call, values);
+  }
   [[nodiscard]] virtual Work work(const Problem& problem) const = 0;
 
  private:

@@ -182,9 +182,11 @@ std::vector<Timing> Stopwatch::check(const Problem& problem, const std::vector<C
     const std::string key = describe(small) + describe(choice);
     if (!verdicts_.contains(key)) {
       if (!trial)
-        trial.emplace(device_, *small.op, small.op->example(small, 0), 0).run_reference_choice(runtime_);
+        trial.emplace(device_, *small.op, small.op->example(small, 0), 0).prepare_reference(runtime_);
       launch(device_, *small.op, trial->call(), choice, runtime_.load(device_, {small, choice}));
-      verdicts_.emplace(key, trial->judge());
+      Verdict verdict = trial->judge();
+      verdict.checked = !trial->is_reference(choice);
+      verdicts_.emplace(key, verdict);
     }
     timings.push_back({choice, verdicts_.at(key)});
   }

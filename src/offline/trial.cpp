@@ -19,6 +19,40 @@ constexpr size_t kGuardBytes = 256;
 
 bool same_class(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
+// A reference runs its one kernel for each row, so the kernel and the memory are kept.
+class DeviceRunner {
+ public:
+  DeviceRunner(Runtime& runtime, Device& device) : store_(runtime.store()), device_(device) {}
+
+  void operator()(const KernelSpec& spec, uint32_t threads, std::span<std::byte> data) {
+    if (kernel_ == nullptr) kernel_ = store_.load(device_, specialize(spec, device_.target()), true);
+    if (kernel_ == nullptr) {
+      fail(KJ_ERROR_UNAVAILABLE, "checking a user's code takes a compiler: {}",
+           store_.compiler(device_.target().backend).why_missing());
+    }
+    if (capacity_ < data.size()) {
+      capacity_ = data.size();
+      memory_ = device_.allocate(capacity_);
+    }
+    std::byte* address = memory_.get();
+    device_.upload(address, data.data(), data.size());
+    device_.launch(kernel_,
+                   {.blocks = {1, 1},
+                    .threads = threads,
+                    .args = static_cast<const void*>(&address),
+                    .args_size = sizeof address},
+                   nullptr);
+    device_.download(data.data(), address, data.size());
+  }
+
+ private:
+  KernelStore& store_;
+  Device& device_;
+  KernelHandle kernel_ = nullptr;
+  std::shared_ptr<std::byte> memory_;
+  size_t capacity_ = 0;
+};
+
 }  // namespace
 
 Placement place(const ExampleTensor& tensor) {
@@ -87,13 +121,15 @@ void Trial::set_input(size_t operand, const std::function<double(int64_t)>& valu
   has_reference_ = false;
 }
 
-void Trial::run_reference_choice(Runtime& runtime) {
+void Trial::prepare_reference(Runtime& runtime) {
+  run_on_device_ = DeviceRunner(runtime, device_);
   std::optional<Choice> choice = op_.reference_choice();
   if (!choice) return;
   const Problem problem = CheckedCall(op_, call_).problem;
   if (const std::string why = op_.legalize(problem, device_.target(), *choice); !why.empty()) {
     refuse("the reference variant cannot serve {}: {}", describe(problem), why);
   }
+  reference_choice_ = choice;
   launch(device_, op_, call_, *choice, runtime.load(device_, {problem, *choice}));
   has_reference_ = true;
   if (const Verdict verdict = judge(); !verdict.passed())
@@ -116,7 +152,7 @@ Verdict Trial::judge() {
   }
   if (!std::exchange(has_reference_, true)) {
     for (const size_t output : outputs) expected_[output].clear();
-    op_.reference(call_, expected_);
+    op_.reference_with(run_on_device_, call_, expected_);
   }
 
   Verdict verdict;

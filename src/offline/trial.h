@@ -16,6 +16,7 @@ Placement place(const ExampleTensor& tensor);
 struct Verdict {
   std::string failure;     // empty if every output is within its tolerance and nothing else was written
   double relative_l2 = 0;  // the worst output's distance from the fp64 reference
+  bool checked = true;     // false where the outputs were compared with those of the same kernel
 
   [[nodiscard]] bool passed() const { return failure.empty(); }
 };
@@ -31,8 +32,10 @@ class Trial {
 
   [[nodiscard]] const Call& call() const { return call_; }
 
-  // For an op whose reference is one of its own choices. It comes before the first judge.
-  void run_reference_choice(Runtime& runtime);
+  // For a call with a user's code, whose reference takes a kernel too. It comes before the call's launch.
+  void prepare_reference(Runtime& runtime);
+  // Whether the choice is itself the reference, so that agreeing with that proves nothing.
+  [[nodiscard]] bool is_reference(const Choice& choice) const { return choice == reference_choice_; }
 
   // After the call has been launched. It then puts the memory back as it was, ready for another.
   Verdict judge();
@@ -57,6 +60,8 @@ class Trial {
   std::array<Buffer, kMaxOperands> buffers_;
   Values expected_;
   Values results_;
+  RunOnDevice run_on_device_;
+  std::optional<Choice> reference_choice_;
   bool has_reference_ = false;
 };
 

@@ -4,6 +4,7 @@
 // The rest needs a back end's primitives first.
 #include "attention/combine.h"
 #include "attention/portable.h"
+#include "attention/probe.h"
 #include "attention/tensor_core.h"
 #include "conv/finish.h"
 #include "conv/portable.h"

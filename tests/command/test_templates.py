@@ -43,6 +43,23 @@ def test_the_tuner_drops_a_wrong_variant_and_its_rule_is_followed(machine, descr
     assert machine.json(*explain, "--tuning", "table.json")["variant"] == "plain"
 
 
+@pytest.mark.usefixtures("description")
+def test_the_reference_variant_is_not_said_to_pass_against_itself(machine):
+    text = machine.text(*RUN, "--variant", "plain")
+    assert "not checked" in text
+    assert "passed" not in text
+    assert "passed: " in machine.text(*RUN)
+    assert [machine.json(*RUN, "--variant", name)["checked"] for name in ("plain", "vectors")] == [
+        False,
+        True,
+    ]
+
+    machine.write("t.json", {"format": 1, "rules": [{"op": "silu_and_mul", "variant": "plain"}]})
+    bench = ("bench", *OWN, "--device", "host", "--tuning", "t.json")
+    assert "plain (the reference: not checked)" in machine.text(*bench)
+    assert not machine.json(*bench)["results"][0]["checked"]
+
+
 def test_the_tuner_refuses_what_it_cannot_check(machine, description):
     tune = ("tune", *OWN, "-o", "table.json", "--device", "host")
     machine.write("silu_and_mul.json", {key: description[key] for key in description.keys() - {"reference"}})

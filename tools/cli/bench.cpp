@@ -41,6 +41,7 @@ void compile_ahead(Runtime& runtime, const std::vector<Contest>& contests, const
 Json timing_json(const Timing& timing, double bytes, double copy_seconds) {
   Json json = choice_json(timing.choice);
   json["passed"] = timing.verdict.passed();
+  json["checked"] = timing.verdict.checked;
   json.update(timing.verdict.passed() ? Json{{"microseconds", timing.seconds * 1e6},
                                              {"gb_per_second", bytes / timing.seconds / 1e9},
                                              {"share_of_copy", copy_seconds / timing.seconds}}
@@ -70,9 +71,10 @@ Report bench_command(const Options& options) {
       if (options.all_choices) result["choices"].push_back(timing_json(timing, bytes, copy_seconds));
       const std::string label = &timing == timings.data() ? describe(problem) : "";
       if (timing.verdict.passed()) {
-        rows.push_back({label, format("{:.2f}", timing.seconds * 1e6),
-                        format("{:.1f}", bytes / timing.seconds / 1e9),
-                        format("{:.1f}%", 100 * copy_seconds / timing.seconds), describe(timing.choice)});
+        rows.push_back(
+            {label, format("{:.2f}", timing.seconds * 1e6), format("{:.1f}", bytes / timing.seconds / 1e9),
+             format("{:.1f}%", 100 * copy_seconds / timing.seconds),
+             describe(timing.choice) + (timing.verdict.checked ? "" : " (the reference: not checked)")});
       } else {
         rows.push_back(
             {label, "-", "-", "-", format("{} FAILED: {}", describe(timing.choice), timing.verdict.failure)});

@@ -32,16 +32,17 @@ Report run_command(const Options& options) {
   require_room_to_check(problem);
 
   Trial trial(device, op, op.example(problem, 0), 0);
-  trial.run_reference_choice(runtime);
+  trial.prepare_reference(runtime);
   if (request.explanation) {
     runtime.call(op, device.id(), trial.call());
   } else {
     launch(device, op, trial.call(), request.choice, runtime.load(device, {problem, request.choice}));
   }
+  const kj_counters counters = runtime.counters();  // before the reference compiles anything of its own
   const Verdict verdict = trial.judge();
-  const kj_counters counters = runtime.counters();
   const bool generic = counters.generic_launches > 0;
   const Choice choice = generic ? op.generic(problem).value_or(Solution{}).choice : request.choice;
+  const bool checked = !trial.is_reference(choice);
 
   Report report{{{"problem", problem_json({problem, problem})},
                  {"device", device.name()},
@@ -50,13 +51,17 @@ Report run_command(const Options& options) {
   report.json.update({{"generic", generic},
                       {"compiled", counters.compiles},
                       {"passed", verdict.passed()},
+                      {"checked", checked},
                       {"relative_l2", verdict.relative_l2}});
   report.line("{}", describe(problem));
   report.line("ran {}{} on {} ({}), {}", generic ? "the generic kernel, " : "", describe(choice),
               device.name(), device.target().arch,
               counters.compiles == 0 ? "from the cache"
                                      : format("compiled in {} ms", counters.compile_nanoseconds / 1'000'000));
-  if (verdict.passed()) {
+  if (verdict.passed() && !checked) {
+    report.line(
+        "not checked: this is the reference variant itself. It wrote all its outputs, and nothing else");
+  } else if (verdict.passed()) {
     report.line("passed: relative L2 error {:.2g} against {}", verdict.relative_l2,
                 op.reference_choice() ? "the reference variant" : "fp64");
   } else {

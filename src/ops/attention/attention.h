@@ -102,6 +102,7 @@ class AttentionOp final : public Op {
   [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
   [[nodiscard]] Problem stand_in(const Problem& problem) const override;
   void reference(const Call& call, Values& values) const override;
+  void reference_with(const RunOnDevice& run, const Call& call, Values& values) const override;
   [[nodiscard]] Work work(const Problem& problem) const override;
 };
 

@@ -190,12 +190,10 @@ Example AttentionOp::example(const Problem& problem, uint64_t seed) const {
   return Maker(problem, seed).make();
 }
 
-// The reference cannot evaluate an expression, so a choice is checked without it.
 Problem AttentionOp::stand_in(const Problem& problem) const {
   Problem small = problem;
   small.compiled[kHeads] = static_cast<int32_t>(group_of(problem));
   small.compiled[kKvHeads] = 1;
-  small.compiled[kExpression] = 0;
   small.sizes = {1, std::min(problem.sizes[kQueries], ceil_div(200, group_of(problem))),
                  std::min<int64_t>(problem.sizes[kKeys], 500)};
   return small;

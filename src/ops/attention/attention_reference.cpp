@@ -1,17 +1,21 @@
 // What attention must compute, and the least that it takes.
 #include <cfloat>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
+#include "attention/probe_args.h"
 #include "core/error.h"
 #include "ops/attention/attention.h"
+#include "ops/attention/expression.h"
 
 namespace kjit::attention {
 namespace {
 
 class Reference {
  public:
-  Reference(const Call& call, Values& values) : call_(call), values_(values) {}
+  Reference(const Call& call, Values& values, const RunOnDevice& run)
+      : call_(call), values_(values), run_on_device_(run) {}
 
   void run() {
     const kj_tensor& q = *call_.tensors[kQ];
@@ -58,14 +62,17 @@ class Reference {
     return values_[operand][index];
   }
 
-  [[nodiscard]] double score_of(int64_t head, int64_t query, int64_t key) const {
+  // What ALiBi and the masks add to a score.
+  [[nodiscard]] double bias_of(int64_t head, int64_t query, int64_t key) const {
     const auto ahead = static_cast<double>(key - (query + keys_ - queries_));
     const double window = call_.scalars[kWindowSize];
     if ((call_.has(KJ_CAUSAL) && ahead > 0) || (window != 0 && std::abs(ahead) >= window)) return -HUGE_VAL;
     double added = spread(kMask, {batch_, head, query, key}, 0);
     if (has(kMask) && call_.tensors[kMask]->dtype == KJ_BOOL) added = added == 0 ? -HUGE_VAL : 0;
-    if (added == -HUGE_VAL) return added;
+    return added - spread(kAlibiSlopes, {batch_, head}, 0) * std::abs(ahead);
+  }
 
+  [[nodiscard]] double score_of(int64_t head, int64_t query, int64_t key) const {
     const int64_t width = width_of(kQ);
     const double* q = &values_[kQ][row_in(kQ, kQStarts, head, query) * width];
     const double* k = &values_[kK][row_in(kK, kKvStarts, kv_head_of(head), key) * width];
@@ -73,12 +80,35 @@ class Reference {
         call_.scalars[kScale] != 0 ? call_.scalars[kScale] : 1 / std::sqrt(static_cast<double>(width));
     double score = std::inner_product(q, q + width, k, 0.0) * scale * spread(kKScale, {kv_head_of(head)}, 1);
     if (const double cap = call_.scalars[kCapValue]; cap != 0) score = cap * std::tanh(score / cap);
-    return score - spread(kAlibiSlopes, {batch_, head}, 0) * std::abs(ahead) + added;
+    return score;
+  }
+
+  // An expression is defined on f32, so rounding the scores for it loses nothing that a kernel has.
+  void apply_expression(int64_t head, int64_t query, std::vector<double>& scores) const {
+    kj::attention::ProbedRow row{static_cast<int>(batch_), static_cast<int>(head), static_cast<int>(query),
+                                 static_cast<int>(queries_), static_cast<int>(keys_)};
+    std::copy_n(&call_.scalars[kFirstArgument], std::size(row.arguments), row.arguments);
+    constexpr ptrdiff_t kRowWords = sizeof row / sizeof(float);
+    std::vector<float> data(kRowWords + scores.size());
+    std::memcpy(data.data(), &row, sizeof row);
+    std::ranges::copy(scores, data.begin() + kRowWords);
+    run_on_device_({.name = "attention_probe",
+                    .files = {"attention/probe.h"},
+                    .kernel = "kj::attention::Probe<kj::attention::user::Expression>",
+                    .user_code = find_expression(static_cast<int32_t>(call_.scalars[kExpressionId])).code},
+                   kj::attention::kProbeThreads, std::as_writable_bytes(std::span(data)));
+    scores.assign(data.begin() + kRowWords, data.end());
   }
 
   void attend(int64_t head, int64_t query) {
     std::vector<double> scores(keys_);
-    for (int64_t key = 0; key < keys_; ++key) scores[key] = score_of(head, query, key);
+    std::vector<double> biases(keys_);
+    for (int64_t key = 0; key < keys_; ++key) {
+      biases[key] = bias_of(head, query, key);
+      scores[key] = biases[key] == -HUGE_VAL ? -HUGE_VAL : score_of(head, query, key);
+    }
+    if (call_.scalars[kExpressionId] != 0) apply_expression(head, query, scores);
+    for (int64_t key = 0; key < keys_; ++key) scores[key] += biases[key];
     scores.push_back(spread(kSinkScores, {head}, -HUGE_VAL));
     const double top = std::max(*std::max_element(scores.begin(), scores.end()), -DBL_MAX);
     double sum = 0;
@@ -97,6 +127,7 @@ class Reference {
 
   const Call& call_;
   Values& values_;
+  const RunOnDevice& run_on_device_;
   int64_t batch_ = 0;
   int64_t queries_ = 0;
   int64_t keys_ = 0;
@@ -104,9 +135,12 @@ class Reference {
 
 }  // namespace
 
-void AttentionOp::reference(const Call& call, Values& values) const {
-  if (call.scalars[kExpressionId] != 0) refuse("expression: there is no reference to check one against");
-  Reference(call, values).run();
+void AttentionOp::reference(const Call& call, Values& values) const { reference_with({}, call, values); }
+
+void AttentionOp::reference_with(const RunOnDevice& run, const Call& call, Values& values) const {
+  if (call.scalars[kExpressionId] != 0 && !run)
+    fail(KJ_ERROR_INTERNAL, "the reference needs a device to evaluate an expression on");
+  Reference(call, values, run).run();
 }
 
 Work AttentionOp::work(const Problem& problem) const {
