@@ -87,7 +87,8 @@ static inline kj_tensor kj_contiguous(const void* data, kj_dtype dtype, int32_t 
 
 typedef int32_t kj_backend;
 enum {
-  KJ_BACKEND_DEFAULT = 0, /* the first of cuda, hip and host that has a device */
+  KJ_BACKEND_DEFAULT =
+      0, /* the first of cuda, hip and host that has a device; an unusable driver is an error */
   KJ_BACKEND_CUDA = 1,
   KJ_BACKEND_HIP = 2,
   KJ_BACKEND_HOST = 3 /* the CPU: device 0 emulates waves of 32 lanes, device 1 of 64 */
@@ -117,6 +118,9 @@ enum {
   KJ_ON_MISS_NEVER = 3       /* take it from the cache, else the generic kernel from there, else fail */
 };
 
+typedef int32_t kj_switch;
+enum { KJ_SWITCH_DEFAULT = 0, KJ_SWITCH_OFF = 1, KJ_SWITCH_ON = 2 };
+
 /* A setting left null or zero is taken from the variable named beside it. Strings are copied. */
 typedef struct kj_settings {
   size_t struct_size;
@@ -133,6 +137,9 @@ typedef struct kj_settings {
   kj_log_callback log;      /* without one, messages go to stderr, and only if a level is set */
   void* log_context;
   uint64_t max_kernels; /* KERNJIT_MAX_KERNELS: past this many loaded kernels the generic ones serve */
+  /* KERNJIT_CHECK_INDICES, for debugging: each call waits for its stream, reads its lengths and indices back
+   * from the device, and refuses one that is out of range. A call that is being captured is not checked. */
+  kj_switch check_indices;
 } kj_settings;
 
 static inline void kj_settings_init(kj_settings* settings) {

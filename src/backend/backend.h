@@ -3,13 +3,20 @@
 
 #include "backend/compiler.h"
 #include "backend/device.h"
+#include "core/error.h"
 
 namespace kjit {
+
+// The back end has no driver, or its driver has no device, so no pointer in the process is that back end's.
+class NoDevice : public Error {
+ public:
+  explicit NoDevice(const std::string& why) : Error(KJ_ERROR_UNAVAILABLE, why) {}
+};
 
 struct Backend {
   int (*device_count)();
   int (*driver_version)();
-  Device& (*device)(int index);  // a valid index, or KJ_CURRENT_DEVICE
+  Device& (*device)(int index, void* stream);  // a valid index, or KJ_CURRENT_DEVICE
 
   std::string_view compiler_name;
   std::string_view compiler_variable;

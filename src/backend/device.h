@@ -31,10 +31,17 @@ class Device {
   [[nodiscard]] kj_device id() const { return {target_.backend, index_}; }
   [[nodiscard]] std::string name() const;
 
+  // Where its kernels are loaded: itself or, for a green context, the primary context that it is a part of.
+  [[nodiscard]] virtual Device& parent() { return *this; }
+  // Loads ahead what a first call on such a part would have to.
+  virtual void preload_for_partitions() {}
+
   // From any thread. A binary is loaded once however many runtimes ask. It waits for kernels in flight.
   KernelHandle load(std::string_view binary, const std::string& entry_point, int64_t shared_bytes);
   virtual void launch(KernelHandle kernel, const Launch& launch, void* stream) = 0;
   [[nodiscard]] virtual bool is_capturing(void* stream) = 0;
+  // For check_indices: waits for the stream's work alone, and copies to the host.
+  virtual void read(void* destination, const void* source, size_t bytes, void* stream) = 0;
 
   // The rest serves the command and the tests: an op's call never allocates, copies or waits.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
@@ -60,12 +67,15 @@ class Device {
 };
 
 // Every call. Opens the back end's driver on first use, and after that takes no lock.
-Device& find_device(kj_device id);
+// A green context's stream gives that part of the GPU.
+Device& find_device(kj_device id, void* stream = nullptr);
 
 // Throws, as find_device does, if the back end has no driver or no device.
 int device_count(kj_backend backend);
 
 // The CUDA or ROCm release that the installed driver supports, as 1000 * major + 10 * minor; 0 for the host.
 int driver_version(kj_backend backend);
+// "12.8" for 12080.
+std::string release_text(int version);
 
 }  // namespace kjit

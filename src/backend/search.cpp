@@ -59,7 +59,7 @@ std::vector<std::string> sdk_directories(std::initializer_list<const char*> vari
   std::vector<std::string> directories;
   for (const char* variable : variables) {
     if (const std::string root = environment(variable); !root.empty()) {
-      directories.push_back(format("{}/{}", root, subdirectory));
+      directories.push_back(format("{}/{}", expand_home(root), subdirectory));
     }
   }
   directories.push_back(format("{}/{}", usual_root, subdirectory));

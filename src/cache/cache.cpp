@@ -95,6 +95,7 @@ void Cache::while_locked(const Source& source, const std::function<void()>& work
   if (!try_to_write([](const CacheDirectory&) {}) || !writable_) return work();
   const FileLock lock = writable_->lock(source.key, kCompileLockPatience);
   if (lock.timed_out()) log_(KJ_LOG_INFO, "another process is taking too long over {}", source.name);
+  writable_->revalidate(source.key);
   work();
 }
 

@@ -124,6 +124,12 @@ FileLock CacheDirectory::lock(const std::string& key, std::chrono::milliseconds 
   return {path_ + kLocksName, std::stoll(key.substr(0, 7), nullptr, 16), patience};
 }
 
+// From the top, since any of the three names may be the one that was missing.
+void CacheDirectory::revalidate(const std::string& key) const {
+  const std::string entries = parent_of(path_of(key, ""));
+  for (const std::string& directory : {path_, parent_of(entries), entries}) revalidate_directory(directory);
+}
+
 std::vector<StoredFile> CacheDirectory::scan() const {
   std::vector<StoredFile> files;
   for (const std::string& shard : hex_subdirectories(path_, kShardLength)) {

@@ -53,6 +53,9 @@ class CacheDirectory {
   // Held while compiling `key`, to spare other processes the same work.
   [[nodiscard]] FileLock lock(const std::string& key, std::chrono::milliseconds patience) const;
 
+  // Makes the next lookup of `key` see an entry that another machine has written since the last.
+  void revalidate(const std::string& key) const;
+
   [[nodiscard]] std::vector<StoredFile> scan() const;
   // Removes abandoned partial files, then the least recently used entries until `max_bytes` remain.
   Removed prune(uint64_t max_bytes) const;

@@ -1,5 +1,6 @@
 #include "capi/boundary.h"
 #include "ops/registry.h"
+#include "runtime/call_scope.h"
 
 using namespace kjit;
 
@@ -20,6 +21,7 @@ void kj_runtime_destroy(kj_runtime* runtime) { delete runtime; }
 
 kj_status kj_runtime_preload(kj_runtime* runtime, kj_device device, const char* workload_path) {
   return guarded("kj_runtime_preload", [&] {
+    const CallScope scope;
     const Workload workload = read_workloads({&non_null(workload_path, "workload_path")}, all_ops());
     non_null(runtime, "runtime").preload(find_device(device), workload);
   });

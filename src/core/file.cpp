@@ -1,6 +1,8 @@
 #include "core/file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,6 +24,20 @@ bool write_all(int descriptor, std::string_view contents) {
     contents.remove_prefix(written);
   }
   return true;
+}
+
+// The current user's if `user` is empty. Empty if there is none.
+std::string home_of(const std::string& user) {
+  if (std::string home = environment("HOME"); user.empty() && !home.empty()) return home;
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 16384> strings{};
+  if (user.empty()) {
+    getpwuid_r(geteuid(), &entry, strings.data(), strings.size(), &found);
+  } else {
+    getpwnam_r(user.c_str(), &entry, strings.data(), strings.size(), &found);
+  }
+  return found == nullptr ? "" : found->pw_dir;
 }
 
 }  // namespace
@@ -86,6 +102,10 @@ std::vector<std::string> list_directory(const std::string& path) {
   return names;
 }
 
+void revalidate_directory(const std::string& path) {
+  if (DIR* directory = opendir(path.c_str())) closedir(directory);
+}
+
 bool is_directory(const std::string& path) {
   std::error_code ignored;
   return std::filesystem::is_directory(path, ignored);
@@ -99,6 +119,14 @@ bool is_file(const std::string& path) {
 std::string parent_of(const std::string& path) {
   const std::string parent = std::filesystem::path(path).parent_path();
   return parent.empty() ? "." : parent;
+}
+
+std::string expand_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const size_t end = std::min(path.find('/'), path.size());
+  const std::string home = home_of(path.substr(1, end - 1));
+  if (home.empty() && end == 1) refuse("{}: there is no home directory for its ~; set HOME", path);
+  return home.empty() ? path : home + path.substr(end);
 }
 
 std::string absolute_path(const std::string& path) {

@@ -45,9 +45,15 @@ void make_directories(const std::string& path, mode_t mode = 0777);
 // The names in a directory, sorted. Empty if it cannot be read.
 std::vector<std::string> list_directory(const std::string& path);
 
+// Makes the next lookups in it see what other machines have written. An NFS client remembers that a name was
+// missing until it sees the directory change, and opening the directory makes it ask the server.
+void revalidate_directory(const std::string& path);
+
 bool is_directory(const std::string& path);
 bool is_file(const std::string& path);
 std::string parent_of(const std::string& path);
+// A leading ~ or ~user becomes that home directory, as in a shell. An unknown user's stays as it is.
+std::string expand_home(const std::string& path);
 std::string absolute_path(const std::string& path);
 // With symbolic links followed.
 std::string real_path(const std::string& path);

@@ -119,7 +119,7 @@ JsonNode JsonNode::parse(std::string text, std::string origin) {
 
 JsonNode JsonNode::read(const std::string& path) {
   try {
-    return parse(read_file(path, kMaxJsonBytes + 1), path);
+    return parse(read_file(expand_home(path), kMaxJsonBytes + 1), path);
   } catch (const Error& error) {
     kjit::refuse("{}", error.what());
   }

@@ -58,6 +58,13 @@ bool Target::is_nvidia_from(int version) const {
   return backend == KJ_BACKEND_CUDA && parse_integer(arch.substr(arch.find('_') + 1)) >= version;
 }
 
+std::string Target::refuse_cluster(int64_t blocks) const {
+  if (!has_clusters()) return format("{} has no clusters", arch);
+  if (blocks <= max_cluster_blocks) return "";
+  return format("a cluster of {} blocks is above the {} that this part of the GPU can place", blocks,
+                max_cluster_blocks);
+}
+
 int64_t Target::shared_bytes() const {
   if (arch == "host" || (is_nvidia_from(90) && !is_nvidia_from(120))) return 227 << 10;
   if (arch == "sm_80" || arch == "sm_87") return 163 << 10;

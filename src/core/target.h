@@ -8,12 +8,19 @@
 
 namespace kjit {
 
+// The same on every supported target.
+inline constexpr int kMaxBlockThreads = 1024;
+// The most that every whole GPU with clusters can place.
+inline constexpr int kMaxClusterBlocks = 8;
+
 struct Target {
   kj_backend backend = KJ_BACKEND_HOST;
   std::string arch;  // "sm_90", "gfx942", "host" or "host_wave64"
   int wave_size = 32;
   std::string card;           // the driver's name for it, or empty; it only selects tuning tables
   int multiprocessors = 128;  // the card's, once it is known; no kernel depends on it
+  // A power of two. A MIG slice or a green context may place fewer, and 1 means none.
+  int max_cluster_blocks = kMaxClusterBlocks;
 
   // The host emulates these two.
   [[nodiscard]] bool has_clusters() const { return backend == KJ_BACKEND_HOST || is_nvidia_from(90); }
@@ -22,15 +29,12 @@ struct Target {
   }
   // Hopper's matrix instruction, which later archs do not have.
   [[nodiscard]] bool has_warpgroups() const { return arch == "sm_90"; }
+  // Why a cluster of this many blocks cannot run, or "" if it can.
+  [[nodiscard]] std::string refuse_cluster(int64_t blocks) const;
   // The most shared memory that a block can have.
   [[nodiscard]] int64_t shared_bytes() const;
   [[nodiscard]] bool is_nvidia_from(int version) const;
 };
-
-// The same on every supported target.
-inline constexpr int kMaxBlockThreads = 1024;
-// The most that every card with clusters can place.
-inline constexpr int kMaxClusterBlocks = 8;
 
 // Takes the suffixes that vendors' tools print, as in "sm_90a" and "gfx942:sramecc+:xnack-", and drops them.
 Target parse_target(std::string_view text);

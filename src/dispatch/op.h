@@ -1,6 +1,7 @@
 // The one interface behind every op. The runtime, the command and the conformance suite know no other.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "core/target.h"
@@ -15,6 +16,9 @@ struct Solution {
   Problem problem;
   Choice choice;
 };
+
+// Copies from the call's device to the host, once the work ahead of the call is done.
+using ReadDevice = std::function<void(void* destination, const void* source, size_t bytes)>;
 
 // Ops are stateless. The members marked "every call" must not allocate, lock or format unless they refuse.
 class Op {
@@ -47,6 +51,9 @@ class Op {
   // Every call, from CheckedCall's constructor: the required tensors are there, and each is a sound view.
   // Refuses what else is wrong, and fills in checked.problem.
   virtual void validate(CheckedCall& checked) const = 0;
+
+  // Under the check_indices setting: refuses a length or an index in device memory that a kernel would clamp.
+  virtual void check_indices(CheckedCall& /*checked*/, const ReadDevice& /*read*/) const {}
 
   // Sets the fields that the shape of the main input, as in `--shape 64x4096`, stands for.
   virtual void apply_shape(std::span<const int64_t> shape, Problem& problem) const = 0;

@@ -14,6 +14,20 @@ std::vector<Target> cards_of(const Target& target, const Tuning& tuning) {
   return cards;
 }
 
+// Also those of a MIG slice or a green context, which passes over the clusters that it cannot place.
+std::vector<Choice> reachable_choices(const ProblemRange& range, const Tuning& tuning, Target target) {
+  std::vector<Choice> choices;
+  for (bool has_cluster = true; has_cluster; target.max_cluster_blocks /= 2) {
+    has_cluster = false;
+    const std::vector<Route> routes = tuning.routes(range.smallest, target);
+    for (const size_t position : reachable_routes(routes, range)) {
+      const Choice& choice = choices.emplace_back(routes[position].choice);
+      has_cluster |= target.backend == KJ_BACKEND_CUDA && choice.variant->feature == &Target::has_clusters;
+    }
+  }
+  return choices;
+}
+
 }  // namespace
 
 void KernelSet::add(const Solution& solution, const Target& target, const ProblemRange& serves) {
@@ -30,10 +44,8 @@ void KernelSet::add(const Solution& solution, const Target& target, const Proble
 void KernelSet::add(const Workload& workload, const Tuning& tuning, const Target& target) {
   for (const Target& card : cards_of(target, tuning)) {
     for (const ProblemRange& range : tuning.with_companions(workload, card)) {
-      const std::vector<Route> routes = tuning.routes(range.smallest, card);
-      for (const size_t position : reachable_routes(routes, range)) {
-        add({range.smallest, routes[position].choice}, card, range);
-      }
+      for (const Choice& choice : reachable_choices(range, tuning, card))
+        add({range.smallest, choice}, card, range);
       if (const auto generic = range.smallest.op->generic(range.smallest)) add(*generic, card, range);
     }
   }

@@ -106,8 +106,12 @@ TunedDevice probe_device(kj_device id) {
   const auto query = [&](size_t) {
     const Device& device = find_device(id);
     const Target& target = device.target();
-    return Json{device.name(), target.arch, target.card, target.multiprocessors,
-                driver_version(target.backend)}
+    return Json{device.name(),
+                target.arch,
+                target.card,
+                target.multiprocessors,
+                driver_version(target.backend),
+                target.max_cluster_blocks}
         .dump();
   };
   TunedDevice found{};
@@ -117,6 +121,7 @@ TunedDevice probe_device(kj_device id) {
     found = {parse_device(facts[0].get<std::string>()), parse_target(facts[1].get<std::string>()), facts[4]};
     found.target.card = facts[2];
     found.target.multiprocessors = facts[3];
+    found.target.max_cluster_blocks = facts[5];
   });
   return found;
 }

@@ -1,12 +1,12 @@
 #include "runtime/busy_scope.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <condition_variable>
-#include <cstdlib>
 #include <mutex>
+
+#include "runtime/call_scope.h"
 
 namespace kjit {
 namespace {
@@ -15,18 +15,15 @@ struct Gate {
   std::mutex mutex;
   std::condition_variable changed;
   int busy_threads = 0;
-  int background_jobs = 0;
   int forks_waiting = 0;
-  bool exiting = false;
 };
 
 thread_local int scope_depth = 0;
-thread_local bool in_background_job = false;
 std::atomic<uint32_t> generation{1};
 
 Gate& gate();
 
-// A log callback may fork or exit from inside a scope, which must not wait for itself.
+// A log callback may fork from inside a scope, which must not wait for itself.
 int own_scopes() { return scope_depth > 0 ? 1 : 0; }
 
 void before_fork() {
@@ -43,14 +40,8 @@ void after_fork_in_parent() {
 }
 
 void after_fork_in_child() {
-  new (&gate()) Gate{{}, {}, own_scopes(), in_background_job ? 1 : 0};
+  new (&gate()) Gate{{}, {}, own_scopes()};
   ++generation;
-}
-
-void finish_background_jobs() {
-  std::unique_lock lock(gate().mutex);
-  gate().exiting = true;
-  gate().changed.wait(lock, [] { return gate().background_jobs == (in_background_job ? 1 : 0); });
 }
 
 Gate& gate() {
@@ -60,18 +51,6 @@ Gate& gate() {
   }();
   return *instance;
 }
-
-// Exit handlers run newest first, and a compiler registers more of its own as it works, so ours can be too
-// late. The main thread's thread_local objects are destroyed before any of them.
-struct MainThreadExit {
-  ~MainThreadExit() {
-    if (gettid() == getpid()) finish_background_jobs();
-  }
-};
-
-void watch_this_threads_exit() { thread_local const MainThreadExit watcher; }
-
-[[gnu::constructor]] void watch_the_loading_thread() { watch_this_threads_exit(); }
 
 }  // namespace
 
@@ -87,22 +66,6 @@ BusyScope::~BusyScope() {
   if (--scope_depth > 0) return;
   const std::scoped_lock lock(gate().mutex);
   --gate().busy_threads;
-  gate().changed.notify_all();
-}
-
-BackgroundScope::BackgroundScope() {
-  // For an exit from another thread than the main one.
-  [[maybe_unused]] static const int registered = std::atexit(finish_background_jobs);
-  const std::scoped_lock lock(gate().mutex);
-  admitted_ = !gate().exiting;
-  ++gate().background_jobs;
-  in_background_job = true;
-}
-
-BackgroundScope::~BackgroundScope() {
-  const std::scoped_lock lock(gate().mutex);
-  --gate().background_jobs;
-  in_background_job = false;
   gate().changed.notify_all();
 }
 

@@ -1,4 +1,4 @@
-// Keeps fork and exit from cutting through the runtime's slow work.
+// Keeps a fork from cutting through the runtime's slow work.
 #pragma once
 
 #include <cstdint>
@@ -13,22 +13,6 @@ class BusyScope {
   BusyScope(const BusyScope&) = delete;
   BusyScope& operator=(const BusyScope&) = delete;
   ~BusyScope();
-};
-
-// A job of a thread of our own. Exit waits for it, because compilers tear their globals down then.
-class BackgroundScope {
- public:
-  BackgroundScope();
-  BackgroundScope(const BackgroundScope&) = delete;
-  BackgroundScope& operator=(const BackgroundScope&) = delete;
-  ~BackgroundScope();
-
-  // False once the process is exiting: the job must not start.
-  explicit operator bool() const { return admitted_; }
-
- private:
-  BusyScope busy_;
-  bool admitted_;
 };
 
 // Starts at 1 and rises in each forked child, where the parent's threads are gone.

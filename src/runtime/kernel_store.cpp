@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "runtime/busy_scope.h"
+#include "runtime/call_scope.h"
 #include "runtime/trace_range.h"
 
 namespace kjit {
@@ -36,11 +37,17 @@ std::shared_ptr<const Binary> KernelStore::find_cached(const Source& source, con
 }
 
 std::shared_ptr<const Binary> KernelStore::compile(const Source& source) {
+  if (source.backend != KJ_BACKEND_HOST && exit_has_overtaken_us()) {
+    fail(KJ_ERROR_UNAVAILABLE, "cannot compile {}: the process is exiting", source.name);
+  }
   const TraceRange range("kernjit compile " + source.name);
   const auto start = std::chrono::steady_clock::now();
   std::shared_ptr<const Binary> binary;
   try {
-    binary = std::make_shared<const Binary>(compiler(source.backend).open().compile(source));
+    const Compiler& opened = compiler(source.backend).open();
+    precede_exit_handlers();
+    binary = std::make_shared<const Binary>(opened.compile(source));
+    precede_exit_handlers();
   } catch (const Error&) {
     counters_.add(&kj_counters::compile_failures);
     throw;
@@ -78,13 +85,16 @@ KernelStore::Obtained KernelStore::obtain(const Source& source, bool may_compile
   return obtained;
 }
 
+KernelHandle KernelStore::find_loaded(Device& device, const Source& source) {
+  const BusyScope busy;
+  const std::scoped_lock lock(mutex_);
+  const auto found = loaded_.find({&device.parent(), source.key});
+  return found == loaded_.end() ? nullptr : found->second;
+}
+
 KernelHandle KernelStore::load(Device& device, const Source& source, bool may_compile) {
   const BusyScope busy;
-  const std::pair<const Device*, std::string> place(&device, source.key);
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = loaded_.find(place); found != loaded_.end()) return found->second;
-  }
+  if (KernelHandle kernel = find_loaded(device, source)) return kernel;
 
   std::vector<std::string> refused;
   while (true) {
@@ -92,15 +102,19 @@ KernelHandle KernelStore::load(Device& device, const Source& source, bool may_co
     if (!binary) return nullptr;
     try {
       const TraceRange range("kernjit load " + source.name);
-      KernelHandle kernel = device.load(binary->code, source.name, source.shared_bytes);
+      KernelHandle kernel = device.parent().load(binary->code, source.name, source.shared_bytes);
+      precede_exit_handlers();
       const std::scoped_lock lock(mutex_);
-      const auto [loaded, added] = loaded_.emplace(place, kernel);
+      const auto [loaded, added] = loaded_.emplace(std::pair(&device.parent(), source.key), kernel);
       if (added) counters_.add(&kj_counters::loaded_kernels);
       return loaded->second;
     } catch (const Error& error) {
       std::string why = format("{} (compiled by {}", error.what(), binary->compiler);
-      if (const int oldest = binary->oldest_driver; oldest > driver_version(source.backend)) {
-        why += format(", which needs a driver of release {} or later", oldest / 1000);
+      if (const int driver = driver_version(source.backend); binary->oldest_driver > driver) {
+        why += format(
+            ", which needs a driver of release {} or later, and this one is {}; update the driver, or use a "
+            "compiler of release {}",
+            binary->oldest_driver / 1000, release_text(driver), driver / 1000);
       }
       if (compiled) fail(error.status(), "{})", why);
       log_(KJ_LOG_WARN, "passing over a cached kernel: {})", why);

@@ -25,6 +25,9 @@ class KernelStore {
   // Null if obtain has no binary. A cached one that the driver refuses is a miss.
   KernelHandle load(Device& device, const Source& source, bool may_compile);
 
+  // Null unless load has given it before, for this device or another with the same parent.
+  KernelHandle find_loaded(Device& device, const Source& source);
+
   InstalledCompiler& compiler(kj_backend backend);
   Cache& cache() { return cache_; }
 

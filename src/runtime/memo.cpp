@@ -5,6 +5,12 @@
 
 namespace kjit {
 
+void Slot::publish(Kernels loaded) {
+  auto owned = std::make_unique<const Kernels>(std::move(loaded));
+  const Kernels* none = nullptr;
+  if (kernels.compare_exchange_strong(none, owned.get())) std::ignore = owned.release();
+}
+
 Plan::Plan(Device& device, const Problem& problem, std::vector<Route> all_routes)
     : routes(std::move(all_routes)), slots(routes.size()) {
   for (size_t i = 0; i < slots.size(); ++i) {

@@ -18,6 +18,8 @@ struct Slot {
   ~Slot() { delete kernels.load(); }
 
   [[nodiscard]] bool ready() const { return kernels.load(std::memory_order_acquire) != nullptr; }
+  // The first thread's kernels stay.
+  void publish(Kernels loaded);
 
   Device* device = nullptr;
   Problem problem;
@@ -25,6 +27,7 @@ struct Slot {
   std::atomic<const Kernels*> kernels{nullptr};  // set once
   std::atomic<uint32_t> queued_in{0};            // the process generation whose worker has it
   std::atomic<bool> given_up{false};             // it could not be had, and the generic kernel serves
+  std::atomic<bool> asked_parent{false};         // for kernels that the device's parent has loaded
   std::atomic<bool> recorded{false};
 };
 

@@ -59,6 +59,7 @@ void Recorder::write() {
   try {
     make_directories(parent_of(path_));
     const FileLock lock(path_ + ".lock", 0, kRecordLockPatience);
+    revalidate_directory(parent_of(path_));
     const bool has_contents = is_file(path_) && !read_file(path_, 1).empty();
     Workload all = has_contents ? read_workloads({path_}, ops_) : Workload{};
     all.insert(all.end(), seen_.begin(), seen_.end());

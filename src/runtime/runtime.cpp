@@ -1,9 +1,11 @@
 #include "runtime/runtime.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "runtime/busy_scope.h"
+#include "runtime/call_scope.h"
 
 namespace kjit {
 namespace {
@@ -31,6 +33,15 @@ void require_workspace(const Call& call, size_t bytes) {
          kWorkspaceAlignment, call.workspace_size, call.workspace);
 }
 
+// During a capture the values are not there yet, and a wait would end it.
+[[gnu::cold, gnu::noinline]] void check_indices(Device& device, CheckedCall& checked) {
+  void* stream = checked.call.stream;
+  if (device.is_capturing(stream)) return;
+  checked.problem.op->check_indices(checked, [&](void* destination, const void* source, size_t bytes) {
+    if (bytes != 0) device.read(destination, source, bytes, stream);
+  });
+}
+
 }  // namespace
 
 void launch(Device& device, const Op& op, const Call& call, const Choice& choice, const Kernels& kernels) {
@@ -45,16 +56,18 @@ Runtime::Runtime(Settings settings, OpList ops)
 }
 
 [[gnu::hot]] void Runtime::call(const Op& op, kj_device device_id, const Call& call) {
+  const CallScope scope;
   CheckedCall checked(op, call);
   if (!checked.check_memory()) return;
   const Problem& problem = checked.problem;
-  Device& device = find_device(device_id);
+  Device& device = find_device(device_id, call.stream);
   if (op.needs_workspace()) require_workspace(call, op.workspace_size(problem, device.target()));
+  if (settings_.check_indices) check_indices(device, checked);
 
   Plan* plan = memo_.find(device, problem);
   if (plan == nullptr && !(past_cap() && op.generic(problem))) plan = &plan_for(device, problem);
   Slot* slot = plan == nullptr ? nullptr : &plan->slot_for(problem, call.workspace != nullptr);
-  if (recorder_ && slot != nullptr) recorder_->note(*plan, *slot, problem);
+  if (recorder_) record(*recorder_, device, plan, checked);
   if (slot == nullptr || !slot->ready()) slot = &serve_miss(device, problem, slot, call.stream);
 
   // Counted first: after the launch, an atomic would wait for the driver's writes to the card.
@@ -65,11 +78,19 @@ Runtime::Runtime(Settings settings, OpList ops)
 }
 
 size_t Runtime::workspace_size(const Op& op, kj_device device, const Call& call) {
+  const CallScope scope;
   const CheckedCall checked(op, call);
-  return op.workspace_size(checked.problem, find_device(device).target());
+  // Of the whole GPU, so that the answer also holds on any green context's stream.
+  return op.workspace_size(checked.problem, find_device(device).parent().target());
+}
+
+void Runtime::wait() {
+  const CallScope scope;
+  worker_.wait_until_idle();
 }
 
 void Runtime::preload(Device& device, const Workload& workload) {
+  device.preload_for_partitions();
   for (const ProblemRange& range : tuning_.with_companions(workload, device.target())) {
     Plan& plan = plan_for(device, range.smallest);
     for (const size_t position : reachable_routes(plan.routes, range)) {
@@ -83,6 +104,7 @@ void Runtime::preload(Device& device, const Workload& workload) {
 }
 
 Kernels Runtime::load(Device& device, const Solution& solution) {
+  const CallScope scope;
   std::optional<Kernels> kernels = try_load(device, solution);
   if (!kernels) fail_not_ready(device, solution.problem, /*frozen=*/false);
   return *std::move(kernels);
@@ -97,6 +119,15 @@ Kernels Runtime::load(Device& device, const Solution& solution) {
                   target.arch, target.card);
   }
   return memo_.add(device, problem, tuning_.routes(problem, target));
+}
+
+// A problem past the cap has no plan. It gets one that only the recorder sees, so that it takes no kernel.
+[[gnu::noinline]] void Runtime::record(Recorder& recorder, Device& device, Plan* plan,
+                                       const CheckedCall& checked) {
+  const Problem& problem = checked.problem;
+  if (plan == nullptr) plan = only_recorded_.find(device, problem);
+  if (plan == nullptr) plan = &only_recorded_.add(device, problem, tuning_.routes(problem, device.target()));
+  recorder.note(*plan, plan->slot_for(problem, checked.call.workspace != nullptr), problem);
 }
 
 Slot* Runtime::generic_slot(Device& device, const Problem& problem) {
@@ -117,6 +148,10 @@ bool Runtime::past_cap() const {
 [[gnu::noinline]] Slot& Runtime::serve_miss(Device& device, const Problem& problem, Slot* wanted,
                                             void* stream) {
   Slot* generic = generic_slot(device, problem);
+  if (&device.parent() != &device) {
+    if (share_parents_kernels(wanted)) return *wanted;
+    share_parents_kernels(generic);
+  }
   if (generic == nullptr) return require(*wanted, problem);
   if (wanted == nullptr || counters_.get(&kj_counters::loaded_kernels) >= settings_.max_kernels) {
     if (!warned_of_cap_.exchange(true)) {
@@ -165,13 +200,24 @@ std::optional<Kernels> Runtime::try_load(Device& device, const Solution& solutio
   return kernels;
 }
 
+// It loads nothing, so what was preloaded for the whole GPU serves a green context after a freeze too.
+bool Runtime::share_parents_kernels(Slot* slot) {
+  if (slot == nullptr) return false;
+  if (slot->asked_parent) return slot->ready();
+  Kernels kernels;
+  for (const KernelSpec& spec : slot->problem.op->kernels({slot->problem, slot->route->choice})) {
+    kernels.push_back(store_.find_loaded(*slot->device, specialize(spec, slot->device->target())));
+  }
+  if (std::ranges::find(kernels, nullptr) == kernels.end()) slot->publish(std::move(kernels));
+  slot->asked_parent = true;
+  return slot->ready();
+}
+
 bool Runtime::fill(Slot& slot) {
   if (slot.ready()) return true;
   std::optional<Kernels> loaded = try_load(*slot.device, {slot.problem, slot.route->choice});
   if (!loaded) return false;
-  auto kernels = std::make_unique<const Kernels>(*std::move(loaded));
-  const Kernels* none = nullptr;
-  if (slot.kernels.compare_exchange_strong(none, kernels.get())) std::ignore = kernels.release();
+  slot.publish(*std::move(loaded));
   return true;
 }
 

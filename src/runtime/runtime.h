@@ -19,7 +19,7 @@ class Runtime {
 
   void preload(Device& device, const Workload& workload);
   void freeze() { frozen_ = true; }
-  void wait() { worker_.wait_until_idle(); }
+  void wait();
 
   // For tools, which force a choice: its kernels, or an error if the policy does not allow getting them.
   Kernels load(Device& device, const Solution& solution);
@@ -31,12 +31,14 @@ class Runtime {
 
  private:
   Plan& plan_for(Device& device, const Problem& problem);
+  void record(Recorder& recorder, Device& device, Plan* plan, const CheckedCall& checked);
   Slot* generic_slot(Device& device, const Problem& problem);
   [[nodiscard]] bool past_cap() const;
 
   Slot& serve_miss(Device& device, const Problem& problem, Slot* wanted, void* stream);
   Slot& require(Slot& slot, const Problem& problem);
   std::optional<Kernels> try_load(Device& device, const Solution& solution);
+  bool share_parents_kernels(Slot* slot);
   bool fill(Slot& slot);
   void fill_in_background(Slot& slot);
   [[noreturn]] void fail_not_ready(const Device& device, const Problem& problem, bool frozen);
@@ -46,6 +48,7 @@ class Runtime {
   Counters counters_;
   KernelStore store_;
   Memo memo_;
+  Memo only_recorded_;
   std::optional<Recorder> recorder_;
   std::atomic<bool> frozen_{false};
   std::atomic<bool> warned_of_cap_{false};

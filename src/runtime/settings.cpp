@@ -15,7 +15,19 @@ std::string text_setting(const char* given, const char* variable) {
 std::string path_setting(const char* given, const char* variable) {
   const std::string path = text_setting(given, variable);
   if (lowercase(path) == "none") return "none";
-  return path.empty() ? path : absolute_path(path);
+  return path.empty() ? path : absolute_path(expand_home(path));
+}
+
+std::vector<std::string> path_list_setting(const char* given, const char* variable) {
+  std::vector<std::string> paths = split(text_setting(given, variable), ":");
+  for (std::string& path : paths) path = expand_home(path);
+  return paths;
+}
+
+// A bare name is searched for.
+std::string compiler_setting(const char* given, const char* variable) {
+  const std::string path = expand_home(text_setting(given, variable));
+  return path.find('/') == std::string::npos ? path : absolute_path(path);
 }
 
 // `words` name the values from 1 up; 0 is left for unset.
@@ -30,6 +42,12 @@ int32_t word_setting(int32_t given, std::string_view field, const char* variable
   return static_cast<int32_t>(found - words.begin()) + 1;
 }
 
+bool switch_setting(kj_switch given, std::string_view field, const char* variable) {
+  const std::string text = environment(variable);
+  if (given == KJ_SWITCH_DEFAULT && (text == "0" || text == "1")) return text == "1";
+  return word_setting(given, field, variable, {"off", "on"}) == KJ_SWITCH_ON;
+}
+
 }  // namespace
 
 uint64_t parse_cache_cap(std::string_view name, std::string_view text) {
@@ -41,7 +59,7 @@ uint64_t parse_cache_cap(std::string_view name, std::string_view text) {
 Settings resolve_settings(const kj_settings& given) {
   Settings settings;
   settings.cache.directory = path_setting(given.cache_dir, "KERNJIT_CACHE_DIR");
-  for (const std::string& layer : split(text_setting(given.cache_layers, "KERNJIT_CACHE_LAYERS"), ":")) {
+  for (const std::string& layer : path_list_setting(given.cache_layers, "KERNJIT_CACHE_LAYERS")) {
     settings.cache.layers.push_back(absolute_path(layer));
   }
   if (given.cache_max_size != 0) {
@@ -50,12 +68,12 @@ Settings resolve_settings(const kj_settings& given) {
     settings.cache.max_bytes = parse_cache_cap("KERNJIT_CACHE_MAX_SIZE", cap);
   }
 
-  settings.tuning = split(text_setting(given.tuning, "KERNJIT_TUNING"), ":");
+  settings.tuning = path_list_setting(given.tuning, "KERNJIT_TUNING");
   settings.record = path_setting(given.record, "KERNJIT_RECORD");
   if (settings.record == "none") settings.record.clear();
-  settings.nvrtc = text_setting(given.nvrtc, "KERNJIT_NVRTC");
-  settings.hiprtc = text_setting(given.hiprtc, "KERNJIT_HIPRTC");
-  settings.cxx = text_setting(given.cxx, "KERNJIT_CXX");
+  settings.nvrtc = compiler_setting(given.nvrtc, "KERNJIT_NVRTC");
+  settings.hiprtc = compiler_setting(given.hiprtc, "KERNJIT_HIPRTC");
+  settings.cxx = compiler_setting(given.cxx, "KERNJIT_CXX");
 
   const kj_miss_policy policy =
       word_setting(given.on_miss, "on_miss", "KERNJIT_ON_MISS", {"compile", "background", "never"});
@@ -74,6 +92,7 @@ Settings resolve_settings(const kj_settings& given) {
     if (count < 1) refuse("KERNJIT_MAX_KERNELS: {} is not a whole number above 0", quote(cap));
     settings.max_kernels = count;
   }
+  settings.check_indices = switch_setting(given.check_indices, "check_indices", "KERNJIT_CHECK_INDICES");
   return settings;
 }
 

@@ -16,6 +16,7 @@ struct Settings {
   Log log;
   // A model needs a few dozen. At about 10 KiB each, this many keep a runaway caller to tens of MiB.
   uint64_t max_kernels = 4096;
+  bool check_indices = false;
 };
 
 // Paths become absolute, so that a later change of directory does not move them.

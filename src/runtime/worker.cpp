@@ -1,6 +1,7 @@
 #include "runtime/worker.h"
 
 #include "runtime/busy_scope.h"
+#include "runtime/call_scope.h"
 
 namespace kjit {
 
@@ -37,9 +38,10 @@ void Worker::submit(std::function<void()> job) {
 
 void Worker::run() {
   while (true) {
-    const BackgroundScope admitted;
+    const CallScope scope(CallScope::Late::goes_on);
+    const BusyScope busy;
     auto lock = lock_state();
-    running_ = admitted && !jobs_.empty();
+    running_ = !is_exiting() && !jobs_.empty();
     if (!running_) return;
     const std::function<void()> job = std::move(jobs_.front());
     jobs_.pop_front();

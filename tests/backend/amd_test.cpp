@@ -1,5 +1,9 @@
 // The real hipRTC and HIP runtime, and clang for the archs that are newer than them. No card is needed.
+#include "backend/gpu/api.h"
+#include "backend/hip/api.h"
 #include "backend/hip/code_object.h"
+#include "backend/hip/hiprtc.h"
+#include "backend/shared_library.h"
 #include "core/process.h"
 #include "support/random_cases.h"
 #include "support/support.h"
@@ -93,9 +97,14 @@ TEST_CASE("an arch that hipRTC does not know is refused with those it does" * do
   CHECK_REFUSES(hiprtc().compile(source), "gfx942");
 }
 
-// Each symbol is bound before the first call, so to get as far as an answer shows that all were found.
 TEST_CASE("the real HIP runtime loads and binds, and the host works without a card" *
           doctest::test_suite("hiprtc")) {
+  hiprtc();
+  // With no card, the back end stops before it binds most of them.
+  const SharedLibrary library(hip::locate_rocm_library({"libamdhip64.so.7", "libamdhip64.so.6"}));
+#define KJ_CHECK_EXPORTED(member, cuda, hip, ...) CHECK_NOTHROW(std::ignore = library.symbol(#hip));
+  KJ_GPU_DRIVER_CALLS(KJ_CHECK_EXPORTED)
+  KJ_HIP_RUNTIME_CALLS(KJ_CHECK_EXPORTED)
   const std::string answer = error_of([] { find_device({KJ_BACKEND_HIP, 0}); });
   if (answer != "no error") {
     CHECK(answer ==

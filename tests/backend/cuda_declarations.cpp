@@ -10,11 +10,17 @@
 // CUDA 13 points cuEventElapsedTime at a second version, with the same parameters. We bind the first.
 KJ_GPU_DRIVER_CALLS(KJ_ASSERT_CUDA_CALL)
 KJ_CUDA_DRIVER_CALLS(KJ_ASSERT_CUDA_CALL)
+KJ_CUDA_GREEN_CALLS(KJ_ASSERT_CUDA_CALL)
 KJ_GPU_COMPILER_CALLS(KJ_ASSERT_CUDA_CALL)
 KJ_NVRTC_CALLS(KJ_ASSERT_CUDA_CALL)
 
 using namespace kjit::cuda;
 using namespace kjit::gpu;
+static_assert(kErrorNoDevice == CUDA_ERROR_NO_DEVICE);
+static_assert(kErrorNotInitialized == CUDA_ERROR_NOT_INITIALIZED);
+static_assert(kErrorStubLibrary == CUDA_ERROR_STUB_LIBRARY);
+static_assert(kResourceSm == CU_DEV_RESOURCE_TYPE_SM);
+static_assert(offsetof(SmResource, multiprocessors) == offsetof(CUdevResource, sm.smCount));
 static_assert(kCaptureStatusNone == CU_STREAM_CAPTURE_STATUS_NONE);
 static_assert(kCaptureModeGlobal == CU_STREAM_CAPTURE_MODE_GLOBAL);
 static_assert(kCaptureModeRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);

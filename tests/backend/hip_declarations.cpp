@@ -26,6 +26,7 @@ KJ_COMGR_CALLS(KJ_ASSERT_HIP_CALL)
 
 using namespace kjit::gpu;
 using namespace kjit::hip;
+static_assert(kErrorNoDevice == hipErrorNoDevice);
 static_assert(kCaptureStatusNone == hipStreamCaptureStatusNone);
 static_assert(kCaptureModeGlobal == hipStreamCaptureModeGlobal);
 static_assert(kCaptureModeRelaxed == hipStreamCaptureModeRelaxed);

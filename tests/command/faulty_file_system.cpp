@@ -7,6 +7,8 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <set>
+#include <string>
 
 namespace {
 
@@ -27,7 +29,38 @@ int call_real(const char* name, Args... args) {
   return reinterpret_cast<int (*)(Args...)>(dlsym(RTLD_NEXT, name))(args...);
 }
 
+// The names that an NFS client has found missing. It trusts that until their directory is opened again.
+std::set<std::string>& missing_names() {
+  static auto* const names = new std::set<std::string>;
+  return *names;
+}
+
+// Looks the path up name by name, and remembers the first that is missing.
+bool seems_missing(const std::string& path) {
+  constexpr int kExists = 0;
+  for (size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string name = path.substr(0, end);
+    if (call_real("access", name.c_str(), kExists) != 0) missing_names().insert(name);
+    if (missing_names().contains(name)) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+extern "C" int stat(const char* path, void* status) {
+  if (is_entry(path) && fault_is("cached_lookups") && seems_missing(path)) return fail_with(ENOENT);
+  return call_real("stat", path, status);
+}
+
+extern "C" void* opendir(const char* path) {
+  if (fault_is("cached_lookups") && !seems_missing(path)) {
+    std::erase_if(missing_names(),
+                  [&](const std::string& name) { return name.substr(0, name.rfind('/')) == path; });
+  }
+  return reinterpret_cast<void* (*)(const char*)>(dlsym(RTLD_NEXT, "opendir"))(path);
+}
 
 extern "C" int open(const char* path, int flags, unsigned mode) {
   const bool writes = (flags & O_CREAT) != 0;

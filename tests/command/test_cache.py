@@ -55,6 +55,34 @@ def test_a_network_file_systems_troubles_cost_a_compile_at_worst(machine, fault,
     assert [machine.run(env=machine.fault(fault))["compiled"] for _ in range(2)] == [1, compiles]
 
 
+def test_machines_that_remember_a_failed_lookup_compile_once(machine):
+    machine.cache.mkdir()
+    env = {**machine.compiler("sleep 1"), **machine.fault("cached_lookups")}
+    processes = [machine.start(*machine.run_words(), "--json", env=env) for _ in range(3)]
+    assert sum(json.loads(machine.finish(process))["compiled"] for process in processes) == 1
+
+
+def test_a_leading_tilde_is_the_home_directory_in_every_flag_and_variable(machine):
+    home = machine.directory / "home"
+    home.mkdir()
+    machine.workload(8, "home/workload.json")
+    machine.write("home/table.json", {"format": 1, "rules": []})
+    (home / "cxx").symlink_to(machine.compiler("true")["KERNJIT_CXX"])
+    env = {"HOME": home, "KERNJIT_CXX": "~/cxx"}
+    flags = ("~/workload.json", "--target", "host", "--tuning=~/table.json")
+    machine.json("warm", *flags, "--output=~/layer", env=env)
+    assert machine.entries(home / "layer")
+    assert machine.json("cache", "verify", *flags, "--layer=~/layer", env=env)["passed"]
+
+    env.update(
+        KERNJIT_CACHE_DIR="~/cache", KERNJIT_CACHE_LAYERS="/absent:~/layer", KERNJIT_TUNING="~/table.json"
+    )
+    info = machine.json("info", env=env)
+    assert info["cache"] == {"directory": f"{home}/cache", "layers": ["/absent", f"{home}/layer"]}
+    assert f"{home}/table.json" in info["tables"]
+    assert not (machine.directory / "~").exists()
+
+
 def test_an_entry_that_appears_during_a_compile_does_no_harm(machine):
     env = machine.compiler("[ -e started ] || { touch started; until [ -e go ]; do sleep 0.02; done; }")
     slow = machine.start(*machine.run_words(), env=env)

@@ -1,9 +1,10 @@
-// A program that embeds kernjit through its public interface, on the HIP double and a cache of its own.
+// A program that embeds kernjit through its public interface, on the drivers' doubles and a cache of its own.
 #pragma once
 
 #include <kernjit/kernjit.hpp>
 #include <mutex>
 
+#include "cuda_double.h"
 #include "hip_double.h"
 #include "support/support.h"
 
@@ -33,6 +34,7 @@ class Engine {
   explicit Engine(kj_miss_policy policy = KJ_ON_MISS_COMPILE) {
     settings.cache_dir = cache_.c_str();
     settings.hiprtc = HIP_DOUBLE_PATH;
+    settings.nvrtc = CUDA_DOUBLE_PATH;
     settings.on_miss = policy;
     settings.log_context = this;
     settings.log = [](void* context, kj_log_level, const char* message) {
@@ -59,13 +61,13 @@ class Engine {
   }
 
   template <class Body>
-  static std::string outcome(Body body) {
+  std::string outcome(Body body) const {
     try {
       body();
     } catch (const kernjit::Error& error) {
       return format("status {}: {}", error.status(), error.what());
     }
-    return last_launch().kernel;
+    return queue.device.backend == KJ_BACKEND_CUDA ? last_cuda_launch().kernel : last_launch().kernel;
   }
 
   // A workload of the calls that rms_norm makes.

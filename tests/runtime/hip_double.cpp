@@ -1,9 +1,11 @@
 #include "hip_double.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <utility>
 
 #include "backend/hip/api.h"
 
@@ -32,6 +34,21 @@ thread_local int current_device = 0;
 thread_local int capture_mode = 0;
 thread_local int slow_calls = 0;
 thread_local HipDouble::Launch launched;
+
+thread_local int last_error = 0;
+
+// As ROCm 7 does, which keeps it through later calls that succeed.
+int fail_with(int status) { return last_error = status; }
+
+struct InFlight {
+  InFlight() {
+    ++hip_double().calls_in_flight;
+    std::this_thread::sleep_for(std::chrono::milliseconds(hip_double().delay_milliseconds));
+  }
+  InFlight(const InFlight&) = delete;
+  InFlight& operator=(const InFlight&) = delete;
+  ~InFlight() { --hip_double().calls_in_flight; }
+};
 
 int open_handle(void** handle) {
   *handle = &hip_double();
@@ -71,8 +88,12 @@ extern "C" {
 const char* hipGetErrorName(int status) {
   return status == kInvalidImage ? "hipErrorInvalidImage" : "hipErrorLaunchFailure";
 }
-int hipRuntimeGetVersion(int* version) { return answer(version, 60342134); }
-int hipGetDeviceCount(int* count) { return answer(count, HipDouble::kDevices); }
+int hipRuntimeGetVersion(int* version) { return answer(version, hip_double().release); }
+int hipGetLastError() { return std::exchange(last_error, 0); }
+int hipGetDeviceCount(int* count) {
+  const int status = hip_double().count_status;
+  return status != 0 ? fail_with(status) : answer(count, HipDouble::kDevices);
+}
 int hipGetDevice(int* device) { return answer(device, current_device); }
 int hipSetDevice(int device) { return answer(&current_device, device); }
 
@@ -85,10 +106,11 @@ int hipGetDevicePropertiesR0600(kjit::hip::DeviceProperties* properties, int dev
 
 int hipModuleLoadData(void** module, const void* image) {
   HipDouble& state = hip_double();
+  const InFlight in_flight;
   ++slow_calls;
   if (state.capturing_stream != nullptr && capture_mode != kRelaxedCapture) return kCaptureInvalidated;
-  if (state.refuses_next_load.exchange(false)) return kInvalidImage;
-  if (state.load_status != 0) return state.load_status;
+  if (state.refuses_next_load.exchange(false)) return fail_with(kInvalidImage);
+  if (state.load_status != 0) return fail_with(state.load_status);
   ++state.loads;
   auto* loaded = new Module{static_cast<const char*>(image), "", current_device, nullptr};
   loaded->earlier = newest_module.exchange(loaded);
@@ -107,7 +129,8 @@ int hipModuleLaunchKernel(void* function, unsigned gx, unsigned gy, unsigned gz,
   if (parameters != nullptr || shared_bytes != 0 || marker(0) != 1 || marker(2) != 2 || marker(4) != 3) {
     return kInvalidValue;
   }
-  if (hip_double().launch_status != 0) return hip_double().launch_status;
+  const InFlight in_flight;
+  if (hip_double().launch_status != 0) return fail_with(hip_double().launch_status);
   const auto& loaded = *static_cast<Module*>(function);
   launched.kernel = loaded.kernel.c_str();
   launched.kernel_device = loaded.device;
@@ -145,6 +168,13 @@ int hipMemcpyHtoD(void* destination, const void* source, size_t bytes) {
 int hipMemcpyDtoH(void* destination, const void* source, size_t bytes) {
   return copy(destination, source, bytes);
 }
+int hipMemcpyDtoHAsync(void* destination, const void* source, size_t bytes, void*) {
+  return copy(destination, source, bytes);
+}
+int hipStreamSynchronize(void*) {
+  ++hip_double().stream_waits;
+  return 0;
+}
 int hipStreamCreateWithFlags(void** stream, unsigned) { return open_handle(stream); }
 int hipStreamDestroy(void*) { return close_handle(); }
 int hipStreamBeginCapture(void* stream, int) {
@@ -173,9 +203,13 @@ int hiprtcCreateProgram(void** program, const char*, const char* name, int, cons
   return answer<void*>(program, new Program{name, "", ""});
 }
 
-int hiprtcCompileProgram(void* handle, int, const char**) {
+int hiprtcCompileProgram(void* handle, int count, const char** options) {
   HipDouble& state = hip_double();
+  state.skipped_builtin_header = std::any_of(options, options + count, [](std::string_view option) {
+    return option == "--hiprtc-no-builtin-header";
+  });
   auto& program = *static_cast<Program*>(handle);
+  const InFlight in_flight;
   ++slow_calls;
   if (const char* text = state.stalled_text;
       text != nullptr && program.name.find(text) != std::string::npos) {

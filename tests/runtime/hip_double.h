@@ -20,6 +20,10 @@ struct HipDouble {
     alignas(16) std::array<std::byte, 1024> args;
   };
 
+  // Read once, when the runtime is opened.
+  int release = 60342134;
+  int count_status = 0;
+
   // Statuses to answer with, until they are set back to 0.
   std::atomic<int> load_status;
   std::atomic<int> launch_status;
@@ -29,6 +33,12 @@ struct HipDouble {
   std::atomic<const char*> stalled_text;
   std::atomic<void*> capturing_stream;
 
+  // Every compile, load and launch takes this long.
+  std::atomic<int> delay_milliseconds;
+
+  std::atomic<int> calls_in_flight;          // compiles, loads and launches
+  std::atomic<bool> skipped_builtin_header;  // in the last compile
+  std::atomic<int> stream_waits;
   std::atomic<int> stalled_compiles;
   std::atomic<int> compiles;
   std::atomic<int> loads;
@@ -42,6 +52,7 @@ HipDouble& hip_double();
 // Of the calling thread.
 const HipDouble::Launch& last_launch();
 int compiles_and_loads_on_this_thread();
+extern "C" int hipGetLastError();
 extern "C" int hipSetDevice(int device);
 extern "C" int hipGetDevice(int* device);
 #pragma GCC visibility pop

@@ -1,4 +1,6 @@
 // What the hip back end hands to the runtime library, and what it makes of its errors.
+#include <filesystem>
+
 #include "engine.h"
 #include "norm/operands.h"
 #include "rows/layout.h"
@@ -92,6 +94,47 @@ TEST_CASE("a replay is timed by events, and gives back every handle, also when i
   CHECK_REFUSES(gpu.record([](void*) { refuse("bad work"); }), "bad work");
   CHECK(hip_double().open_handles == 0);
   CHECK(hip_double().capturing_stream == nullptr);
+}
+
+TEST_CASE("no failure of ours is left for the application's hipGetLastError") {
+  Engine engine;
+  engine.rms_norm(1, 4096);
+  hip_double().launch_status = 719;
+  CHECK_CONTAINS(engine.rms_norm(1, 4096), "cannot launch");
+  hip_double().launch_status = 0;
+  CHECK(hipGetLastError() == 0);
+
+  hip_double().load_status = 200;
+  CHECK_CONTAINS(engine.rms_norm(1, 2048), "cannot load");
+  hip_double().load_status = 0;
+  CHECK(hipGetLastError() == 0);
+
+  engine.restart();
+  hip_double().refuses_next_load = true;
+  CHECK(engine.rms_norm(1, 2048).starts_with("rms_norm_"));
+  CHECK_CONTAINS(engine.warnings().at(0), "passing over a cached kernel");
+  CHECK(hipGetLastError() == 0);
+}
+
+TEST_CASE("only a hipRTC that is known to take it is told to skip its built-in header") {
+  const Source source = specialize({.name = "kernel"}, parse_target("gfx942"));
+  for (const auto& [suffix, skips] : {std::pair(".6.0.60002", false),
+                                      {".6.1.60100", false},
+                                      {".6.3.42134", true},
+                                      {".6.4.60401", true},
+                                      {".7.0.70000", false},
+                                      {".6", false},
+                                      {"", false}}) {
+    // A copy of the double shares the first one's state.
+    const TemporaryDirectory directory;
+    const std::string path = directory / format("libhiprtc.so{}", suffix);
+    std::filesystem::copy_file(HIP_DOUBLE_PATH, path);
+    std::filesystem::create_symlink(HIP_DOUBLE_PATH, directory / "libamd_comgr.so");
+    hip_double().skipped_builtin_header = !skips;
+    CHECK_FALSE(InstalledCompiler(KJ_BACKEND_HIP, path).open().compile(source).code.empty());
+    INFO(path);
+    CHECK(hip_double().skipped_builtin_header == skips);
+  }
 }
 
 }  // namespace

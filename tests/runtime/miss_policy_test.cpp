@@ -116,5 +116,19 @@ TEST_CASE("past the cap on kernels the generic one serves") {
   CHECK(engine.warnings().size() == 1);
 }
 
+TEST_CASE("a recording has the problems past the cap, which still take no kernel") {
+  Engine engine;
+  const std::string path = engine.directory / "recorded.json";
+  engine.settings.record = path.c_str();
+  engine.settings.max_kernels = 2;
+  engine.restart();
+  for (int64_t cols = 3000; cols < 3080; cols += 8) engine.rms_norm(3, cols);
+  CHECK(engine.rms_norm(900, 3072) == kGeneric);
+  CHECK(engine->counters().loaded_kernels == 2);
+  const Workload recorded = read_workloads({path}, all_ops());
+  REQUIRE(recorded.size() == 10);
+  CHECK(describe(recorded.back()) == "rms_norm dtype=bf16 cols=3072 rows=3..900 weight_dtype=none");
+}
+
 }  // namespace
 }  // namespace kjit::test

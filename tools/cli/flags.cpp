@@ -118,6 +118,15 @@ Serving serving_of(const Options& options) {
 
 }  // namespace
 
+void expand_homes(Options& options) {
+  for (std::string* path : {&options.cache_dir, &options.output, &options.journal})
+    *path = expand_home(*path);
+  for (auto* paths : {&options.layers, &options.tuning, &options.templates, &options.expressions,
+                      &options.files, &options.models}) {
+    for (std::string& path : *paths) path = expand_home(path);
+  }
+}
+
 void load_user_code(const Options& options) {
   for (const std::string& path : options.templates) user::load_template(path);
   for (const std::string& path : options.expressions) attention::read_expression(JsonNode::read(path));

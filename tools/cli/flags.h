@@ -7,6 +7,9 @@
 
 namespace kjit::cli {
 
+// A shell leaves the ~ of --layer=~/kernels alone.
+void expand_homes(Options& options);
+
 // --template and --expression. It comes before any table or workload is read.
 void load_user_code(const Options& options);
 

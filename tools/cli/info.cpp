@@ -44,9 +44,15 @@ void add_compiler(InstalledCompiler& compiler, Report& report, Json& json) {
 
 Report info_command(const Options& options) {
   Runtime runtime(settings_of(options), all_ops());
-  const std::string default_device = device_of(options).name();
-  Report report{{{"version", KERNJIT_VERSION}, {"default_device", default_device}}};
-  report.line("kernjit {}, on {} by default", KERNJIT_VERSION, default_device);
+  Report report{{{"version", KERNJIT_VERSION}, {"default_device", nullptr}}};
+  try {
+    const std::string default_device = device_of(options).name();
+    report.json["default_device"] = default_device;
+    report.line("kernjit {}, on {} by default", KERNJIT_VERSION, default_device);
+  } catch (const Error&) {
+    if (!options.device.empty()) throw;
+    report.line("kernjit {}, with no default device", KERNJIT_VERSION);  // its back end's lines say why
+  }
 
   for (const kj_backend backend : {KJ_BACKEND_CUDA, KJ_BACKEND_HIP, KJ_BACKEND_HOST}) {
     Json json;

@@ -87,6 +87,7 @@ class CommandLine {
     options_.json = std::find(words.begin(), words.end(), std::string_view("--json")) != words.end();
     try {
       parse(words.subspan(1));
+      expand_homes(options_);
       load_user_code(options_);
       const Report report = chosen_(options_);
       const std::string text = options_.json ? to_text(report.json) : report.text;

@@ -19,8 +19,6 @@ std::string table_text(const std::vector<std::vector<std::string>>& rows) {
   return text;
 }
 
-std::string release_text(int version) { return format("{}.{}", version / 1000, version % 1000 / 10); }
-
 void warn(const std::string& message) { std::fprintf(stderr, "kernjit: warning: %s\n", message.c_str()); }
 
 void show_progress(size_t done, size_t total) {

@@ -9,9 +9,6 @@ namespace kjit::cli {
 // Columns padded to their widest cell. The first row is the heading.
 std::string table_text(const std::vector<std::vector<std::string>>& rows);
 
-// "13.0", from the form of driver_version.
-std::string release_text(int version);
-
 // To stderr, so that it shows beside --json too.
 void warn(const std::string& message);
 

@@ -19,8 +19,15 @@
   X(set_kernel_attribute, cuFuncSetAttribute,  , void*, int, int)         \
   X(encode_tile_map, cuTensorMapEncodeTiled,   , void*, int, unsigned, void*, const uint64_t*, const uint64_t*, \
                                                  const unsigned*, const unsigned*, int, int, int, int) \
+  X(largest_cluster, cuOccupancyMaxPotentialClusterSize, , int*, void*, const kjit::cuda::LaunchConfig*) \
+  X(stream_context,  cuStreamGetCtx,           , void*, void**)           \
   X(push_context,    cuCtxPushCurrent_v2,      , void*)                   \
   X(pop_context,     cuCtxPopCurrent_v2,       , void**)
+
+// From CUDA 12.4, which brought green contexts.
+#define KJ_CUDA_GREEN_CALLS(X)                                       \
+  X(green_context,    cuStreamGetGreenCtx, , void*, void**)          \
+  X(context_resource, cuCtxGetDevResource, , void*, kjit::cuda::SmResource*, int)
 
 #define KJ_NVRTC_CALLS(X)                                  \
   X(get_version, nvrtcVersion,              , int*, int*)  \
@@ -49,6 +56,16 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+// CUdevResource, for a resource of SMs.
+struct SmResource {
+  std::array<unsigned, 24> unread_before;
+  unsigned multiprocessors;
+  std::array<unsigned, 11> unread_after;
+};
+
+inline constexpr int kErrorNotInitialized = 3;
+inline constexpr int kErrorStubLibrary = 34;
+inline constexpr int kResourceSm = 1;
 inline constexpr int kLaunchProgrammaticSerialization = 6;
 inline constexpr int kKernelMaxDynamicShared = 8;
 inline constexpr int kTileMapOf16Bits = 1;

@@ -2,58 +2,63 @@
 #include <array>
 #include <atomic>
 
-#include "backend/backend.h"
-#include "backend/cuda/api.h"
+#include "backend/cuda/cluster_probe.h"
+#include "backend/cuda/cuda_driver.h"
 #include "backend/cuda/nvrtc.h"
 #include "backend/gpu/gpu_device.h"
-#include "backend/search.h"
-#include "backend/shared_library.h"
 
 namespace kjit::cuda {
 namespace {
 
-struct CudaDriver final : gpu::Driver {
-  KJ_CUDA_DRIVER_CALLS(KJ_DECLARE_CALL)
-  mutable std::vector<std::atomic<void*>> primary_handles;  // by device
+// A destroyed context's handle is reused, and a reset primary context keeps its own. The id is never reused.
+struct Identity {
+  void* handle = nullptr;
+  unsigned long long id = 0;
 
-  CudaDriver() {
-    const SharedLibrary library(locate_library({"libcuda.so.1"}, {}));
-    KJ_GPU_DRIVER_CALLS(KJ_BIND_CUDA_CALL)
-    KJ_CUDA_DRIVER_CALLS(KJ_BIND_CUDA_CALL)
-    check(init(0), "start CUDA");
-    check(device_count(&devices), "count devices");
-    check(get_version(&version), "read the driver's version");
-    primary_handles = std::vector<std::atomic<void*>>(devices);
-  }
-
-  [[nodiscard]] std::string error_name(int status) const override {
-    const char* name = nullptr;
-    return get_error_name(status, &name) == 0 ? name : format("error {}", status);
-  }
-
-  [[nodiscard]] Target target_of(int device) const {
-    int major = 0;
-    int minor = 0;
-    std::array<char, 256> card{};
-    check(get_attribute(&major, kAttributeCapabilityMajor, device), "query the device");
-    check(get_attribute(&minor, kAttributeCapabilityMinor, device), "query the device");
-    check(get_name(card.data(), card.size() - 1, device), "query the device");
-    Target target = parse_target(format("sm_{}{}", major, minor));
-    target.card = card.data();
-    check(get_attribute(&target.multiprocessors, kAttributeMultiprocessors, device), "query the device");
-    return target;
-  }
+  bool operator==(const Identity&) const = default;
 };
 
-const CudaDriver& cuda() { return gpu::opened<CudaDriver>("cuda"); }
+// Makes a context current for a scope, before there is a Context for it.
+class Pushed {
+ public:
+  explicit Pushed(void* handle) {
+    cuda().check(cuda().push_context(handle), "switch to the device's context");
+  }
+  Pushed(const Pushed&) = delete;
+  Pushed& operator=(const Pushed&) = delete;
+  ~Pushed() {
+    void* popped = nullptr;
+    api_.pop_context(&popped);
+  }
 
+ private:
+  const CudaDriver& api_ = cuda();
+};
+
+// A green context may be current on one thread only, so it is never made current here. It is a share of
+// its primary context's SMs, and runs the kernels that are loaded there.
 class Context final : public gpu::GpuDevice {
  public:
-  Context(void* handle, unsigned long long unique_id, int index, Context* older)
-      : GpuDevice(cuda(), cuda().target_of(index), index),
-        handle(handle),
-        unique_id(unique_id),
-        older(older) {}
+  // `primary` is null unless it is a green context.
+  Context(Identity identity, Target target, int index, Context* primary)
+      : GpuDevice(cuda(), std::move(target), index),
+        identity(identity),
+        home_(primary != nullptr ? *primary : *this) {}
+
+  Device& parent() override { return home_; }
+
+  void preload_for_partitions() override {
+    if (target().has_clusters() && api_.has_green_contexts()) home_.cluster_probe();
+  }
+
+  // Threads that race here load one each, which does no harm.
+  KernelHandle cluster_probe() {
+    if (probe_ == nullptr) {
+      const Current current(*this);
+      probe_ = load_cluster_probe(api_, target());
+    }
+    return probe_;
+  }
 
   [[gnu::hot]] void launch(KernelHandle kernel, const Launch& launch, void* stream) override {
     for (const TileMapping& mapping : launch.mappings) encode(mapping);
@@ -72,11 +77,8 @@ class Context final : public gpu::GpuDevice {
     api_.check(api_.launch_with_attributes(&config, kernel, &parameter, nullptr), "launch a kernel");
   }
 
-  void* const handle;
-  // A destroyed context's handle is reused, and a reset primary context keeps its own. The id is never
-  // reused.
-  const unsigned long long unique_id;
-  Context* const older;
+  const Identity identity;
+  Context* older = nullptr;
 
  private:
   void allow_shared(KernelHandle kernel, int64_t bytes) override {
@@ -106,8 +108,10 @@ class Context final : public gpu::GpuDevice {
 
   [[gnu::hot]] std::optional<Previous> make_current() override {
     void* current = nullptr;
-    if (api_.current_context(&current) == 0 && current == handle) return std::nullopt;
-    api_.check(api_.push_context(handle), "switch to the device's context");
+    if (api_.current_context(&current) == 0 &&
+        (current == identity.handle || current == home_.identity.handle))
+      return std::nullopt;
+    api_.check(api_.push_context(home_.identity.handle), "switch to the device's context");
     return Previous{};
   }
 
@@ -117,6 +121,8 @@ class Context final : public gpu::GpuDevice {
   }
 
   const CudaDriver& api_ = cuda();
+  Context& home_;
+  std::atomic<KernelHandle> probe_{nullptr};
   // Before 12.3 a graph cannot hold such a launch.
   bool has_dependent_launch_ = target().is_nvidia_from(90) && api_.version >= 12030;
 };
@@ -124,46 +130,95 @@ class Context final : public gpu::GpuDevice {
 // Every context seen so far. The list only grows at its head, so reading it takes no lock.
 std::atomic<Context*> newest_context{nullptr};
 
-// Null if `handle` is not a live context. `index_of` is asked for its device when it is new.
-template <class IndexOf>
-Context* context_of(const CudaDriver& api, void* handle, IndexOf index_of) {
-  unsigned long long unique_id = 0;
-  if (handle == nullptr || api.context_id(handle, &unique_id) != 0) return nullptr;
+Context* search(Context* newest, Identity identity) {
+  while (newest != nullptr && newest->identity != identity) newest = newest->older;
+  return newest;
+}
+
+// Null if `handle` is not a live context. `create` is called with its identity when it is new.
+template <class Create>
+Context* context_of(const CudaDriver& api, void* handle, Create create) {
+  Identity identity{handle};
+  if (handle == nullptr || api.context_id(handle, &identity.id) != 0) return nullptr;
   Context* newest = newest_context.load(std::memory_order_acquire);
-  while (true) {
-    for (Context* known = newest; known != nullptr; known = known->older) {
-      if (known->unique_id == unique_id) return known;
-    }
-    auto added = std::make_unique<Context>(handle, unique_id, index_of(), newest);
-    if (newest_context.compare_exchange_strong(newest, added.get())) return added.release();
+  if (Context* known = search(newest, identity)) return known;
+  std::unique_ptr<Context> added = create(identity);
+  added->older = newest;
+  while (!newest_context.compare_exchange_strong(added->older, added.get())) {
+    if (Context* known = search(added->older, identity)) return known;
   }
+  return added.release();
+}
+
+// A MIG slice is a device with few SMs. One with this many has 8 in some GPC, and is spared the probe.
+constexpr int kSurelyPlacesClusters = 96;
+
+std::unique_ptr<Context> new_plain_context(const CudaDriver& api, Identity identity, int index) {
+  Target target = api.target_of(index);
+  if (target.has_clusters() && target.multiprocessors < kSurelyPlacesClusters) {
+    const Pushed pushed(identity.handle);
+    target.max_cluster_blocks = max_cluster_blocks(api, target, load_cluster_probe(api, target), nullptr);
+  }
+  return std::make_unique<Context>(identity, std::move(target), index, nullptr);
 }
 
 // Retained on first use, and again if the program has reset the device since.
 Context& primary_context(const CudaDriver& api, int index) {
   std::atomic<void*>& retained = api.primary_handles[index];
-  const auto own_index = [index] { return index; };
-  if (Context* context = context_of(api, retained.load(), own_index)) return *context;
+  const auto create = [&](Identity identity) { return new_plain_context(api, identity, index); };
+  if (Context* context = context_of(api, retained.load(), create)) return *context;
   void* handle = nullptr;
   api.check(api.retain_primary(&handle, index), "create the device's context");
   retained.store(handle);
-  Context* context = context_of(api, handle, own_index);
+  Context* context = context_of(api, handle, create);
   if (context == nullptr) fail(KJ_ERROR_DEVICE, "cannot identify the context of cuda:{}", index);
   return *context;
 }
 
+// `stream` is one of the green context's, or null if that is current.
+std::unique_ptr<Context> new_green_context(const CudaDriver& api, Identity identity, int index,
+                                           void* stream) {
+  Context& primary = primary_context(api, index);
+  Target target = primary.target();
+  SmResource resource{};
+  api.check(api.context_resource(identity.handle, &resource, kResourceSm), "count the green context's SMs");
+  target.multiprocessors = static_cast<int>(resource.multiprocessors);
+  if (target.has_clusters()) {
+    KernelHandle probe = primary.cluster_probe();
+    std::optional<Pushed> pushed;
+    if (stream != nullptr) pushed.emplace(primary.identity.handle);
+    target.max_cluster_blocks = max_cluster_blocks(api, target, probe, stream);
+  }
+  return std::make_unique<Context>(identity, std::move(target), index, &primary);
+}
+
 // The calling thread's context if it is on this device, else the device's primary context.
-[[gnu::hot]] Device& context_for(int index) {
-  const CudaDriver& api = cuda();
+[[gnu::hot]] Context& thread_context(const CudaDriver& api, int index) {
   void* handle = nullptr;
   api.current_context(&handle);
-  Context* current = context_of(api, handle, [&api] {
+  Context* current = context_of(api, handle, [&api](Identity identity) {
     int device = 0;
     api.check(api.context_device(&device), "find the context's device");
-    return device;
+    return api.is_green(nullptr) ? new_green_context(api, identity, device, nullptr)
+                                 : new_plain_context(api, identity, device);
   });
   if (current != nullptr && (index == KJ_CURRENT_DEVICE || index == current->id().index)) return *current;
   return primary_context(api, std::max(index, 0));
+}
+
+// A green context's stream keeps a kernel to that context's SMs, whichever context is current.
+[[gnu::hot]] Device& context_for(int index, void* stream) {
+  const CudaDriver& api = cuda();
+  Context& own = thread_context(api, index);
+  void* handle = nullptr;
+  if (stream == nullptr || api.stream_context(stream, &handle) != 0 || handle == own.identity.handle ||
+      !api.is_green(stream)) {
+    return own;
+  }
+  Context* green = context_of(api, handle, [&](Identity identity) {
+    return new_green_context(api, identity, own.id().index, stream);
+  });
+  return green != nullptr ? *green : own;
 }
 
 }  // namespace

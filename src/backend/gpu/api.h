@@ -20,6 +20,8 @@
   X(free,             cuMemFree_v2,            hipFree,                 void*)                              \
   X(upload,           cuMemcpyHtoD_v2,         hipMemcpyHtoD,           void*, const void*, size_t)         \
   X(download,         cuMemcpyDtoH_v2,         hipMemcpyDtoH,           void*, const void*, size_t)         \
+  X(queue_download,   cuMemcpyDtoHAsync_v2,    hipMemcpyDtoHAsync,      void*, const void*, size_t, void*)  \
+  X(wait_for_stream,  cuStreamSynchronize,     hipStreamSynchronize,    void*)                              \
   X(create_stream,    cuStreamCreate,          hipStreamCreateWithFlags, void**, unsigned)                  \
   X(destroy_stream,   cuStreamDestroy_v2,      hipStreamDestroy,        void*)                              \
   X(begin_capture,    cuStreamBeginCapture_v2, hipStreamBeginCapture,   void*, int)                         \
@@ -52,6 +54,7 @@
 
 namespace kjit::gpu {
 
+inline constexpr int kErrorNoDevice = 100;
 inline constexpr int kCaptureStatusNone = 0;
 inline constexpr int kCaptureModeGlobal = 0;
 inline constexpr int kCaptureModeRelaxed = 2;

@@ -4,6 +4,7 @@
 #include <string>
 #include <variant>
 
+#include "backend/backend.h"
 #include "backend/gpu/api.h"
 #include "core/error.h"
 
@@ -18,24 +19,52 @@ struct Driver {
 
   [[nodiscard]] virtual std::string error_name(int status) const = 0;
 
+  // HIP keeps a failure for the thread's next hipGetLastError, where the application would take it for its
+  // own.
+  virtual void clear_last_error() const {}
+
   void check(int status, std::string_view action, kj_status as = KJ_ERROR_DEVICE) const {
-    if (status != 0) fail(as, "cannot {}: the driver says {}", action, error_name(status));
+    if (status == 0) return;
+    clear_last_error();
+    fail(as, "cannot {}: the driver says {}", action, error_name(status));
+  }
+
+  // For a call whose failure changes nothing.
+  void ignore(int status) const {
+    if (status != 0) clear_last_error();
   }
 };
+
+// The path that `locate` finds for the driver's library. Without one, the machine has no such device.
+template <class Locate>
+std::string installed_driver(Locate locate) {
+  try {
+    return locate();
+  } catch (const Error& error) {
+    throw NoDevice(error.what());
+  }
+}
 
 // Opens the driver on first use and keeps it, or the reason it could not be opened, for the process's life.
 template <class VendorDriver>
 VendorDriver& opened(std::string_view backend) {
-  static const auto* const outcome = [&]() -> std::variant<VendorDriver*, std::string>* {
+  using Outcome = std::variant<VendorDriver*, NoDevice, Error>;
+  static const Outcome* const outcome = [&] {
     try {
-      return new std::variant<VendorDriver*, std::string>(new VendorDriver);
+      return new Outcome(new VendorDriver);
+    } catch (const NoDevice& error) {
+      return new Outcome(
+          NoDevice(format("no {} device: {}; the host device works without one", backend, error.what())));
     } catch (const Error& error) {
-      return new std::variant<VendorDriver*, std::string>(error.what());
+      return new Outcome(
+          Error(KJ_ERROR_UNAVAILABLE, format("the {} driver is installed, but cannot be used: {}; for "
+                                             "tensors in CPU memory, name the host device",
+                                             backend, error.what())));
     }
   }();
   if (VendorDriver* const* driver = std::get_if<VendorDriver*>(outcome)) return **driver;
-  fail(KJ_ERROR_UNAVAILABLE, "no {} device: {}; the host device works without one", backend,
-       std::get<std::string>(*outcome));
+  if (const auto* absent = std::get_if<NoDevice>(outcome)) throw NoDevice(*absent);
+  throw Error(std::get<Error>(*outcome));
 }
 
 }  // namespace kjit::gpu

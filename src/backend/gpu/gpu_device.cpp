@@ -46,6 +46,7 @@ class GpuDevice::Graph final : public Replay {
     void* captured = nullptr;
     const int status = driver_.end_capture(stream_.get(), &captured);
     Handle graph(captured, driver_.destroy_graph);
+    driver_.ignore(status);
     if (failure) std::rethrow_exception(failure);
     driver_.check(status, "end a capture");
     return graph;
@@ -64,13 +65,9 @@ KernelHandle GpuDevice::load_new(std::string_view binary, const std::string& ent
   void* module = nullptr;
   KernelHandle kernel = nullptr;
 
-  // Relaxed, so that the load cannot invalidate a capture that this or any other thread has open.
-  int mode = kCaptureModeRelaxed;
-  driver_.swap_capture_mode(&mode);
+  const RelaxedCapture relaxed(driver_);
   int status = driver_.load_module(&module, binary.data());
   if (status == 0) status = driver_.get_function(&kernel, module, entry_point.c_str());
-  driver_.swap_capture_mode(&mode);
-
   driver_.check(status, format("load {} on {}", entry_point, name()));
   return kernel;
 }
@@ -88,6 +85,13 @@ bool GpuDevice::is_capturing(void* stream) {
   int status = kCaptureStatusNone;
   driver_.check(driver_.is_capturing(stream, &status), "ask whether the stream is being captured");
   return status != kCaptureStatusNone;
+}
+
+void GpuDevice::read(void* destination, const void* source, size_t bytes, void* stream) {
+  const Current current(*this);
+  const RelaxedCapture relaxed(driver_);
+  driver_.check(driver_.queue_download(destination, source, bytes, stream), "copy from the device");
+  driver_.check(driver_.wait_for_stream(stream), "finish the stream's work");
 }
 
 std::shared_ptr<std::byte> GpuDevice::allocate(size_t bytes) {

@@ -6,12 +6,28 @@
 
 namespace kjit::gpu {
 
+// Inside it, this thread's calls cannot invalidate a capture that it or any other thread has open.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const Driver& driver) : driver_(driver) { swap(); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { swap(); }
+
+ private:
+  void swap() { driver_.ignore(driver_.swap_capture_mode(&mode_)); }
+
+  const Driver& driver_;
+  int mode_ = kCaptureModeRelaxed;
+};
+
 class GpuDevice : public Device {
  public:
   GpuDevice(const Driver& driver, Target target, int index)
       : Device(std::move(target), index), driver_(driver) {}
 
   bool is_capturing(void* stream) override;
+  void read(void* destination, const void* source, size_t bytes, void* stream) override;
   std::shared_ptr<std::byte> allocate(size_t bytes) override;
   void upload(void* destination, const void* source, size_t bytes) override;
   void download(void* destination, const void* source, size_t bytes) override;

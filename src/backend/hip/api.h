@@ -10,6 +10,7 @@
 #define KJ_HIP_RUNTIME_CALLS(X)                                                   \
   X(get_version,    , hipRuntimeGetVersion,        int*)                          \
   X(get_properties, , hipGetDevicePropertiesR0600, kjit::hip::DeviceProperties*, int) \
+  X(take_last_error, , hipGetLastError)                                           \
   X(get_device,     , hipGetDevice,                int*)                          \
   X(set_device,     , hipSetDevice,                int)
 

@@ -10,25 +10,43 @@
 namespace kjit::hip {
 namespace {
 
+constexpr int kOldestRocm = 6000;
+
 struct HipRuntime final : gpu::Driver {
   KJ_HIP_RUNTIME_CALLS(KJ_DECLARE_CALL)
   const char* (*get_error_name)(int) = nullptr;
   mutable std::vector<std::atomic<Device*>> known_devices;
 
   HipRuntime() {
-    const SharedLibrary library(locate_rocm_library({"libamdhip64.so.7", "libamdhip64.so.6"}));
-    KJ_GPU_DRIVER_CALLS(KJ_BIND_HIP_CALL)
-    KJ_HIP_RUNTIME_CALLS(KJ_BIND_HIP_CALL)
+    // ROCm 5 is looked for to be refused. Only the first calls here are ones that it has.
+    const std::string path = gpu::installed_driver(
+        [] { return locate_rocm_library({"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"}); });
+    const SharedLibrary library(path);
     library.bind(get_error_name, "hipGetErrorName");
-    check(device_count(&devices), "count devices");
-    if (devices == 0) fail(KJ_ERROR_UNAVAILABLE, "HIP counts no devices");
-    int release = 0;  // 10^7 * major + 10^5 * minor + patch
+    library.bind(take_last_error, "hipGetLastError");
+    library.bind(device_count, "hipGetDeviceCount");
+    library.bind(get_version, "hipRuntimeGetVersion");
+
+    const int status = device_count(&devices);
+    ignore(status);
+    if (status == gpu::kErrorNoDevice)
+      throw NoDevice(format("cannot count devices: the driver says {}", error_name(status)));
+    check(status, "count devices");
+    if (devices == 0) throw NoDevice("HIP counts no devices");
+    int release = 0;  // 10^7 * major + 10^5 * minor + patch; with no device it would stay 0
     check(get_version(&release), "read the runtime's version");
     version = release / 10'000'000 * 1000 + release / 100'000 % 100 * 10;
+    if (version < kOldestRocm) {
+      fail(KJ_ERROR_UNAVAILABLE, "{} is of ROCm {}, and kernjit needs ROCm {} or later", path,
+           release_text(version), release_text(kOldestRocm));
+    }
+    KJ_GPU_DRIVER_CALLS(KJ_BIND_HIP_CALL)
+    KJ_HIP_RUNTIME_CALLS(KJ_BIND_HIP_CALL)
     known_devices = std::vector<std::atomic<Device*>>(devices);
   }
 
   [[nodiscard]] std::string error_name(int status) const override { return get_error_name(status); }
+  void clear_last_error() const override { take_last_error(); }
 
   [[nodiscard]] Target target_of(int device) const {
     DeviceProperties properties{};
@@ -68,12 +86,14 @@ class HipDevice final : public gpu::GpuDevice {
     return current;
   }
 
-  void restore(Previous previous) noexcept override { api_.set_device(static_cast<int>(previous)); }
+  void restore(Previous previous) noexcept override {
+    api_.ignore(api_.set_device(static_cast<int>(previous)));
+  }
 
   const HipRuntime& api_ = hip();
 };
 
-Device& device_at(int index) {
+Device& device_at(int index, void* /*stream*/) {
   const HipRuntime& api = hip();
   if (index == KJ_CURRENT_DEVICE) api.check(api.get_device(&index), "find the current device");
   Device* known = api.known_devices.at(index).load(std::memory_order_acquire);

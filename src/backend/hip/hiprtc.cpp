@@ -11,13 +11,15 @@
 namespace kjit::hip {
 namespace {
 
-// hiprtcVersion does not tell the ROCm release, but the soname that the library was installed under does.
-int rocm_major(const std::string& path) {
+// hiprtcVersion does not tell the ROCm release, but the name that the library was installed under does, as in
+// libhiprtc.so.6.3.42134. A number that the name lacks is 0.
+std::pair<int, int> rocm_release(const std::string& path) {
   const std::string real = real_path(path);
   const size_t suffix = real.rfind(".so.");
-  if (suffix == std::string::npos) return 0;
-  const std::vector<std::string> numbers = split(real.substr(suffix + 4), ".");
-  return numbers.empty() ? 0 : static_cast<int>(parse_integer(numbers[0]).value_or(0));
+  if (suffix == std::string::npos) return {};
+  std::vector<std::string> numbers = split(real.substr(suffix + 4), ".");
+  numbers.resize(2);
+  return {parse_integer(numbers[0]).value_or(0), parse_integer(numbers[1]).value_or(0)};
 }
 
 // The copy beside hipRTC, loaded before it so that hipRTC uses the same one.
@@ -33,7 +35,7 @@ std::string locate_comgr(const std::string& hiprtc, int major) {
 class Hiprtc final : public gpu::RtcCompiler {
  public:
   explicit Hiprtc(const std::string& path) {
-    const int major = rocm_major(path);
+    const auto [major, minor] = rocm_release(path);
     version_ = major == 0 ? "hipRTC" : format("hipRTC of ROCm {}", major);
     oldest_driver_ = 1000 * major;
     read_archs(SharedLibrary(locate_comgr(path, major)));
@@ -41,8 +43,8 @@ class Hiprtc final : public gpu::RtcCompiler {
     const SharedLibrary library(path);
     KJ_GPU_COMPILER_CALLS(KJ_BIND_HIP_CALL)
     // Templates use nothing from the built-in header, and skipping it makes a compile four times as quick.
-    // Only ROCm 6 is known to take the option.
-    if (major == 6) own_options_.push_back("--hiprtc-no-builtin-header");
+    // ROCm 6.0 and 6.1 fail on the option, and only ROCm 6 from 6.3 is known to take it.
+    if (major == 6 && minor >= 3) own_options_.push_back("--hiprtc-no-builtin-header");
   }
 
   [[nodiscard]] Resources resources(const Source& source) const override {

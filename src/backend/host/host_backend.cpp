@@ -37,6 +37,10 @@ class HostDevice final : public Device {
 
   bool is_capturing(void* /*stream*/) override { return false; }
 
+  void read(void* destination, const void* source, size_t bytes, void* /*stream*/) override {
+    download(destination, source, bytes);
+  }
+
   std::shared_ptr<std::byte> allocate(size_t bytes) override {
     constexpr std::align_val_t kLikeAGpu{256};
     return {static_cast<std::byte*>(operator new(bytes, kLikeAGpu)),
@@ -69,7 +73,7 @@ class HostDevice final : public Device {
 
 constexpr int kHostDevices = 2;
 
-Device& device_at(int index) {
+Device& device_at(int index, void* /*stream*/) {
   static const std::array<Device*, kHostDevices> devices{new HostDevice(parse_target("host"), 0),
                                                          new HostDevice(parse_target("host_wave64"), 1)};
   return *devices[std::max(index, 0)];

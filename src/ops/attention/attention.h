@@ -89,6 +89,7 @@ class AttentionOp final : public Op {
   AttentionOp();
 
   void validate(CheckedCall& checked) const override;
+  void check_indices(CheckedCall& checked, const ReadDevice& read) const override;
   void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
   void complete(Problem& problem) const override;
 

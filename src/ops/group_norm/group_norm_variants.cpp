@@ -102,11 +102,13 @@ std::string GroupNormOp::legalize(const Problem& problem, const Target& target, 
   constexpr int64_t kCacheLine = 128;
   const Kind kind = kind_of(choice);
   auto& params = choice.params;
-  if (!choice.variant->exists_on(target)) return format("{} has no clusters", target.arch);
   params[kThreads] = given_or(params[kThreads], 256);
   params[kSlots] = given_or(params[kSlots], 4);
   params[kStreaming] = given_or(params[kStreaming], 0);
-  if (kind == Kind::cluster) params[kBlocks] = given_or(params[kBlocks], kMaxClusterBlocks);
+  if (kind == Kind::cluster) {
+    params[kBlocks] = given_or(params[kBlocks], kMaxClusterBlocks);
+    if (std::string why = target.refuse_cluster(params[kBlocks]); !why.empty()) return why;
+  }
   if (kind == Kind::split) params[kBlocks] = given_or(params[kBlocks], 4);
 
   if (params[kThreads] % target.wave_size != 0) {

@@ -94,8 +94,8 @@ std::string RowOp::legalize(const Problem& problem, const Target& target, Choice
     }
   }
   if (kind == Kind::cluster) {
-    if (!target.has_clusters()) return format("{} has no clusters", target.arch);
     params[kBlocks] = given_or(params[kBlocks], kMaxClusterBlocks);
+    if (std::string why = target.refuse_cluster(params[kBlocks]); !why.empty()) return why;
   }
   if (kind == Kind::split) {
     if (is_batch_invariant(problem)) {

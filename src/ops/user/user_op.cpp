@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/file.h"
 #include "ops/common/checks.h"
 #include "ops/common/examples.h"
 #include "ops/common/fields.h"
@@ -268,7 +269,8 @@ Work UserOp::work(const Problem& problem) const {
 }
 
 const UserOp& load_template(const std::string& path) {
-  auto op = std::make_unique<const UserOp>(std::make_unique<const Description>(JsonNode::read(path), path));
+  auto op = std::make_unique<const UserOp>(
+      std::make_unique<const Description>(JsonNode::read(path), expand_home(path)));
   for (const Op* other : all_ops()) {
     if (other->name() != op->name()) continue;
     const auto* known = dynamic_cast<const UserOp*>(other);
