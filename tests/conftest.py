@@ -22,6 +22,8 @@ class Machine:
     root = ROOT
     build = BUILD
     command = COMMAND
+    # For a layer that Python is to use: a sanitized command's host kernels have other keys.
+    plain_command = BUILD / "bin/kernjit"
     models = ROOT / "tests/fixtures/models"
 
     def __init__(self, directory):

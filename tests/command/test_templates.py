@@ -20,8 +20,9 @@ def description(machine):
 @pytest.mark.usefixtures("description")
 def test_it_is_warmed_for_both_vendors_and_then_needs_no_compiler(machine):
     env = {"ROCM_PATH": machine.build / "sdk/rocm"}
-    report = machine.json("warm", *OWN, "--target", "sm_75,sm_90,gfx942,gfx1201,host", "-o", "layer", env=env)
-    assert (report["compiled"], report["failed"]) == (5, 0)
+    report = machine.json("warm", *OWN, "--target", "sm_75,sm_90,gfx942,gfx1201", "-o", "layer", env=env)
+    assert (report["compiled"], report["failed"]) == (4, 0)
+    machine.text("warm", *OWN, "--target", "host", "-o", "layer", program=machine.plain_command)
     code = """
         kernel = kernjit.Template("silu_and_mul.json")
         kernjit.preload("workload.json", device="host")

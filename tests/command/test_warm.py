@@ -164,7 +164,7 @@ def test_ranks_record_at_once_and_warming_that_is_enough(machine):
     problems = json.loads((machine.directory / "seen.json").read_text())["problems"]
     assert [problem["rows"] for problem in problems if problem["op"] == "rms_norm"] == [{"min": 1, "max": 6}]
 
-    machine.json("warm", "seen.json", "--target", "host", "-o", "layer")
+    machine.json("warm", "seen.json", "--target", "host", "-o", "layer", program=machine.plain_command)
     env = {**NO_COMPILER, "KERNJIT_CACHE_DIR": "none", "KERNJIT_CACHE_LAYERS": "layer"}
     for number in range(4):
         assert (
