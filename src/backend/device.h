@@ -43,6 +43,9 @@ class Device {
   // For check_indices: waits for the stream's work alone, and copies to the host.
   virtual void read(void* destination, const void* source, size_t bytes, void* stream) = 0;
 
+  // For a front end whose caller cannot order its own work after the stream.
+  virtual void synchronize(void* stream) = 0;
+
   // The rest serves the command and the tests: an op's call never allocates, copies or waits.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
   // Both wait for all earlier work, and are complete on return.

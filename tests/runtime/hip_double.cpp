@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -72,6 +73,17 @@ int copy(void* destination, const void* source, size_t bytes) {
   return 0;
 }
 
+// Of a fixed size, since tests count a launch's allocations.
+thread_local std::array<char, 256> stream_log;
+thread_local size_t stream_log_size = 0;
+
+void note_stream(const char* event, void* stream) {
+  constexpr size_t kLongestEntry = 32;
+  if (stream_log_size + kLongestEntry >= stream_log.size()) stream_log_size = 0;
+  stream_log_size += std::snprintf(&stream_log.at(stream_log_size), kLongestEntry, "%s %zu;", event,
+                                   reinterpret_cast<size_t>(stream));
+}
+
 }  // namespace
 
 HipDouble& hip_double() {
@@ -137,6 +149,7 @@ int hipModuleLaunchKernel(void* function, unsigned gx, unsigned gy, unsigned gz,
   launched.current_device = current_device;
   launched.geometry = {gx, gy, gz, bx, by, bz};
   launched.stream = stream;
+  note_stream("launch", stream);
   launched.args_size = *static_cast<size_t*>(extra[3]);
   ++hip_double().launches;
   return copy(launched.args.data(), extra[1], launched.args_size);
@@ -161,6 +174,12 @@ int hipFree(void* memory) {
   return 0;
 }
 
+// For tests in Python: this thread's latest launches and waits, since it last asked.
+const char* hip_double_take_stream_log() {
+  stream_log.at(std::exchange(stream_log_size, 0)) = '\0';
+  return stream_log.data();
+}
+
 int hipDeviceSynchronize() { return 0; }
 int hipMemcpyHtoD(void* destination, const void* source, size_t bytes) {
   return copy(destination, source, bytes);
@@ -171,7 +190,8 @@ int hipMemcpyDtoH(void* destination, const void* source, size_t bytes) {
 int hipMemcpyDtoHAsync(void* destination, const void* source, size_t bytes, void*) {
   return copy(destination, source, bytes);
 }
-int hipStreamSynchronize(void*) {
+int hipStreamSynchronize(void* stream) {
+  note_stream("wait", stream);
   ++hip_double().stream_waits;
   return 0;
 }

@@ -94,6 +94,11 @@ void GpuDevice::read(void* destination, const void* source, size_t bytes, void* 
   driver_.check(driver_.wait_for_stream(stream), "finish the stream's work");
 }
 
+void GpuDevice::synchronize(void* stream) {
+  const Current current(*this);
+  driver_.check(driver_.wait_for_stream(stream), "wait for a stream");
+}
+
 std::shared_ptr<std::byte> GpuDevice::allocate(size_t bytes) {
   const Current current(*this);
   void* memory = nullptr;

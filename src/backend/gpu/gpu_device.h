@@ -28,6 +28,7 @@ class GpuDevice : public Device {
 
   bool is_capturing(void* stream) override;
   void read(void* destination, const void* source, size_t bytes, void* stream) override;
+  void synchronize(void* stream) override;
   std::shared_ptr<std::byte> allocate(size_t bytes) override;
   void upload(void* destination, const void* source, size_t bytes) override;
   void download(void* destination, const void* source, size_t bytes) override;

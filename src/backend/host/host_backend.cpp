@@ -36,6 +36,7 @@ class HostDevice final : public Device {
   }
 
   bool is_capturing(void* /*stream*/) override { return false; }
+  void synchronize(void* /*stream*/) override {}
 
   void read(void* destination, const void* source, size_t bytes, void* /*stream*/) override {
     download(destination, source, bytes);
