@@ -13,15 +13,15 @@ __version__: str
 def configure(
     *,
     cache_dir: _Path | None = None,
-    cache_layers: Sequence[_Path] = (),
-    cache_max_size: int | None = None,
-    tuning: Sequence[_Path] = (),
+    cache_layers: _Path | Sequence[_Path] | None = (),
+    cache_max_size: int | str | None = None,
+    tuning: _Path | Sequence[_Path] | None = (),
     record: _Path | None = None,
     nvrtc: _Path | None = None,
     hiprtc: _Path | None = None,
     cxx: _Path | None = None,
     on_miss: Literal["compile", "background", "never"] | None = None,
-    max_kernels: int | None = None,
+    max_kernels: int | str | None = None,
 ) -> None: ...
 def preload(workload: _Path, *, device: str = "default") -> None: ...
 def freeze() -> None: ...

@@ -11,6 +11,7 @@ using Tensor = nb::handle;
 inline kj_options option(bool wanted, kj_options bit) { return wanted ? bit : 0; }
 inline auto optional(const char* name) { return nb::arg(name) = nb::none(); }
 
+void bind_settings(nb::module_& module);
 void bind_row_ops(nb::module_& module);
 void bind_image_ops(nb::module_& module);
 void bind_attention(nb::module_& module);

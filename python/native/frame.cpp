@@ -1,8 +1,8 @@
 #include "frame.h"
 
 #include <bit>
-#include <vector>
 
+#include "backend/device.h"
 #include "core/error.h"
 #include "core/target.h"
 #include "core/tensor.h"
@@ -10,47 +10,7 @@
 namespace kjit::python {
 namespace {
 
-// DLPack's table of C functions, version 1, which a tensor type may publish. It spares the Python-level
-// __dlpack__, which alone takes longer than a launch.
-struct ExchangeApi {
-  uint32_t major_version;
-  uint32_t minor_version;
-  const ExchangeApi* older;
-  std::array<void*, 3> unused;
-  int (*view_of)(void* object, nb::dlpack::dltensor* view);
-  int (*current_stream)(int32_t device_type, int32_t device_id, void** stream);
-};
-
-struct TensorType {
-  nb::handle type;
-  const ExchangeApi* exchange = nullptr;
-  nb::handle empty_like;  // torch's, for its own tensors
-};
-
-// The types seen so far are few, and each is kept alive so that its address stays its own.
-TensorType type_of(nb::handle tensor) {
-  static auto* const known = new std::vector<TensorType>;
-  for (const TensorType& type : *known) {
-    if (type.type.is(tensor.type())) return type;
-  }
-  TensorType type{tensor.type()};
-  const nb::object capsule = nb::getattr(type.type, "__dlpack_c_exchange_api__", nb::none());
-  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
-    const auto* api =
-        static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-    while (api != nullptr && api->major_version != 1) api = api->older;
-    if (api != nullptr && api->view_of != nullptr) type.exchange = api;
-  }
-  if (std::string_view(nb::type_name(type.type).c_str()) == "torch.Tensor") {
-    type.empty_like = nb::object(nb::module_::import_("torch").attr("empty_like")).release();
-  }
-  type.type.inc_ref();
-  return known->emplace_back(type);
-}
-
-nb::object framework_helper(const char* name) {
-  return nb::module_::import_("kernjit._frameworks").attr(name);
-}
+nb::object torch_state(const char* name) { return nb::module_::import_("kernjit._torch_state").attr(name); }
 
 nb::tuple tuple_of(std::span<const int64_t> shape) {
   nb::list extents;
@@ -98,14 +58,51 @@ std::string device_text(kj_device device) {
 Frame::Frame(std::string_view op, const char* first_name, nb::handle first)
     : op_(op), first_name_(first_name), first_(first) {
   import(first_name, first, false);
-  if (device_.backend == KJ_BACKEND_HOST) return;
-  if (const ExchangeApi* exchange = type_of(first).exchange; exchange != nullptr) {
-    const int32_t type =
-        device_.backend == KJ_BACKEND_CUDA ? nb::device::cuda::value : nb::device::rocm::value;
-    if (exchange->current_stream(type, device_.index, &stream_) != 0) throw nb::python_error();
-  } else {
-    stream_ = std::bit_cast<void*>(nb::cast<uintptr_t>(framework_helper("current_stream")(first)));
+}
+
+// None if its framework does not say.
+std::optional<void*> Frame::stream_of(nb::handle tensor, const TensorType& type) const {
+  if (type.exchange == nullptr) {
+    const nb::object stream = framework_helper("current_stream")(tensor);
+    if (stream.is_none()) return std::nullopt;
+    return std::bit_cast<void*>(nb::cast<uintptr_t>(stream));
   }
+  const int32_t kind = device_.backend == KJ_BACKEND_CUDA ? nb::device::cuda::value : nb::device::rocm::value;
+  void* stream = nullptr;
+  if (type.exchange->current_stream(kind, device_.index, &stream) != 0) throw nb::python_error();
+  return stream;
+}
+
+// Orders the kernel after the tensor's earlier work and before its later work. That is free on the tensor's
+// own stream, and otherwise the host waits. A framework that names no stream has ordered its work before the
+// default one.
+void Frame::join_stream(nb::handle tensor, const TensorType& type) {
+  const std::optional<void*> own = stream_of(tensor, type);
+  void* const earlier_work = own.value_or(nullptr);
+  if (count_ == 0) {
+    stream_ = earlier_work;
+    stream_source_ = type.exchange;
+  }
+  if (own == stream_) return;
+  Device& device = find_device(device_);
+  if (device.is_capturing(stream_)) return;  // nothing runs yet, and a wait would end the capture
+  waits_ = true;
+  if (earlier_work == stream_) return;
+  const WithoutGil unlocked;
+  device.synchronize(earlier_work);
+}
+
+void Frame::after_launch() {
+  for (const auto& [tensor, plain] : std::span(written_).first(written_count_)) {
+    if (plain != nullptr) {
+      plain->bump_version(tensor);
+    } else {
+      torch_state("note_written")(nb::str(op_.data(), op_.size()), nb::handle(tensor));
+    }
+  }
+  if (!waits_) return;
+  const WithoutGil unlocked;
+  find_device(device_).synchronize(stream_);
 }
 
 nb::dlpack::dltensor Frame::through_capsule(const char* name, nb::handle tensor, bool written) {
@@ -127,14 +124,30 @@ nb::dlpack::dltensor Frame::through_capsule(const char* name, nb::handle tensor,
           0};
 }
 
-const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written) {
-  nb::dlpack::dltensor source;
-  if (const ExchangeApi* exchange = type_of(tensor).exchange; exchange == nullptr) {
-    source = through_capsule(name, tensor, written);
-  } else if (exchange->view_of(tensor.ptr(), &source) != 0) {
-    throw nb::python_error();
+nb::dlpack::dltensor Frame::view_of(const char* name, nb::handle tensor, const TensorType& type,
+                                    bool written) {
+  nb::dlpack::dltensor view;
+  if (type.plain != nullptr) {
+    if (type.exchange->view_of(tensor.ptr(), &view) != 0) {
+      PyErr_Clear();  // `admitted` words it better
+    } else if (type.plain->accepts(tensor, view, written)) {
+      if (written) written_.at(written_count_++) = {tensor.ptr(), type.plain};
+      return view;
+    }
   }
+  if (type.is_torch) {
+    if (written) written_.at(written_count_++) = {tensor.ptr(), nullptr};
+    tensor =
+        copies_.emplace_back(torch_state("admitted")(format("{}: {}", op_, name).c_str(), tensor, written));
+  }
+  if (type.exchange == nullptr) return through_capsule(name, tensor, written);
+  if (type.exchange->view_of(tensor.ptr(), &view) != 0) throw nb::python_error();
+  return view;
+}
 
+const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written) {
+  const TensorType& type = type_of(tensor);
+  const nb::dlpack::dltensor source = view_of(name, tensor, type, written);
   const kj_device device = device_of(source.device);
   if (count_ == 0) device_ = device;
   if (device.backend == KJ_BACKEND_DEFAULT) {
@@ -152,6 +165,10 @@ const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written
         op_, name, nb::str(nb::getattr(tensor, "dtype", nb::none())).c_str());
   }
   if (source.ndim > KJ_MAX_RANK) refuse("{}: {}: rank {} is above {}", op_, name, source.ndim, KJ_MAX_RANK);
+
+  if (device.backend != KJ_BACKEND_HOST && (type.exchange == nullptr || type.exchange != stream_source_)) {
+    join_stream(tensor, type);
+  }
 
   kj_tensor& view = views_.at(count_++) =
       kj_contiguous(static_cast<char*>(source.data) + source.byte_offset, dtype, source.ndim, source.shape);

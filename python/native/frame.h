@@ -3,10 +3,13 @@
 
 #include <nanobind/ndarray.h>
 
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "dispatch/call.h"
 #include "shared_runtime.h"
+#include "tensor_type.h"
 
 namespace kjit::python {
 
@@ -45,29 +48,56 @@ class Frame {
     args.stream = stream_;
   }
 
+  // Every call that launches goes through here, so that the frameworks learn of its writes.
+  template <class Function, class... Args>
+  void launch(Function function, Args... args) {
+    call_runtime(function, args...);
+    after_launch();
+  }
+
+  // The same, with the workspace that the op asks for.
   template <class Args>
   void run(kj_status (*op)(kj_runtime*, const Args*), kj_status (*query)(kj_runtime*, const Args*, size_t*),
            Args& args) {
     place(args);
-    call_runtime(query, &args, &args.workspace_size);
-    const nb::object workspace =
-        args.workspace_size == 0 ? nb::object() : allocate(args.workspace_size, args.workspace);
-    call_runtime(op, &args);
+    // Most calls need none, and then release the GIL once.
+    call_runtime([&](kj_runtime* runtime) {
+      const kj_status status = query(runtime, &args, &args.workspace_size);
+      return status == KJ_OK && args.workspace_size == 0 ? op(runtime, &args) : status;
+    });
+    if (args.workspace_size == 0) return after_launch();
+    const nb::object workspace = allocate(args.workspace_size, args.workspace);
+    launch(op, &args);
   }
 
   // From the framework's allocator, which keeps it from other work until the stream has passed this call.
   nb::object allocate(size_t bytes, void*& memory);
 
  private:
-  const kj_tensor* import(const char* name, nb::handle tensor, bool written);
-  nb::dlpack::dltensor through_capsule(const char* name, nb::handle tensor, bool written);
+  struct Written {
+    PyObject* tensor;
+    const PlainTorch* plain;  // null if it took kernjit._torch_state to admit it
+  };
 
+  const kj_tensor* import(const char* name, nb::handle tensor, bool written);
+  nb::dlpack::dltensor view_of(const char* name, nb::handle tensor, const TensorType& type, bool written);
+  nb::dlpack::dltensor through_capsule(const char* name, nb::handle tensor, bool written);
+  [[nodiscard]] std::optional<void*> stream_of(nb::handle tensor, const TensorType& type) const;
+  void join_stream(nb::handle tensor, const TensorType& type);
+  void after_launch();
+
+  CallScope scope_;
   std::string_view op_;
   const char* first_name_;
   nb::handle first_;
   kj_device device_{};
   void* stream_ = nullptr;
+  const ExchangeApi* stream_source_ = nullptr;  // its framework's tensors are all on stream_
+  bool waits_ = false;                          // for the kernel, since some tensor's framework will not
   size_t count_ = 0;
+  size_t written_count_ = 0;
+  std::array<Written, kMaxOperands + 1> written_;  // PyTorch's tensors only
+  std::vector<nb::object> copies_;
   std::array<kj_tensor, kMaxOperands + 1> views_;
   std::array<nb::ndarray<nb::ro>, kMaxOperands + 1> owners_;
 };

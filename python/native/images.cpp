@@ -134,7 +134,7 @@ PreparedWeights prepare_conv2d(Tensor weight, Tensor like, const Sides& stride, 
   call_runtime(kj_conv2d_describe_weights, &args, form ? form_named(*form) : KJ_FORM_AUTOMATIC,
                &prepared.described);
   prepared.buffer = frame.allocate(prepared.described.size, prepared.described.data);
-  call_runtime(kj_conv2d_prepare_weights, &args, &prepared.described);
+  frame.launch(kj_conv2d_prepare_weights, &args, &prepared.described);
   return prepared;
 }
 

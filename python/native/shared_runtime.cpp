@@ -1,11 +1,11 @@
 #include "shared_runtime.h"
 
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
+#include <thread>
 
 #include "backend/search.h"
 #include "core/error.h"
@@ -49,50 +49,13 @@ std::shared_ptr<kj_runtime>& current_runtime() {
   return *runtime;
 }
 
-void start_runtime(kj_settings settings) {
-  settings.struct_size = sizeof settings;
-  // KERNJIT_LOG asks for stderr, as it does in C.
-  if (environment("KERNJIT_LOG").empty()) settings.log = queue_message;
-  kj_runtime* created = nullptr;
-  const kj_status status = kj_runtime_create(&settings, &created);
-  if (status == KJ_OK) current_runtime().reset(created, kj_runtime_destroy);
-  finish(status);
-}
-
-std::string path_list(std::string_view name, const std::vector<Path>& paths) {
-  for (const Path& path : paths) {
-    if (path.native().find(':') != std::string::npos) {
-      refuse("{}: {} has a ':', which separates paths", name, quote(path.native()));
-    }
+// Destroying it completes its recording. A daemon thread's launch gets a moment to let go of it; a compile
+// does not.
+void end_runtime() {
+  for (int waits = 0; waits < 100 && current_runtime().use_count() > 1; ++waits) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  return join(paths, ":", &Path::native);
-}
-
-uint64_t positive(std::string_view name, std::optional<uint64_t> value) {
-  if (value == 0) refuse("{}: 0 is not a limit; leave it out for the default", name);
-  return value.value_or(0);
-}
-
-void configure(const std::optional<Path>& cache_dir, const std::vector<Path>& cache_layers,
-               std::optional<uint64_t> cache_max_size, const std::vector<Path>& tuning,
-               const std::optional<Path>& record, const std::optional<Path>& nvrtc,
-               const std::optional<Path>& hiprtc, const std::optional<Path>& cxx,
-               const std::optional<std::string>& on_miss, std::optional<uint64_t> max_kernels) {
-  const auto text = [](const std::optional<Path>& path) { return path ? path->c_str() : nullptr; };
-  const std::string layers = path_list("cache_layers", cache_layers);
-  const std::string tables = path_list("tuning", tuning);
-  start_runtime({.cache_dir = text(cache_dir),
-                 .cache_layers = layers.c_str(),
-                 .cache_max_size = positive("cache_max_size", cache_max_size),
-                 .tuning = tables.c_str(),
-                 .record = text(record),
-                 .nvrtc = text(nvrtc),
-                 .hiprtc = text(hiprtc),
-                 .cxx = text(cxx),
-                 .on_miss = on_miss ? 1 + static_cast<int>(position_of(*on_miss, "a miss policy",
-                                                                       {"compile", "background", "never"}))
-                                    : 0,
-                 .max_kernels = positive("max_kernels", max_kernels)});
+  current_runtime().reset();
 }
 
 nb::dict counters() {
@@ -117,6 +80,16 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
+void start_runtime(kj_settings settings) {
+  settings.struct_size = sizeof settings;
+  // KERNJIT_LOG asks for stderr, as it does in C.
+  if (environment("KERNJIT_LOG").empty()) settings.log = queue_message;
+  kj_runtime* created = nullptr;
+  const kj_status status = kj_runtime_create(&settings, &created);
+  if (status == KJ_OK) current_runtime().reset(created, kj_runtime_destroy);
+  finish(status);
+}
+
 std::shared_ptr<kj_runtime> shared_runtime() {
   if (!current_runtime()) start_runtime({});
   return current_runtime();
@@ -132,15 +105,8 @@ void bind_runtime(nb::module_& module) {
   nb::register_exception_translator(translate_error);
   search_also(nb::cast<std::vector<std::string>>(
       nb::module_::import_("kernjit._wheels").attr("nvrtc_directories")()));
-  // Destroying the runtime completes its recording.
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { current_runtime().reset(); }));
+  stop_calls_at_exit(end_runtime);
 
-  module.def(
-      "configure", configure, nb::kw_only(), "cache_dir"_a = nb::none(), "cache_layers"_a = nb::tuple(),
-      "cache_max_size"_a = nb::none(), "tuning"_a = nb::tuple(), "record"_a = nb::none(),
-      "nvrtc"_a = nb::none(), "hiprtc"_a = nb::none(), "cxx"_a = nb::none(), "on_miss"_a = nb::none(),
-      "max_kernels"_a = nb::none(),
-      "Starts a new runtime for all later calls. A setting left out comes from its KERNJIT_ variable.");
   module.def(
       "preload",
       [](const Path& workload, const std::string& device) {

@@ -2,13 +2,15 @@
 #pragma once
 
 #include <kernjit/kernjit.h>
-#include <nanobind/nanobind.h>
 
 #include <memory>
 
+#include "gil.h"
+
 namespace kjit::python {
 
-namespace nb = nanobind;
+// For all later calls.
+void start_runtime(kj_settings settings);
 
 // Made from the environment on first use.
 std::shared_ptr<kj_runtime> shared_runtime();
@@ -19,10 +21,13 @@ void finish(kj_status status);
 // Calls function(runtime, args...) without the GIL, since it may compile.
 template <class Function, class... Args>
 void call_runtime(Function function, Args... args) {
-  const std::shared_ptr<kj_runtime> runtime = shared_runtime();
+  const CallScope scope;
+  std::shared_ptr<kj_runtime> runtime = shared_runtime();
   finish([&] {
-    const nb::gil_scoped_release unlocked;
-    return function(runtime.get(), args...);
+    const WithoutGil unlocked;
+    // Dropped before the GIL is taken again, which at exit never happens.
+    const std::shared_ptr<kj_runtime> held = std::move(runtime);
+    return function(held.get(), args...);
   }());
 }
 

@@ -94,7 +94,7 @@ nb::object call(const Template& self, const nb::args& positional, bool dependent
                         .scalars = scalars.data(),
                         .scalar_count = scalars.size()};
   frame.place(args);
-  call_runtime(kj_template_run, &args);
+  frame.launch(kj_template_run, &args);
   return outputs.size() == 1 ? nb::object(outputs[0]) : nb::tuple(outputs);
 }
 

@@ -57,6 +57,58 @@ def test_exit_with_a_compile_in_flight(machine, background):
     assert machine.json("cache", "verify")["entries"] == 3
 
 
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_exit_with_daemon_threads_in_calls(machine, framework):
+    code = f"""
+        import sys, threading, time, {framework} as framework
+        x = framework.ones((1, 8, 4), dtype=framework.float32)
+        def loop(op, *args):
+            while True:
+                op(x, *args)
+        for call in [(kernjit.rms_norm,), (kernjit.group_norm, 2)] * 2:
+            call[0](x, *call[1:])
+            threading.Thread(target=loop, args=call, daemon=True).start()
+        time.sleep(0.05)
+        class Slow:  # hands the GIL over while the interpreter is being taken down
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        sys.slow = Slow()
+        """
+    machine.python(code)
+    assert machine.stderr == ""
+
+
+def test_exit_does_not_wait_for_a_daemon_threads_compile(machine):
+    code = """
+        import os, threading, time
+        threading.Thread(target=kernjit.rms_norm, args=(np.ones((1, 8), "f4"),), daemon=True).start()
+        while not os.path.exists("started"):
+            time.sleep(0.01)
+        """
+    process = machine.start_python(
+        code, env=machine.compiler("touch started; until [ -e go ]; do sleep 0.02; done")
+    )
+    try:
+        assert process.wait(60) == 0
+    finally:
+        machine.write("go", "")
+
+
+def test_an_atexit_function_may_join_a_thread_that_calls(machine):
+    code = """if True:
+        import atexit, threading
+        go = threading.Event()
+        atexit.register(lambda: (go.set(), thread.join()))
+        import kernjit, numpy as np
+        def work():
+            go.wait()
+            print(kernjit.rms_norm(np.full((1, 8), 3, "f2")).sum())
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        """
+    assert machine.text("-c", code, program=sys.executable) == "8.0\n"
+
+
 def test_a_compile_does_not_hold_the_interpreter(machine):
     code = """
         import os, threading
