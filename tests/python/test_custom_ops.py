@@ -90,7 +90,63 @@ def test_parameters_may_start_at_any_byte(device):
     for name in ("layer_norm", "group_norm", "conv2d"):
         ours, _, shapes = CASES[name]
         x, weight, bias, *others = normal(device, *shapes, grad=False)
-        assert torch.equal(ours(x, shifted(weight), shifted(bias), *others), ours(x, weight, bias, *others))
+        assert torch.equal(ours(*map(shifted, (x, weight, bias, *others))), ours(x, weight, bias, *others))
+
+
+def strided(tensor):
+    """The same values with the axes reversed in memory, and a gap after each element."""
+    axes = list(reversed(range(tensor.dim())))
+    wide = torch.stack([tensor.detach().permute(axes)] * 2, -1)
+    return wide[..., 1].permute(axes).requires_grad_(tensor.requires_grad)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gradients_hold_for_any_strides_of_any_operand(device, name, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    ours, theirs, shapes = CASES[name]
+    values = normal(device, *shapes)
+    exact = [tensor.detach().double().requires_grad_() for tensor in values]
+    wanted = theirs(*exact)
+    grad = torch.randn_like(wanted)
+    gradients = torch.autograd.grad(wanted, exact, grad)
+
+    def check(inputs):
+        got = torch.autograd.grad(ours(*inputs), inputs, strided(grad.float()))
+        for one, right in zip(got, gradients, strict=True):
+            assert (one - right).norm() < 2e-5 * right.norm()
+
+    for odd in values:
+        check([strided(tensor) if tensor is odd else tensor for tensor in values])
+    check([channels_last(tensor) if tensor.dim() == 4 else tensor for tensor in values])
+    with torch.autograd.graph.saved_tensors_hooks(strided, lambda saved: saved):
+        check(values)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("wanting", [(0, 1, 2), (0,), (1,), (2,)])
+def test_the_in_place_norm_has_the_gradients_of_the_other(device, wanting, compiled):
+    def ours(x, residual, weight):
+        x, residual = x * 1, residual * 1
+        kt.add_rms_norm_(x, residual, weight)
+        return x * residual
+
+    inputs = normal(device, (3, 32), (3, 32), 32, grad=False)
+    wanted = [inputs[i].requires_grad_() for i in wanting]
+    ours = torch.compile(ours, fullgraph=True, backend="aot_eager") if compiled else ours
+    torch.testing.assert_close(
+        *(torch.autograd.grad(function(*inputs).sum(), wanted) for function in (ours, add_rms_norm)),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+
+
+def test_the_in_place_norm_spoils_what_was_saved(device):
+    (x, residual), (weight,) = normal(device, (3, 32), (3, 32), grad=False), normal(device, 32)
+    losses = [(tensor * weight).sum() for tensor in (x, residual)]
+    kt.add_rms_norm_(x, residual)
+    for loss in losses:
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
 
 
 def test_an_f32_residual_gets_an_f32_gradient(device):

@@ -4,28 +4,37 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 import kernjit
+from kernjit._torch_state import why_no_memory
 
 Gradients = tuple[Tensor | None, ...]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+def _usable(tensor: Tensor, fits: bool, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
+    """Copies only what kernels cannot read in place. What is mapped from a file may start at any byte."""
+    if fits and tensor.data_ptr() % tensor.element_size() == 0:
+        return tensor
+    if why := why_no_memory(tensor):  # PyTorch's copy would read it all the same
+        raise kernjit.InvalidArgument(f"a tensor of shape {list(tensor.shape)}: {why}")
+    return tensor.clone(memory_format=layout)
+
+
 def as_rows(x: Tensor) -> Tensor:
-    """Copies only what the kernels cannot read where it lies."""
-    return x if 0 < x.dim() <= 4 and x.stride(-1) == 1 else x.contiguous()
+    return _usable(x, 0 < x.dim() <= 4 and x.stride(-1) == 1)
 
 
-def aligned(parameter: Tensor) -> Tensor:
-    """One that is mapped from a checkpoint file may start at any byte."""
-    return parameter if parameter.data_ptr() % parameter.element_size() == 0 else parameter.clone()
+def aligned(tensor: Tensor | None) -> Any:
+    return None if tensor is None else _usable(tensor, True)
 
 
-def dense(parameter: Tensor | None) -> Any:
-    return None if parameter is None else aligned(parameter.contiguous())
+def dense(tensor: Tensor | None, layout: torch.memory_format = torch.contiguous_format) -> Any:
+    return None if tensor is None else _usable(tensor, tensor.is_contiguous(memory_format=layout), layout)
 
 
 def in_forward_mode() -> bool:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import kernjit
-from kernjit.torch._arguments import as_rows, dense, without_forward_mode
+from kernjit.torch._arguments import aligned, as_rows, dense, without_forward_mode
 
 
 @torch.library.custom_op("kernjit::attention", mutates_args=())
@@ -39,17 +39,17 @@ def _attention(
         scale=scale,
         window=window,
         soft_cap=soft_cap,
-        mask=mask,
+        mask=aligned(mask),
         alibi_slopes=dense(alibi_slopes),
         sinks=dense(sinks),
-        q_starts=q_starts,
-        kv_starts=kv_starts,
-        kv_lengths=kv_lengths,
-        block_table=block_table,
+        q_starts=dense(q_starts),
+        kv_starts=dense(kv_starts),
+        kv_lengths=dense(kv_lengths),
+        block_table=None if block_table is None else as_rows(block_table),
         max_queries=max_queries,
         max_keys=max_keys,
-        k_scale=k_scale,
-        v_scale=v_scale,
+        k_scale=aligned(k_scale),
+        v_scale=aligned(v_scale),
         round_to_16_bits=round_to_16_bits,
         out=_fake_attention(q, k, v),
     )

@@ -40,7 +40,7 @@ def _group_norm(
     silu: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     out, mean, rstd = _fake_group_norm(x, groups)
-    x = x.contiguous(memory_format=_layout_of(x))
+    x = dense(x, _layout_of(x))
     activation: Activation = "silu" if silu else None
     kernjit.group_norm(
         x,
@@ -76,12 +76,13 @@ def _differentiate_group_norm(ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:
     flat = (*x.shape[:2], math.prod(x.shape[2:]))
     summed = x.reshape(flat).float() + (0 if add is None else add[..., None])
     scales = summed.new_ones(flat[1]) if weight is None else weight.float()
+    # It ignores the strides of every operand, and a hook on saved tensors may hand back any.
     of_x, of_weight, of_bias = torch.ops.aten.native_group_norm_backward(
         grad.reshape(flat).float().contiguous(),
         summed.contiguous(),
-        mean,
-        rstd,
-        scales,
+        mean.contiguous(),
+        rstd.contiguous(),
+        scales.contiguous(),
         *flat,
         ctx.groups,
         [True] * 3,
@@ -130,10 +131,12 @@ def _conv2d(
 ) -> Tensor:
     layout = _layout_of(x, weight)
     return kernjit.conv2d(
-        x.contiguous(memory_format=layout),
+        dense(x, layout),
         aligned(weight),
         dense(bias),
-        residual=None if residual is None else residual.contiguous(memory_format=layout),
+        residual=dense(
+            residual, layout if residual is None or residual.dim() == 4 else torch.contiguous_format
+        ),
         stride=stride,
         padding=padding,
         dilation=dilation,

@@ -58,7 +58,7 @@ def _norm_backward(
     weight_offset: float,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of x, a residual of another dtype, the weight and the bias; each empty if absent."""
-    weight = dense(weight)
+    weight, mean, rstd = dense(weight), dense(mean), dense(rstd)
     of_x, of_residual, of_weight, of_bias = _fake_norm_backward(grad_out, grad_total, x, weight, bias)
     options: dict[str, Any] = {
         "weight_offset": weight_offset,
@@ -139,6 +139,26 @@ def _add_rms_norm_in_place(
     )
 
 
+def _add_rms_norm_under_autograd(
+    keys: Any, x: Tensor, residual: Tensor, weight: Tensor | None, *options: Any
+) -> None:
+    """A custom op that writes its inputs cannot have a gradient, and PyTorch would keep their old history."""
+    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, residual, weight)):
+        out, total, _, _ = _norm(x, residual, weight, None, False, *options)
+        residual.copy_(total)
+        x.copy_(out)
+        return
+    with torch._C._AutoDispatchBelowAutograd():
+        torch.ops.kernjit.add_rms_norm_.default.redispatch(
+            keys & torch._C._after_autograd_keyset, x, residual, weight, *options
+        )
+
+
+_LIBRARY = torch.library.Library("kernjit", "FRAGMENT")
+for _key in ("AutogradCPU", "AutogradCUDA"):
+    _LIBRARY.impl("add_rms_norm_", _add_rms_norm_under_autograd, _key, with_keyset=True)
+
+
 @torch.library.custom_op("kernjit::softmax", mutates_args=())
 def _softmax(x: Tensor, mask: Tensor | None, scale: float, log: bool) -> Tensor:
     call = kernjit.log_softmax if log else kernjit.softmax
@@ -198,7 +218,7 @@ def add_rms_norm_(
     round_before_weight: bool = False,
     round_sum: bool = False,
 ) -> None:
-    """Leaves the sum in `residual` and its RMSNorm in `x`."""
+    """Leaves the sum in `residual` and its RMSNorm in `x`. With gradients, that takes two more copies."""
     _add_rms_norm_in_place(x, residual, weight, eps, weight_offset, round_before_weight, round_sum)
 
 
