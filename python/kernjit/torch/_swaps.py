@@ -1,18 +1,29 @@
-"""What `patch` can run in a module's place, and how it tells."""
+"""What `patch` can run in a module's place, and how it tells.
 
-import inspect
-import math
+A module may change at any time after `patch`, so what decides a swap is checked again at every call.
+"""
+
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kernjit.torch._images import conv2d, group_norm
+from kernjit.torch._probe import Rounding, attribute_of, rounding_of
 from kernjit.torch._rows import layer_norm, rms_norm
 
+_MAX_COLS = _MAX_NORM_CHANNELS = _MAX_IMAGES = 2**30
+_MAX_GROUPS_IN_BATCH = 2**28
+_MAX_GROUP_ELEMENTS = 2**31 - 1
+_MAX_CONV_CHANNELS = 2**16
 _MAX_KERNEL_SIDE = _MAX_STRIDE = 64
 _MAX_SPAN = 512
+_MAX_PADDED_SIDE = 2**20
+_F32 = torch.finfo(torch.float32)
+_MAX_EPS, _F32_EPS = _F32.max, _F32.eps
 _CONVS = (nn.Conv1d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
@@ -20,16 +31,57 @@ class NoMatch(Exception):
     """Says why a norm or a convolution is left as it is."""
 
 
+@torch.compiler.assume_constant_result
+def _is_pytorchs(function: Any, module: str, name: str) -> bool:
+    """By its globals, which functools.wraps does not copy: a replacement may precede our import."""
+    return getattr(function, "__globals__", {}).get("__name__") == module and function.__qualname__ == name
+
+
+def _is_stock_norm(stock: Any, kind: str, name: str) -> bool:
+    return (
+        _is_pytorchs(stock.forward, "torch.nn.modules.normalization", f"{kind}.forward")
+        and _is_pytorchs(getattr(F, name), "torch.nn.functional", name)
+        and getattr(torch, name) is getattr(torch._C._VariableFunctions, name)
+    )
+
+
+def _eps_obstacle(eps: Any) -> str | None:
+    if isinstance(eps, int | float) and 0 <= eps <= _MAX_EPS:
+        return None
+    return "its eps is not a finite f32 number of 0 or more"
+
+
+def _shape_obstacle(shape: tuple[int, ...], *parameters: Tensor | None) -> str | None:
+    if any(parameter is not None and tuple(parameter.shape) != shape for parameter in parameters):
+        return "its parameters do not have one value for each channel"
+    return None
+
+
+def _row_obstacle(shape: Any, eps: Any, *parameters: Tensor | None) -> str | None:
+    if not isinstance(shape, tuple | list):
+        return "its normalized_shape is not a sequence"
+    if len(shape) != 1:
+        return f"it normalizes over {len(shape)} axes"
+    if not 1 <= shape[0] <= _MAX_COLS:
+        return f"it has {shape[0]} columns, not 1 to 2^30"
+    return _eps_obstacle(eps) or _shape_obstacle(tuple(shape), *parameters)
+
+
 @dataclass(frozen=True)
 class Swap:
-    """It holds no tensor: parameters are read from the module at every call."""
+    """It holds no tensor: parameters are read at every call. Pickled models name these classes."""
 
     op: ClassVar[str]
 
-    def takes(self, module: Any, x: Tensor) -> bool:
-        return x.dim() > 0
+    def prepare(self, module: Any, stock: Any) -> None:
+        """Does for an unpickled module what `obstacle` cannot do while torch.compile traces it."""
 
-    def run(self, module: Any, x: Tensor) -> Tensor:
+    def obstacle(self, module: Any, stock: Any) -> str | None:
+        """Why the op is not what `stock.forward` computes for the module as it is now."""
+        raise NotImplementedError
+
+    def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
+        """For a module with no obstacle. None for an input that the op does not take."""
         raise NotImplementedError
 
 
@@ -37,59 +89,108 @@ class Swap:
 class _LayerNorm(Swap):
     op = "layer_norm"
 
-    def takes(self, module: Any, x: Tensor) -> bool:
-        return x.shape[-1:] == module.normalized_shape
+    def obstacle(self, module: Any, stock: Any) -> str | None:
+        if not _is_stock_norm(stock, "LayerNorm", "layer_norm"):
+            return "it changes what LayerNorm does"
+        return _row_obstacle(module.normalized_shape, module.eps, module.weight, module.bias)
 
-    def run(self, module: Any, x: Tensor) -> Tensor:
+    def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
+        if x.shape[-1] != module.normalized_shape[0]:
+            return None
         return layer_norm(x, module.weight, module.bias, eps=module.eps)
 
 
 @dataclass(frozen=True)
-class _RmsNorm(_LayerNorm):
+class _RmsNorm(Swap):
     op = "rms_norm"
 
-    def run(self, module: Any, x: Tensor) -> Tensor:
-        # PyTorch's default is the epsilon of the type that it sums in.
-        return rms_norm(
-            x, module.weight, eps=torch.finfo(torch.float32).eps if module.eps is None else module.eps
-        )
+    @staticmethod
+    def _eps(module: Any) -> Any:
+        """PyTorch's default is the epsilon of the type that it sums in."""
+        return _F32_EPS if module.eps is None else module.eps
+
+    def obstacle(self, module: Any, stock: Any) -> str | None:
+        if not _is_stock_norm(stock, "RMSNorm", "rms_norm"):
+            return "it changes what RMSNorm does"
+        return _row_obstacle(module.normalized_shape, self._eps(module), module.weight)
+
+    def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
+        if x.shape[-1] != module.normalized_shape[0]:
+            return None
+        return rms_norm(x, module.weight, eps=self._eps(module))
 
 
 @dataclass(frozen=True)
 class _OwnRmsNorm(Swap):
     op = "rms_norm"
-    eps_name: str
-    weight_offset: float
-    round_before_weight: bool
 
-    def takes(self, module: Any, x: Tensor) -> bool:
-        return x.shape[-1:] == module.weight.shape
+    def prepare(self, module: Any, stock: Any) -> None:
+        if not nn.utils.parametrize.is_parametrized(module):
+            rounding_of(module, stock)
 
-    def run(self, module: Any, x: Tensor) -> Tensor:
+    def obstacle(self, module: Any, stock: Any) -> str | None:
+        rounding = rounding_of(module, stock)
+        if isinstance(rounding, str):
+            return rounding
+        return _row_obstacle(tuple(module.weight.shape), getattr(module, rounding.eps_name))
+
+    def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
+        rounding = rounding_of(module, stock)
+        if not isinstance(rounding, Rounding) or x.shape[-1] != module.weight.shape[0]:
+            return None
         return rms_norm(
             x,
             module.weight,
-            eps=getattr(module, self.eps_name),
-            weight_offset=self.weight_offset,
-            round_before_weight=self.round_before_weight,
+            eps=getattr(module, rounding.eps_name),
+            weight_offset=rounding.weight_offset,
+            round_before_weight=rounding.round_before_weight,
         )
-
-    def in_pytorch(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
-        normalized = x.float() * (x.float().square().mean(-1, keepdim=True) + eps).rsqrt()
-        if self.round_before_weight:
-            normalized = normalized.to(x.dtype)
-        return (normalized * (self.weight_offset + weight.float())).to(x.dtype)
 
 
 @dataclass(frozen=True)
 class _GroupNorm(Swap):
     op = "group_norm"
 
-    def takes(self, module: Any, x: Tensor) -> bool:
-        return 2 <= x.dim() <= 5
+    def obstacle(self, module: Any, stock: Any) -> str | None:
+        if not _is_stock_norm(stock, "GroupNorm", "group_norm"):
+            return "it changes what GroupNorm does"
+        if not (1 <= module.num_groups <= _MAX_GROUPS_IN_BATCH and module.num_channels <= _MAX_NORM_CHANNELS):
+            return "it has more than 2^28 groups or 2^30 channels"
+        return _eps_obstacle(module.eps)
 
-    def run(self, module: Any, x: Tensor) -> Tensor:
-        return group_norm(x, module.num_groups, module.weight, module.bias, eps=module.eps)
+    def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
+        groups, weight, bias = module.num_groups, module.weight, module.bias
+        if (
+            not 2 <= x.dim() <= 5
+            or x.shape[1] % groups != 0
+            or x.shape[1] > _MAX_NORM_CHANNELS
+            or x.shape[0] * groups > _MAX_GROUPS_IN_BATCH
+            or x.numel() > _MAX_GROUP_ELEMENTS * x.shape[0] * groups
+            or _shape_obstacle((x.shape[1],), weight, bias)
+        ):
+            return None
+        return group_norm(x, groups, weight, bias, eps=module.eps)
+
+
+def _pair(given: Any) -> list[int]:
+    """As PyTorch reads a stride, a dilation or a padding. Empty for anything else."""
+    numbers = list(given) if isinstance(given, tuple | list) else [given]
+    if len(numbers) not in (1, 2) or not all(hasattr(number, "__index__") for number in numbers):
+        return []
+    return [int(numbers[0]), int(numbers[-1])]
+
+
+def _spans_of(conv: Any) -> list[int]:
+    return [(conv.weight.shape[2 + axis] - 1) * _pair(conv.dilation)[axis] + 1 for axis in (0, 1)]
+
+
+def _padding_of(conv: Any) -> list[int]:
+    """Top, left, bottom and right. Empty for what PyTorch refuses."""
+    if not isinstance(conv.padding, str):
+        return _pair(conv.padding) * 2
+    if conv.padding == "same" and _pair(conv.stride) == [1, 1]:
+        return [(span - 1) // 2 for span in _spans_of(conv)] + [span // 2 for span in _spans_of(conv)]
+    return [0] * 4 if conv.padding == "valid" else []
 
 
 @dataclass(frozen=True)
@@ -97,105 +198,70 @@ class _Conv2d(Swap):
     op = "conv2d"
     tf32: bool
 
-    def takes(self, module: Any, x: Tensor) -> bool:
-        return x.dim() in (3, 4) and module.padding_mode == "zeros"
+    def obstacle(self, module: Any, stock: Any) -> str | None:
+        if not (
+            _is_pytorchs(stock.forward, "torch.nn.modules.conv", "Conv2d.forward")
+            and isinstance(conv_forward := attribute_of(module, "_conv_forward"), FunctionType)
+            and _is_pytorchs(conv_forward, "torch.nn.modules.conv", "Conv2d._conv_forward")
+            and F.conv2d is torch._C._VariableFunctions.conv2d
+        ):
+            return "it changes what Conv2d does"
+        if module.groups != 1:
+            return f"it has {module.groups} groups"
+        if module.padding_mode != "zeros":
+            return f"its padding mode is {module.padding_mode}"
+        if isinstance(module.weight, nn.UninitializedParameter):
+            return None
+        shape, stride, dilation = tuple(module.weight.shape), _pair(module.stride), _pair(module.dilation)
+        if len(shape) != 4 or not stride or not dilation or min(stride + dilation) < 1:
+            return "its weight, stride or dilation is not that of a 2D convolution"
+        if min(shape[:2]) < 1 or max(shape[:2]) > _MAX_CONV_CHANNELS:
+            return f"it has {shape[1]} input and {shape[0]} output channels, and the limits are 1 and 2^16"
+        if (
+            min(shape[2:]) < 1
+            or max(shape[2:]) > _MAX_KERNEL_SIDE
+            or max(stride) > _MAX_STRIDE
+            or max(_spans_of(module) + dilation) > _MAX_SPAN
+        ):
+            return "its kernel, stride or dilation is above the limits"
+        padding = _padding_of(module)
+        if not padding or min(padding) < 0 or 2 * max(padding) >= _MAX_PADDED_SIDE:
+            return "its padding is outside the limits"
+        return _shape_obstacle(shape[:1], module.bias)
 
-    def run(self, module: Any, x: Tensor) -> Tensor:
-        if x.dim() == 3:
-            return self.run(module, x[None])[0]
-        padding = module.padding
-        if isinstance(padding, str):
-            totals = [span - 1 if padding == "same" else 0 for span in _spans_of(module)]
-            padding = [total // 2 for total in totals] + [total - total // 2 for total in totals]
-        return conv2d(
-            x,
+    def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
+        if x.dim() not in (3, 4) or x.shape[-3] != module.weight.shape[1]:
+            return None
+        images, padding = x if x.dim() == 4 else x[None], _padding_of(module)
+        if images.shape[0] > _MAX_IMAGES or not all(
+            span <= images.shape[2 + axis] + padding[axis] + padding[2 + axis] <= _MAX_PADDED_SIDE
+            for axis, span in enumerate(_spans_of(module))
+        ):
+            return None
+        out = conv2d(
+            images,
             module.weight,
             module.bias,
-            stride=module.stride,
+            stride=_pair(module.stride),
             padding=padding,
-            dilation=module.dilation,
+            dilation=_pair(module.dilation),
             tf32=self.tf32 and x.is_cuda,
         )
+        return out if x.dim() == 4 else out[0]
 
 
-def _spans_of(conv: Any) -> list[int]:
-    return [(conv.kernel_size[axis] - 1) * conv.dilation[axis] + 1 for axis in (0, 1)]
-
-
-def _match_conv(module: Any, tf32: bool) -> Swap:
-    if module.groups != 1:
-        raise NoMatch(f"it has {module.groups} groups")
-    if module.padding_mode != "zeros":
-        raise NoMatch(f"its padding mode is {module.padding_mode}")
-    if (
-        max(module.kernel_size) > _MAX_KERNEL_SIDE
-        or max(module.stride) > _MAX_STRIDE
-        or max(_spans_of(module)) > _MAX_SPAN
+def candidate(module: Any, tf32: bool) -> Swap | None:
+    """The swap that a module of this kind would get. None for what is neither a norm nor a convolution."""
+    for kind, swap in (
+        (nn.LayerNorm, _LayerNorm()),
+        (nn.RMSNorm, _RmsNorm()),
+        (nn.GroupNorm, _GroupNorm()),
+        (nn.Conv2d, _Conv2d(tf32)),
     ):
-        raise NoMatch("its kernel, stride or dilation is above the limits")
-    return _Conv2d(tf32)
-
-
-def _match_own_rms_norm(module: Any) -> Swap:
-    """Model libraries write their own, so what one computes is told by running it on a sample."""
-    eps_name = next(
-        (name for name in ("variance_epsilon", "eps") if isinstance(getattr(module, name, None), float)), None
-    )
-    if eps_name is None or [(name, tensor.ndim) for name, tensor in module.state_dict().items()] != [
-        ("weight", 1)
-    ]:
-        raise NoMatch("it is not a norm with only an eps and a weight")
-    eps = getattr(module, eps_name)
-    dice = torch.Generator().manual_seed(0)
-    weight = torch.randn(module.weight.shape, generator=dice, device="cpu")
-    x = torch.randn((2, 32, *weight.shape), generator=dice, device="cpu") + 1
-    x[0] *= math.sqrt(eps)  # where eps shows
-    x, weight = x.bfloat16(), weight.bfloat16()
-
-    # A shallow copy keeps the sample from the module's own parameters and hooks.
-    sample = object.__new__(type(module))
-    sample.__dict__.update(vars(module), _parameters={"weight": weight})
-    try:
-        with torch.no_grad():
-            wanted = sample.forward(x)
-    except Exception as error:
-        raise NoMatch(f"it does not run on a sample of rows: {error}") from error
-
-    if isinstance(wanted, Tensor) and (wanted.shape, wanted.dtype) == (x.shape, x.dtype):
-        for swap in (
-            _OwnRmsNorm(eps_name, offset, rounds) for offset in (0.0, 1.0) for rounds in (True, False)
-        ):
-            if (swap.in_pytorch(x, weight, eps) == wanted).float().mean() > 0.98:
-                return swap
-    raise NoMatch("it does not compute an RMSNorm over the last axis in a known rounding order")
-
-
-def match(module: Any, tf32: bool) -> Swap | None:
-    """None for what is neither a norm nor a convolution."""
-    name = type(module).__name__
-    stock = next(
-        (kind for kind in (nn.LayerNorm, nn.RMSNorm, nn.GroupNorm, nn.Conv2d) if isinstance(module, kind)),
-        None,
-    )
-    if stock is None and (
-        next(module.children(), None) is not None or not ("Norm" in name or isinstance(module, _CONVS))
-    ):
+        if isinstance(module, kind):
+            return swap
+    if next(module.children(), None) is not None:
         return None
-    if "forward" in vars(module) or nn.utils.parametrize.is_parametrized(module):
-        raise NoMatch("something else has wrapped it")
-    if stock is None:
-        if isinstance(module, _CONVS):
-            raise NoMatch("only Conv2d is supported")
-        return _match_own_rms_norm(module)
-    if any(
-        inspect.getattr_static(module, method, None) is not getattr(stock, method, None)
-        for method in ("forward", "_conv_forward")
-    ):
-        raise NoMatch(f"it changes what {stock.__name__} does")
-    if stock is nn.Conv2d:
-        return _match_conv(module, tf32)
-    if stock is nn.GroupNorm:
-        return _GroupNorm()
-    if len(module.normalized_shape) != 1:
-        raise NoMatch(f"it normalizes over {len(module.normalized_shape)} axes")
-    return _LayerNorm() if stock is nn.LayerNorm else _RmsNorm()
+    if isinstance(module, _CONVS):
+        raise NoMatch("only Conv2d is supported")
+    return _OwnRmsNorm() if "Norm" in type(module).__name__ else None
