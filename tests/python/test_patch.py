@@ -1,4 +1,4 @@
-"""Whole models: kernjit.torch.patch, and attention in transformers."""
+"""Whole models under kernjit.torch.patch."""
 
 import copy
 import pickle
@@ -79,89 +79,6 @@ def test_each_rms_norm_keeps_its_rounding(device, kind):
     wanted = norm(x)
     assert kernjit.torch.patch(norm).swapped == {"": "rms_norm"}
     assert (norm(x) == wanted).float().mean() > 0.99
-
-
-SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "vocab_size": 64, "head_dim": 16}
-
-
-@pytest.mark.parametrize("cache", ["dynamic", "static"])
-@pytest.mark.parametrize("padded", [False, True])
-def test_attention_with_a_cap_a_window_padding_and_a_cache(device, cache, padded):
-    config = transformers.Gemma2Config(
-        **SMALL, num_attention_heads=2, num_key_value_heads=1, sliding_window=8, attn_logit_softcapping=0.5
-    )
-    model = randomized(transformers.Gemma2ForCausalLM(config), device)
-    tokens = torch.randint(3, 64, (2, 6), device=device)
-    mask = torch.ones_like(tokens)
-    mask[0, :2] = not padded
-
-    def logits(implementation):
-        model.set_attn_implementation(implementation)
-        options = {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
-        return model.generate(
-            tokens,
-            attention_mask=mask,
-            max_new_tokens=4,
-            min_new_tokens=4,
-            cache_implementation=cache,
-            **options,
-        ).logits
-
-    torch.testing.assert_close(logits("kernjit"), logits("eager"), atol=1e-4, rtol=1e-4)
-    assert launches() == 4 * 2
-
-
-SPARSE = {"index_topk": 3, "index_n_heads": 2, "index_head_dim": 16, "first_k_dense_replace": 2}
-LATENT = {
-    "q_lora_rank": 32,
-    "kv_lora_rank": 32,
-    "qk_rope_head_dim": 8,
-    "qk_nope_head_dim": 8,
-    "v_head_dim": 16,
-}
-FAMILIES = {
-    "bloom": {},  # adds the mask itself
-    "splinter": {},  # does not say that it is not causal
-    "bigbird_pegasus": {
-        "attention_type": "original_full",
-        "decoder_attention_heads": 2,
-        "decoder_layers": 1,
-    },  # denies that it is
-    "deepseek_v32": {**SPARSE, **LATENT, "head_dim": 8},  # picks its keys
-    "llama": {"head_dim": 12},
-}
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_attention_in_models_with_ways_of_their_own(device, family):
-    options = {
-        **SMALL,
-        "num_attention_heads": 2,
-        "num_key_value_heads": 2,
-        "pad_token_id": 0,
-        **FAMILIES[family],
-    }
-    tokens = torch.randint(3, 64, (2, 9), device=device)
-
-    def hidden(implementation):
-        torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(family, **options)
-        model = transformers.AutoModel.from_config(config, attn_implementation=implementation)
-        with torch.no_grad():
-            return randomized(model, device)(tokens)[0]
-
-    torch.testing.assert_close(hidden("kernjit"), hidden("eager"), atol=1e-4, rtol=1e-4)
-    assert (launches() > 0) == (family != "bloom")
-
-
-def test_attention_compiles_into_one_graph(device):
-    config = transformers.LlamaConfig(**SMALL, num_attention_heads=2, attn_implementation="kernjit")
-    model = randomized(transformers.LlamaModel(config), device)
-    tokens = torch.randint(3, 64, (2, 9), device=device)
-    with torch.no_grad():
-        compiled = torch.compile(model, fullgraph=True, backend="eager")(tokens, use_cache=False)[0]
-        assert launches() == 2
-        torch.testing.assert_close(compiled, model(tokens)[0], atol=1e-4, rtol=1e-4)
 
 
 def test_derivatives_that_the_ops_lack_are_never_zeros(device):

@@ -13,30 +13,47 @@ _WIDTH_STEP = 8
 
 
 @torch.compiler.assume_constant_result
-def _follows_sdpa(config_class: type) -> bool | None:
-    """Whether the model takes a boolean mask or none, and says truly if it is causal. None if unknown."""
+def _promises(config_class: type) -> tuple[bool, bool] | None:
+    """Whether the model takes a boolean mask, and whether it takes none. None for an unlisted model.
+
+    Each follows from an implementation that the model declares: SDPA is handed boolean masks, and
+    FlashAttention is told by `is_causal` alone. SDPA does not show the latter, since some of its models
+    are causal only through a mask. Both need a model that calls whichever implementation is named: one
+    that tests the name takes its eager path for ours.
+    """
     from transformers import MODEL_MAPPING
 
     if config_class not in MODEL_MAPPING:
         return None
     model = MODEL_MAPPING[config_class]
     model = model[0] if isinstance(model, tuple) else model
-    return bool(model._supports_sdpa or model._supports_attention_backend)
+    calls_ours = model._can_set_attn_implementation() and (
+        model._supports_sdpa or model._supports_attention_backend
+    )
+    return bool(calls_ours and model._supports_sdpa), bool(calls_ours and model._supports_flash_attn)
 
 
-def _make_mask(config: Any = None, **options: Any) -> Tensor | None:
-    """Any other model gets the whole additive mask that its eager code was written for."""
-    from transformers.masking_utils import eager_mask, sdpa_mask
+def _make_mask(config: Any = None, dtype: torch.dtype = torch.float32, **options: Any) -> Tensor | None:
+    """A model that promises nothing gets the whole additive mask that its eager code was written for."""
+    from transformers.masking_utils import sdpa_mask
 
-    if _follows_sdpa(type(config)):
-        return sdpa_mask(**options)
-    return eager_mask(**{**options, "allow_is_bidirectional_skip": False})
+    takes_bool, takes_none = _promises(type(config)) or (False, False)
+    # With this setting the layers say that they are not causal, whatever mask the model asks for.
+    if not takes_none or getattr(config, "use_bidirectional_attention", False) is True:
+        options.update(allow_is_causal_skip=False, allow_is_bidirectional_skip=False)
+    mask = sdpa_mask(**options)
+    if mask is None or takes_bool:
+        return mask
+    return torch.where(mask, mask.new_zeros((), dtype=dtype), torch.finfo(dtype).min)
 
 
 def _is_causal(module: torch.nn.Module, said: bool | None) -> bool:
-    if _follows_sdpa(type(getattr(module, "config", None))) is False:
+    """For a call with no mask, which to eager code means that every key is seen."""
+    config = getattr(module, "config", None)
+    promises = _promises(type(config))
+    if promises == (False, False):
         return False
-    return getattr(module, "is_causal", True) if said is None else said
+    return getattr(module, "is_causal", promises is not None or config is None) if said is None else said
 
 
 def _both(mask: Tensor | None, other: Tensor) -> Tensor:
