@@ -153,9 +153,10 @@ class Consumer {
   Range whole_;
   int tile_;
   Softmax softmax_;
-  float scores_[Config::kKeys / 2];
+  // Before NVRTC 13, accumulators that start undefined make ptxas serialize every wgmma.
+  float scores_[Config::kKeys / 2] = {};
   u32 weights_[Config::kKeys / 4];
-  float out_[Config::kSliceColumns / 2];
+  float out_[Config::kSliceColumns / 2] = {};
 };
 
 template <class Config, class Expression>

@@ -211,7 +211,7 @@ class Hopper {
     const int index_;
     Cursor<Config::kPatchStages> patch_;
     Cursor<Config::kStages> weights_;
-    Sums sums_;
+    Sums sums_ = {};  // before NVRTC 13, undefined accumulators make ptxas serialize every wgmma
   };
 };
 

@@ -37,8 +37,14 @@ KJ_DEVICE T& shared() {
 template <class T, int kBytes>
 KJ_DEVICE T& large_shared() {
   static_assert(sizeof(T) <= kBytes);
-  extern __shared__ __align__(1024) char set_aside[];
-  return *reinterpret_cast<T*>(set_aside);
+  // The kernel's other shared memory is padded to this alignment, so it is no stricter than T needs.
+  if constexpr (alignof(T) <= 16) {
+    extern __shared__ __align__(16) char set_aside[];
+    return *reinterpret_cast<T*>(set_aside);
+  } else {
+    extern __shared__ __align__(1024) char set_aside_for_swizzling[];
+    return *reinterpret_cast<T*>(set_aside_for_swizzling);
+  }
 }
 
 // The whole wave must call it.
@@ -76,6 +82,8 @@ KJ_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 KJ_DEVICE float product(float a, float b) { return __fmul_rn(a, b); }
 KJ_DEVICE float absolute(float value) { return fabsf(value); }
 KJ_DEVICE float logarithm(float value) { return logf(value); }
+// Correctly rounded.
+KJ_DEVICE float square_root(float value) { return __fsqrt_rn(value); }
 // The 32 bits from bit `bits` up, for `bits` below 32.
 KJ_DEVICE u32 funnel_shift(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
 

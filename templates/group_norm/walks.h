@@ -54,7 +54,7 @@ struct GroupWalk {
         first_channel_(place.panel * args.group_channels) {}
 
   KJ_DEVICE u64 offset(u32 at) const {
-    if constexpr (Config::kChannelsLast) return u64{pixel(at)} * args_.channels + channel(at);
+    if constexpr (Config::kChannelsLast) return static_cast<u64>(pixel(at)) * args_.channels + channel(at);
     return u64{first_channel_} * args_.pixels + u64{at} * kVector;
   }
 

@@ -1,5 +1,11 @@
 test_program(backend-tests backend/*_test.cpp)
 suite(nvrtc backend-tests --test-suite=nvrtc)
+# The oldest release that the manual names, and the one in PyTorch's wheels for CUDA 12.
+foreach(release IN ITEMS 12.1 12.8)
+  suite(nvrtc-${release} backend-tests --test-suite=nvrtc)
+  set_property(TEST nvrtc-${release} APPEND PROPERTY ENVIRONMENT
+    KERNJIT_NVRTC=${KERNJIT_TEST_SDKS}/nvrtc-${release}/lib/libnvrtc.so.12)
+endforeach()
 suite(hiprtc backend-tests --test-suite=hiprtc)
 suite(amd-code backend-tests --test-suite=amd_code)
 # conda-forge's ROCm needs the C++ library that it comes with, which is newer than the system's.

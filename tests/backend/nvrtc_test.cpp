@@ -1,4 +1,6 @@
 // The real NVRTC, with no GPU.
+#include "offline/kernel_set.h"
+#include "offline/process_pool.h"
 #include "support/random_cases.h"
 #include "support/support.h"
 
@@ -13,26 +15,106 @@ const Compiler& nvrtc() {
   return installed.open();
 }
 
-Source table_source(std::string_view members, const Target& target) {
-  const Problem wanted = problem(members);
-  return specialize(
-      wanted.op->kernels({wanted, runtime().tuning().explain(wanted, target).route.choice}).front(), target);
+// What a kernel with large_shared may have in static shared memory beside what its spec declares.
+constexpr int64_t kUndeclaredSharedBytes = 64;
+
+// Compiles on every core. No kernel may draw a remark from ptxas, such as that it serialized wgmma (C7510 to
+// C7520), or have more shared memory than it declares and the target has.
+void check_kernels(const std::vector<Solution>& solutions, const Target& target) {
+  KernelSet set;
+  for (const Solution& solution : solutions) set.add(solution, target, {solution.problem, solution.problem});
+  const auto& kernels = set.kernels();
+  const Compiler& compiler = nvrtc();
+  run_in_processes(
+      kernels.size(), {.workers = usable_cores()},
+      [&](size_t i) {
+        const KernelSpec& spec = kernels[i].spec;
+        const Resources used = compiler.resources(specialize(spec, target));
+        const int64_t allowed = spec.shared_bytes == 0 ? 48 << 10
+                                                       : std::min(spec.shared_bytes + kUndeclaredSharedBytes,
+                                                                  target.shared_bytes());
+        if (used.shared_bytes <= allowed) return join(used.remarks);
+        return format("it has {} bytes of shared memory, above {}", used.shared_bytes, allowed);
+      },
+      [&](size_t i, const JobResult& result) {
+        INFO(target.arch, " ", kernels[i].spec.name, " for ", describe(kernels[i].serves));
+        CHECK(result.text == "");
+      });
 }
 
-TEST_CASE("every op and variant compiles for every NVIDIA arch") {
-  nvrtc();
+Solution table_solution(std::string_view members, const Target& target) {
+  const Problem wanted = problem(members);
+  return {wanted, runtime().tuning().explain(wanted, target).route.choice};
+}
+
+// An older release is given the archs whose templates differ most, and that it knows.
+TEST_CASE("every op and variant compiles cleanly for every NVIDIA arch") {
+  const bool newest = nvrtc().version() >= "NVRTC 13";
   uint64_t seed = 0;
-  for (const char* arch : {"sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"}) {
-    INFO(arch);
-    compile_all(one_case_for_each_variant(parse_target(arch), ++seed), parse_target(arch));
+  for (const char* arch : newest ? std::vector{"sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"}
+                                 : std::vector{"sm_75", "sm_89", "sm_90"}) {
+    const Target target = parse_target(arch);
+    std::vector<Solution> solutions;
+    for (const Case& one : one_case_for_each_variant(target, ++seed)) solutions.push_back(one.solution);
+    check_kernels(solutions, target);
   }
+}
+
+TEST_CASE("the H100's kernels keep their wgmma asynchronous") {
+  const Target target = parse_target("sm_90");
+  std::vector<Solution> solutions;
+  for (const char* members : {
+           R"("width": 128, "causal": true)",
+           R"("width": 40)",
+           R"("width": 512)",
+           R"("width": 64, "mask": "bool", "page_size": 16, "soft_cap": true, "window": true, "sinks": true)",
+       }) {
+    solutions.push_back(table_solution(
+        format(
+            R"("op": "attention", "dtype": "bf16", "heads": 1, "batch": 1, "queries": 4096, "keys": 4096, {})",
+            members),
+        target));
+  }
+  for (const char* members :
+       {R"("dtype": "f16")", R"("dtype": "f32")", R"("dtype": "f32", "tf32": true, "stride_x": 2)"}) {
+    solutions.push_back(table_solution(
+        format(R"("op": "conv2d", "in_channels": 64, "batch": 1, "height": 64, "width": 64, {})", members),
+        target));
+  }
+  for (const Solution& solution : solutions) CHECK(solution.choice.variant->name == "hopper");
+  check_kernels(solutions, target);
+}
+
+// Its tiles leave 512 bytes of sm_80's shared memory, and a mask adds the votes.
+TEST_CASE("a choice that nearly fills shared memory fits") {
+  const Target target = parse_target("sm_80");
+  const Solution solution = table_solution(
+      R"("op": "attention", "dtype": "bf16", "width": 512, "heads": 8, "kv_heads": 1, "batch": 1, "queries": 4, "keys": 4, "mask": "bool")",
+      target);
+  CHECK(solution.problem.op->kernels(solution).front().shared_bytes > target.shared_bytes() - 1024);
+  check_kernels({solution}, target);
+}
+
+TEST_CASE("GroupNorm compiles in both layouts") {
+  const Target target = parse_target("sm_90");
+  std::vector<Solution> solutions;
+  for (const char* layout : {"nchw", "nhwc"}) {
+    solutions.push_back(table_solution(
+        format(
+            R"("op": "group_norm", "dtype": "f16", "channels": 320, "groups": 32, "batch": 2, "pixels": 4096, "layout": "{}")",
+            layout),
+        target));
+  }
+  check_kernels(solutions, target);
 }
 
 TEST_CASE("the H100's kernels for common widths spill nothing") {
   for (const int cols : {128, 768, 4096, 7168, 32768}) {
-    const Resources used = nvrtc().resources(
-        table_source(format(R"("op": "layer_norm", "dtype": "bf16", "rows": 4096, "cols": {})", cols),
-                     parse_target("sm_90")));
+    const Target target = parse_target("sm_90");
+    const Solution solution = table_solution(
+        format(R"("op": "layer_norm", "dtype": "bf16", "rows": 4096, "cols": {})", cols), target);
+    const Resources used =
+        nvrtc().resources(specialize(solution.problem.op->kernels(solution).front(), target));
     CHECK(used.registers >= 16);
     CHECK(used.scratch_bytes == 0);
   }
