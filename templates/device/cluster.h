@@ -6,7 +6,7 @@
 
 namespace kj {
 
-// Shared memory that each block of a cluster has, and that is filled once, one letter to each place.
+// Shared memory that each block of a cluster has, and that is filled once a turn, one letter to each place.
 //
 // - One thread calls `open`, and then the whole cluster passes cluster_arrive and cluster_wait.
 // - `send` writes to the same box in another block.
@@ -17,9 +17,9 @@ struct alignas(16) Mailbox {
   u64 barrier;
 
 #ifdef __CUDA_ARCH__
-  KJ_DEVICE void open() {
+  KJ_DEVICE void open(u32 turn) {
+    if (turn == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address(&barrier)) : "memory");
     asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], 1;"
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
         "fence.mbarrier_init.release.cluster;" ::"r"(address(&barrier)),
         "n"(sizeof letters)
@@ -48,12 +48,12 @@ struct alignas(16) Mailbox {
     }
   }
 
-  KJ_DEVICE void await_letters() {
+  KJ_DEVICE void await_letters(u32 turn) {
     for (u32 complete = 0; complete == 0;) {
       asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
           : "=r"(complete)
-          : "r"(address(&barrier))
+          : "r"(address(&barrier)), "r"(turn % 2)
           : "memory");
     }
   }
@@ -67,11 +67,11 @@ struct alignas(16) Mailbox {
     return remote;
   }
 #else
-  void open() {}
+  void open(u32 /*turn*/) {}
   void send(u32 block, u32 place, const Letter& letter) {
     host::shared_of<Mailbox>(block).letters[place] = letter;
   }
-  void await_letters() { host::sync_cluster(); }
+  void await_letters(u32 /*turn*/) { host::sync_cluster(); }
 #endif
 };
 

@@ -46,32 +46,42 @@ KJ_DEVICE constexpr int power_of_two_above(int n) { return n <= 1 ? 1 : 2 * powe
 // Up to this many bytes of partials, reading them all takes less time than a round of shuffles.
 inline constexpr int kSerialMergeBytes = 64;
 
+// What values are multiplied by for a second try, where a sum of their squares overflows: see statistics.h.
+inline constexpr float kShrink = 0x1p-84F;
+
+struct AsStored {
+  template <class Partial>
+  KJ_DEVICE Partial operator()(const Partial& partial) const {
+    return partial;
+  }
+};
+
 // Of every kStride-th partial, in pairs, so that the additions do not wait for one another.
-template <int kCount, int kStride, class Partial>
-KJ_DEVICE Partial merged_in_lane(const Partial* partials, int present) {
+template <int kCount, int kStride, class Partial, class Read = AsStored>
+KJ_DEVICE Partial merged_in_lane(const Partial* partials, int present, Read read = {}) {
   if constexpr (kCount == 1) {
-    return partials[0];
+    return read(partials[0]);
   } else {
     constexpr int kHalf = (kCount + 1) / 2;
-    Partial total = merged_in_lane<kHalf, kStride>(partials, present);
+    Partial total = merged_in_lane<kHalf, kStride>(partials, present, read);
     if (present > kHalf * kStride) {
-      total.absorb(
-          merged_in_lane<kCount - kHalf, kStride>(partials + kHalf * kStride, present - kHalf * kStride));
+      total.absorb(merged_in_lane<kCount - kHalf, kStride>(partials + kHalf * kStride,
+                                                           present - kHalf * kStride, read));
     }
     return total;
   }
 }
 
 // The total of kCount partials in memory, for every lane. The whole wave must call it.
-template <int kCount, bool kEven, class Partial>
-KJ_DEVICE Partial merged(const Partial* partials) {
+template <int kCount, bool kEven, class Partial, class Read = AsStored>
+KJ_DEVICE Partial merged(const Partial* partials, Read read = {}) {
   constexpr int kLanes = kCount * sizeof(Partial) <= kSerialMergeBytes ? 1
                          : kCount < kWaveSize                          ? power_of_two_above(kCount)
                                                                        : kWaveSize;
   const int lane = thread_index() % kLanes;
   constexpr int kEach = (kCount + kLanes - 1) / kLanes;
   const Partial own =
-      lane < kCount ? merged_in_lane<kEach, kLanes>(partials + lane, kCount - lane) : Partial::empty();
+      lane < kCount ? merged_in_lane<kEach, kLanes>(partials + lane, kCount - lane, read) : Partial::empty();
   return own.template across_lanes<kLanes, kEven && kCount % kLanes == 0>();
 }
 
@@ -111,6 +121,23 @@ KJ_DEVICE Partial team_total(const Partial& own, u32 turn = 0) {
     if (thread_index() % kWaveSize == 0) waves[thread_index() / kWaveSize - team * kWaves] = wave;
     sync_block();
     return merged<kWaves, kEven>(waves);
+  }
+}
+
+// After the first team_total, and with no barrier: whether this thread has to join a second one, because its
+// own total has overflowed or that of a team that it shares a wave or a barrier with.
+template <int kTeamSize, int kTeams, class Partial>
+KJ_DEVICE bool any_team_overflowed(const Partial& total) {
+  if constexpr (kTeams == 1) {
+    return total.overflowed();
+  } else if constexpr (kTeamSize <= kWaveSize) {
+    return any_in_wave(total.overflowed());
+  } else {
+    // A lane adds up one team. The limit leaves room for its other order of additions.
+    constexpr int kWaves = kTeamSize / kWaveSize;
+    const auto& teams = shared<WavePartials<Partial, kTeams, kWaves>>().of[0];
+    return any_in_wave(
+        merged_in_lane<kWaves, 1>(teams[thread_index() % kTeams], kWaves).overflowed(0x1p100F));
   }
 }
 

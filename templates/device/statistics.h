@@ -1,10 +1,18 @@
 // Partial statistics: what reduce.h adds up for each kind of norm.
+//
+// Squares overflow f32 from 2^64 up, where the norm itself is still finite. A total that has `overflowed` is
+// gathered again from the values times kShrink. Between two kernels, such a partial is `marked` by a sign,
+// and `in_unit` gives any stored partial as if it had been gathered times 1, or times kShrink.
 #pragma once
 
 #include "device/reduce.h"
 #include "device/vector.h"
 
 namespace kj {
+
+// No f16 does, even times another.
+template <class T>
+inline constexpr bool kSquareMayOverflow = kPresent<T> && !kSame<T, f16>;
 
 // RMSNorm's statistic.
 struct SumOfSquares {
@@ -23,6 +31,13 @@ struct SumOfSquares {
 
   KJ_DEVICE void absorb(const SumOfSquares& other) { squares += other.squares; }
   KJ_DEVICE void extend(const SumOfSquares& other) { absorb(other); }
+
+  KJ_DEVICE bool overflowed(float limit = kLargest<f32>) const { return !(squares < limit); }
+  KJ_DEVICE SumOfSquares marked() const { return {-squares}; }
+  KJ_DEVICE SumOfSquares in_unit(float unit) const {
+    if (squares < 0.0F) return {unit == kShrink ? -squares : kLargest<f32>};
+    return {squares * unit * unit};
+  }
 
   template <int kLanes, bool kEven>
   KJ_DEVICE SumOfSquares across_lanes() const {
@@ -80,6 +95,13 @@ struct alignas(16) Moments {
     const float share = other.count * approximate_reciprocal(count + other.count);
     move_pivot(count == 0.0F ? other.pivot : fma(other.pivot - pivot, share, pivot));
     absorb(other);
+  }
+
+  KJ_DEVICE bool overflowed(float limit = kLargest<f32>) const { return !(absolute(squares) < limit); }
+  KJ_DEVICE Moments marked() const { return {-count, pivot, sum, squares}; }
+  KJ_DEVICE Moments in_unit(float unit) const {
+    if (count < 0.0F) return {-count, pivot, sum, unit == kShrink ? squares : float_from_bits(0x7F800000)};
+    return {count, pivot * unit, sum * unit, squares * unit * unit};
   }
 
   // Threads fill up from the first lane, so its pivot is a real one whenever any is.

@@ -11,6 +11,13 @@ struct Floats {
 
   KJ_DEVICE float& operator[](int i) { return at[i]; }
   KJ_DEVICE float operator[](int i) const { return at[i]; }
+
+  KJ_DEVICE Floats times(float factor) const {
+    Floats scaled;
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) scaled[i] = at[i] * factor;
+    return scaled;
+  }
 };
 
 // N elements exactly as they lie in memory, so 16-bit data costs half a register each until it is used.

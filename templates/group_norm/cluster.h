@@ -14,24 +14,23 @@ struct Cluster : Panel<Config> {
   static KJ_DEVICE void run(const Args& args) {
     follow_earlier_kernel();
     if (block_index() >= args.blocks) return;
-    auto& mailbox = shared<Mailbox<Moments, Base::kGroups * kBlocks>>();
-    if (thread_index() == 0) mailbox.open();
-    cluster_arrive();
-
     const Place place = Base::place_of(args, kBlocks);
     typename Base::Own share(args, place);
-    const Moments own = Base::block_total(share);
-    share.load_weights();
+    Base::normalize(args, place, share, [&](float unit, u32 turn) {
+      auto& mailbox = shared<Mailbox<Moments, Base::kGroups * kBlocks>>();
+      if (thread_index() == 0) mailbox.open(turn);
+      cluster_arrive();
+      const Moments own = Base::block_total(share, unit);
+      share.load_weights();
 
-    const u32 first_letter = Base::group() * kBlocks;
-    cluster_wait();
-    for (u32 block = Base::lane(); block < kBlocks && Base::group() < Base::kGroups; block += Base::kCrew) {
-      mailbox.send(block, first_letter + place.part, own);
-    }
-    mailbox.await_letters();
-    const Moments total =
-        Base::merge(kBlocks, [&](u32 part) { return mailbox.letters[first_letter + part]; });
-    Base::finish(args, place, total, share);
+      const u32 first_letter = Base::group() * kBlocks;
+      cluster_wait();
+      for (u32 block = Base::lane(); block < kBlocks && Base::group() < Base::kGroups; block += Base::kCrew) {
+        mailbox.send(block, first_letter + place.part, own);
+      }
+      mailbox.await_letters(turn);
+      return Base::merge(kBlocks, [&](u32 part) { return mailbox.letters[first_letter + part]; });
+    });
   }
 };
 

@@ -15,6 +15,8 @@ struct Panel {
   static constexpr int kGroups = Walk::kGroups;
   // Each group has a crew of this many lanes, which merges its partials.
   static constexpr int kCrew = lesser(kWaveSize, power_of_two_above(kThreads / kGroups + 1) / 2);
+  static constexpr bool kMayOverflow =
+      kSquareMayOverflow<typename Config::X> || kSquareMayOverflow<typename Config::Add>;
 
   static KJ_DEVICE u32 group() { return thread_index() / kCrew; }
   static KJ_DEVICE u32 lane() { return thread_index() % kCrew; }
@@ -47,26 +49,28 @@ struct Panel {
     return own.template across_lanes<kCrew, false>();
   }
 
-  static KJ_DEVICE Moments block_total(Own& share) {
+  static KJ_DEVICE Moments block_total(Own& share, float unit) {
     Moments pieces[Own::kPieces];
-    share.gather(pieces);
+    share.gather(pieces, unit);
     Walk::deposit(pieces);
     sync_block();
     return merge(Walk::kDeposits, [](u32 i) { return Walk::deposited(group(), i); });
   }
 
-  static KJ_DEVICE void finish(const Args& args, const Place& place, const Moments& total, Own& share) {
+  // `total_in(unit, turn)` gives each crew its group's total. The whole block must call it.
+  template <class TotalIn>
+  static KJ_DEVICE void normalize(const Args& args, const Place& place, Own& share, TotalIn total_in) {
     Scale* scales = shared<Scales>().of;
-    if (leads_crew()) {
-      const float inverse_count = approximate_reciprocal(total.count);
-      const float offset = total.sum * inverse_count;
-      const float rstd = rstd_of(args, max_or_nan(fma(-offset, offset, total.squares * inverse_count), 0.0F));
-      scales[group()] = {total.pivot, rstd, -offset * rstd};
-      const u32 index = (place.image * args.panels + place.panel) * kGroups + group();
-      if (place.part == 0 && args.mean != nullptr) args.mean[index] = total.pivot + offset;
-      if (place.part == 0 && args.rstd != nullptr) args.rstd[index] = rstd;
+    KJ_NO_UNROLL
+    for (u32 turn = 0;; ++turn) {
+      const float unit = turn == 0 ? 1.0F : kShrink;
+      const Moments total = total_in(unit, turn);
+      if (leads_crew() && (turn == 0 || scales[group()].overflowed != 0))
+        scales[group()] = scale_from(args, place, total, unit);
+      sync_block();
+      if (!kMayOverflow || turn != 0 || !any_overflowed(scales)) break;
+      sync_block();
     }
-    sync_block();
     share.store(scales);
   }
 
@@ -81,11 +85,31 @@ struct Panel {
     Scale of[kGroups];
   };
 
-  static KJ_DEVICE float rstd_of(const Args& args, float variance) {
+  static KJ_DEVICE bool any_overflowed(const Scale* scales) {
+    u32 found = 0;
+    KJ_UNROLL
+    for (int first = 0; first < kGroups; first += kWaveSize)
+      found |= scales[lesser<u32>(first + thread_index() % kWaveSize, kGroups - 1)].overflowed;
+    return kGroups == 1 ? found != 0 : any_in_wave(found != 0);
+  }
+
+  // Also writes the statistics that the call asks for.
+  static KJ_DEVICE Scale scale_from(const Args& args, const Place& place, const Moments& total, float unit) {
+    const float inverse_count = approximate_reciprocal(total.count);
+    const float back = unit == kShrink ? 1.0F / kShrink : 1.0F;
+    const float offset = total.sum * inverse_count;
+    const float variance = max_or_nan(fma(-offset, offset, total.squares * inverse_count), 0.0F);
+    const float rstd = args.scaling == Scaling::none ? back : rstd_of(args, variance, unit);
+    const u32 index = (place.image * args.panels + place.panel) * kGroups + group();
+    if (place.part == 0 && args.mean != nullptr) args.mean[index] = (total.pivot + offset) * back;
+    if (place.part == 0 && args.rstd != nullptr) args.rstd[index] = rstd * unit;
+    return {total.pivot * back, rstd * unit, -offset * rstd, kMayOverflow && total.overflowed()};
+  }
+
+  static KJ_DEVICE float rstd_of(const Args& args, float variance, float unit) {
     constexpr float kSmallestNormal = 0x1p-126F;
-    if (args.scaling == Scaling::eps_inside_root) return rsqrt(variance + args.eps);
-    if (args.scaling == Scaling::none) return 1.0F;
-    return approximate_reciprocal(fma(variance, rsqrt(greater(variance, kSmallestNormal)), args.eps));
+    if (args.scaling == Scaling::eps_inside_root) return rsqrt(variance + args.eps * unit * unit);
+    return approximate_reciprocal(fma(variance, rsqrt(greater(variance, kSmallestNormal)), args.eps * unit));
   }
 };
 
@@ -99,9 +123,11 @@ struct Persistent : Panel<Config> {
     if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, 1);
     typename Base::Own share(args, place);
-    const Moments total = Base::block_total(share);
-    share.load_weights();
-    Base::finish(args, place, total, share);
+    Base::normalize(args, place, share, [&](float unit, u32 /*turn*/) {
+      const Moments total = Base::block_total(share, unit);
+      share.load_weights();
+      return total;
+    });
   }
 };
 
@@ -115,8 +141,14 @@ struct Gather : Panel<Config> {
     if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, args.parts);
     typename Base::Own share(args, place);
-    const Moments total = Base::block_total(share);
-    if (Base::leads_crew()) Base::partials_of_group(args, place)[place.part] = total;
+    bool writes = Base::leads_crew();
+    KJ_NO_UNROLL
+    for (u32 turn = 0;; ++turn) {
+      const Moments total = Base::block_total(share, turn == 0 ? 1.0F : kShrink);
+      if (writes) Base::partials_of_group(args, place)[place.part] = turn == 0 ? total : total.marked();
+      writes = writes && total.overflowed();
+      if (!Base::kMayOverflow || turn != 0 || !any_in_block<Base::kThreads>(writes)) break;
+    }
   }
 };
 
@@ -133,9 +165,12 @@ struct Apply : Panel<Config> {
     share.load_last_chunk();
     share.load_weights();
     follow_earlier_kernel();
-    const Moments total =
-        Base::merge(args.parts, [&](u32 part) { return Base::partials_of_group(args, place)[part]; });
-    Base::finish(args, place, total, share);
+    Base::normalize(args, place, share, [&](float unit, u32 /*turn*/) {
+      return Base::merge(args.parts, [&](u32 part) {
+        const Moments stored = Base::partials_of_group(args, place)[part];
+        return Base::kMayOverflow ? stored.in_unit(unit) : stored;
+      });
+    });
   }
 };
 

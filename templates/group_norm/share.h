@@ -12,6 +12,7 @@ struct alignas(16) Scale {
   float pivot;
   float rstd;
   float shift;
+  u32 overflowed;  // so the group has to be gathered again
 };
 
 template <class Config, class Walk>
@@ -32,13 +33,14 @@ class Share {
   }
 
   // Reads the share once, for its pieces' mean and variance together. Chunks add up to runs, and runs to the
-  // total, which stays accurate over millions of values.
-  KJ_DEVICE void gather(Moments (&pieces)[kPieces]) {
-    gather_run(pieces);
+  // total, which stays accurate over millions of values. It takes the values times `unit`.
+  KJ_DEVICE void gather(Moments (&pieces)[kPieces], float unit) {
+    chunk_ = walk_.spread.first;
+    gather_run(pieces, unit);
     KJ_NO_UNROLL
     while (advance()) {
       Moments run[kPieces];
-      gather_run(run);
+      gather_run(run, unit);
       extend(pieces, run);
     }
   }
@@ -97,15 +99,15 @@ class Share {
     for (int piece = 0; piece < kPieces; ++piece) pieces[piece].extend(more[piece]);
   }
 
-  KJ_DEVICE void gather_run(Moments (&pieces)[kPieces]) {
+  KJ_DEVICE void gather_run(Moments (&pieces)[kPieces], float unit) {
     constexpr int kChunksInRun = 64;
     load_chunk<Reuse::normal>();
-    measure_chunk(pieces);
+    measure_chunk(pieces, unit);
     KJ_NO_UNROLL
     for (int nth = 1; nth < kChunksInRun && advance(); ++nth) {
       load_chunk<Reuse::normal>();
       Moments more[kPieces];
-      measure_chunk(more);
+      measure_chunk(more, unit);
       extend(pieces, more);
     }
   }
@@ -154,11 +156,11 @@ class Share {
     return x;
   }
 
-  KJ_DEVICE void measure_chunk(Moments (&pieces)[kPieces]) const {
+  KJ_DEVICE void measure_chunk(Moments (&pieces)[kPieces], float unit) const {
     KJ_UNROLL
     for (Moments& piece : pieces) piece = Moments::empty();
     for_each_slot([&](int slot) {
-      const Floats<kVector> x = values(slot);
+      const Floats<kVector> x = values(slot).times(unit);
       KJ_UNROLL
       for (int piece = 0; piece < kPieces; ++piece) {
         Floats<Walk::kPiece> own;

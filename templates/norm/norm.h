@@ -29,6 +29,7 @@ class Row : public RowAccess<Config, kTensors> {
  public:
   using Partial = Choose<Config::kCentred, Moments, SumOfSquares>;
   static constexpr bool kNeedsPeak = Config::kQuantization == kPerToken;
+  static constexpr bool kMayOverflow = kSquareMayOverflow<X> || kSquareMayOverflow<Residual>;
 
   template <int N>
   struct Input {
@@ -104,16 +105,17 @@ class Row : public RowAccess<Config, kTensors> {
     return x;
   }
 
-  KJ_DEVICE Scale scale_from(const SumOfSquares& total) const {
-    return {0.0F, rsqrt(fma(total.squares, inverse_cols(), eps())), 0.0F, 0.0F, 0.0F};
+  KJ_DEVICE Scale scale_from(const SumOfSquares& total, float unit) const {
+    return {0.0F, rsqrt(fma(total.squares, inverse_cols(), eps() * unit * unit)) * unit, 0.0F, 0.0F, 0.0F};
   }
 
-  KJ_DEVICE Scale scale_from(const Moments& total) const {
+  KJ_DEVICE Scale scale_from(const Moments& total, float unit) const {
     const float offset = total.sum * inverse_cols();
     const float variance = fma(-offset, offset, total.squares * inverse_cols());
     // Rounding can leave a variance just below zero. This order of comparison lets a NaN through.
-    const float rstd = rsqrt((variance < 0.0F ? 0.0F : variance) + eps());
-    return {total.pivot, rstd, -offset * rstd, total.pivot + offset, 0.0F};
+    const float rstd = rsqrt((variance < 0.0F ? 0.0F : variance) + eps() * unit * unit);
+    const float back = unit == kShrink ? 1.0F / kShrink : 1.0F;
+    return {total.pivot * back, rstd * unit, -offset * rstd, (total.pivot + offset) * back, 0.0F};
   }
 
   template <int N>

@@ -18,10 +18,12 @@ struct ClusterTeam {
 
   // Split from await_members, so that the row's loads are in flight while the blocks meet.
   template <class Row>
-  static KJ_DEVICE void assemble() {
+  static KJ_DEVICE void assemble(u32 turn) {
     if (thread_index() == 0) {
-      shared<Mailbox<typename Row::Partial, kWaves>>().open();
-      if constexpr (Row::kNeedsPeak) shared<Mailbox<Peak, kWaves>>().open();
+      shared<Mailbox<typename Row::Partial, kWaves>>().open(turn);
+      if constexpr (Row::kNeedsPeak) {
+        if (turn == 0) shared<Mailbox<Peak, kWaves>>().open(0);
+      }
     }
     cluster_arrive();
   }
@@ -29,13 +31,13 @@ struct ClusterTeam {
 
   // Each wave sends its partial straight to every block, so there is one wait and no barrier.
   template <bool kEven, class Partial>
-  static KJ_DEVICE Partial total(const Partial& own) {
+  static KJ_DEVICE Partial total(const Partial& own, u32 turn) {
     auto& mailbox = shared<Mailbox<Partial, kWaves>>();
     const Partial wave = own.template across_lanes<kWaveSize, kEven>();
     if (const u32 lane = thread_index() % kWaveSize; lane < kBlocks) {
       mailbox.send(lane, member() / kWaveSize, wave);
     }
-    mailbox.await_letters();
+    mailbox.await_letters(turn);
     return merged<kWaves, kEven>(mailbox.letters);
   }
 };

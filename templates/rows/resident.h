@@ -16,12 +16,12 @@ struct BlockTeams {
   static KJ_DEVICE u32 number() { return kTeams == 1 ? 0 : thread_index() / kSize; }
 
   template <class Row>
-  static KJ_DEVICE void assemble() {}
+  static KJ_DEVICE void assemble(u32 /*turn*/) {}
   static KJ_DEVICE void await_members() {}
 
   template <bool kEven, class Partial>
-  static KJ_DEVICE Partial total(const Partial& own) {
-    return team_total<kSize, kTeams, kEven>(own);
+  static KJ_DEVICE Partial total(const Partial& own, u32 turn) {
+    return team_total<kSize, kTeams, kEven>(own, turn);
   }
 };
 
@@ -46,7 +46,7 @@ struct ResidentRows {
   static KJ_DEVICE void run(const Args& args) {
     const i64 group = group_number<kBlocks>(args.lines);
     const u64 row_number = group * Team::kTeams + Team::number();
-    Team::template assemble<Row>();
+    Team::template assemble<Row>(0);
     follow_earlier_kernel();
 
     // A spare team works on the first row and stores nothing. So the whole block reaches the reduction, and
@@ -61,17 +61,32 @@ struct ResidentRows {
     if constexpr (kPinLoads) pin_loads();
     Team::await_members();
 
-    auto partial = tile.partial();
-    edges.add_to(partial);
     tile.template store_inputs<Reuse::normal>(live);
-    auto scale = row.scale_from(Team::template total<kEven>(partial));
-    if constexpr (kConvertTwice) tile.drop_conversions();
+    typename Row::Scale scale;
+    float unit = 1.0F;
+    KJ_NO_UNROLL
+    for (u32 turn = 0;; ++turn) {
+      auto partial = tile.partial(unit);
+      edges.add_to(partial, unit);
+      const auto total = Team::template total<kEven>(partial, turn);
+      scale = row.scale_from(total, unit);
+      if constexpr (kConvertTwice) tile.drop_conversions();
+      if constexpr (Row::kMayOverflow) {
+        if (turn == 0 && any_team_overflowed<Team::kSize, Team::kTeams>(total)) {
+          unit = total.overflowed() ? kShrink : 1.0F;
+          Team::template assemble<Row>(1);
+          Team::await_members();
+          continue;
+        }
+      }
+      break;
+    }
 
     if constexpr (Row::kNeedsPeak) {
       Peak peak{};
       tile.raise(peak, scale);
       edges.raise(peak, scale);
-      scale.peak = Team::template total<kEven>(peak).magnitude;
+      scale.peak = Team::template total<kEven>(peak, 0).magnitude;
     }
     tile.template store<Reuse::normal, Config::kLateWeights>(scale, live);
     edges.store(scale, live);

@@ -28,12 +28,29 @@ struct SplitRow {
 
     if constexpr (kSecond) {
       sweeps.template load_last<Reuse::last_use>();
-      const auto scale = row.scale_from(merged<kParts, false>(partials));
+      const auto scale = scale_from(row, partials);
       sweeps.store(scale);
       if (member == 0) row.store_statistics(scale);
     } else {
-      const Partial total = team_total<kThreads, 1, false>(sweeps.gather());
-      if (thread_index() == 0) partials[part] = total;
+      auto total = sweeps.total();
+      if constexpr (Row::kMayOverflow) {
+        if (total.unit == kShrink) total.partial = total.partial.marked();
+      }
+      if (thread_index() == 0) partials[part] = total.partial;
+    }
+  }
+
+ private:
+  static KJ_DEVICE typename Row::Scale scale_from(const Row& row, const Partial* partials) {
+    if constexpr (Row::kMayOverflow) {
+      KJ_NO_UNROLL
+      for (float unit = 1.0F;; unit = kShrink) {
+        const Partial total =
+            merged<kParts, false>(partials, [=](const Partial& stored) { return stored.in_unit(unit); });
+        if (unit == kShrink || !total.overflowed()) return row.scale_from(total, unit);
+      }
+    } else {
+      return row.scale_from(merged<kParts, false>(partials), 1.0F);
     }
   }
 };

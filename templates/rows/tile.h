@@ -6,7 +6,9 @@
 //   values(input)               what goes into its Partial, whose total scale_from turns into a Scale
 //   store_input                 the output that needs no scale, such as a fused add's sum
 //   result, store_result        the epilogue
-// If kNeedsPeak, the largest magnitude of the whole row's results is put into scale.peak before any store.
+// If kMayOverflow, a total that has overflowed is gathered again in a smaller `unit`: see
+// device/statistics.h. If kNeedsPeak, the largest magnitude of the whole row's results is put into scale.peak
+// before any store.
 #pragma once
 
 #include "device/reduce.h"
@@ -87,11 +89,11 @@ class Tile {
     for (int slot = 0; slot < kSlots; ++slot) load_weights(slot);
   }
 
-  [[nodiscard]] KJ_DEVICE typename Row::Partial partial() const {
+  [[nodiscard]] KJ_DEVICE typename Row::Partial partial(float unit) const {
     auto own = Row::Partial::empty();
     KJ_UNROLL
     for (int slot = 0; slot < kSlots; ++slot) {
-      if (slots_.holds(slot)) own.add(row_.values(inputs_[slot]), slot + 1);
+      if (slots_.holds(slot)) own.add(row_.values(inputs_[slot]).times(unit), slot + 1);
     }
     return own;
   }
@@ -158,8 +160,8 @@ class Edges {
     tile_.load_weights();
   }
 
-  KJ_DEVICE void add_to(typename Row::Partial& partial) const {
-    if (!tile_.is_empty()) partial.extend(tile_.partial());
+  KJ_DEVICE void add_to(typename Row::Partial& partial, float unit) const {
+    if (!tile_.is_empty()) partial.extend(tile_.partial(unit));
   }
   KJ_DEVICE void raise(Peak& peak, const typename Row::Scale& scale) const {
     if (!tile_.is_empty()) tile_.raise(peak, scale);
@@ -177,7 +179,7 @@ class Edges {
 template <class Row>
 struct Edges<Row, false> {
   KJ_DEVICE Edges(const Row& /*row*/, u32 /*member*/) {}
-  KJ_DEVICE void add_to(typename Row::Partial& /*partial*/) const {}
+  KJ_DEVICE void add_to(typename Row::Partial& /*partial*/, float /*unit*/) const {}
   KJ_DEVICE void raise(Peak& /*peak*/, const typename Row::Scale& /*scale*/) const {}
   KJ_DEVICE void store(const typename Row::Scale& /*scale*/, bool /*live*/ = true) {}
 };

@@ -55,6 +55,7 @@ class Row : public RowAccess<Config, kTensors> {
  public:
   using Partial = ExponentialSum;
   static constexpr bool kNeedsPeak = false;
+  static constexpr bool kMayOverflow = false;
 
   template <int N>
   struct Input {
@@ -106,7 +107,7 @@ class Row : public RowAccess<Config, kTensors> {
     return logits;
   }
 
-  KJ_DEVICE Scale scale_from(const ExponentialSum& total) const {
+  KJ_DEVICE Scale scale_from(const ExponentialSum& total, float /*unit*/) const {
     return {total.max, Config::kLog ? logarithm(total.sum) : approximate_reciprocal(total.sum)};
   }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <random>
 
+#include "dispatch/field_json.h"
 #include "support/variants.h"
 
 namespace kjit::test {
@@ -37,6 +38,51 @@ TEST_CASE("f16 values whose squares overflow f16 normalize to 1") {
   call.set("x", [](int64_t) { return 300; });
   call.set("weight", [](int64_t) { return 1; });
   call.check([](const auto& out) { CHECK(all_are(out, [](double y) { return y == 1; })); });
+}
+
+// The middle row is ordinary, and shares its block with the others.
+TEST_CASE("values whose squares overflow f32 are normalized") {
+  for (const char* members :
+       {R"("op": "rms_norm", "dtype": "bf16", "cols": 40)",
+        R"("op": "layer_norm", "dtype": "f32", "cols": 1003)",
+        R"("op": "layer_norm", "dtype": "bf16", "cols": 20000)",
+        R"("op": "rms_norm", "dtype": "f32", "cols": 20000, "residual_dtype": "f32")"}) {
+    EveryVariant call(format(R"({}, "rows": 4)", members));
+    const int64_t cols = call.tensor("x").view.shape[1];
+    call.set("x", [&](int64_t i) {
+      const double value = std::sin(static_cast<double>(i));
+      return std::array{1e20 * value, value, 3e37 * value, i % cols == 7 ? 1e30 : value}[i / cols];
+    });
+    call.check([&](const auto& out) { CHECK(std::abs(out[3 * cols + 7]) > 1); });
+  }
+}
+
+TEST_CASE("teams of several waves in one block take a second turn together") {
+  const Problem wanted = problem(R"("op": "layer_norm", "dtype": "bf16", "rows": 7, "cols": 1024)");
+  Example example = wanted.op->example(wanted, 0);
+  example.tensors[operand(*wanted.op, "x")].value().value_of = [](int64_t i, double drawn) {
+    return i / 1024 % 3 == 1 ? 1e25 * drawn : drawn;
+  };
+  const Choice stated = read_choice(
+      JsonNode::parse(R"({"variant": "multi_row", "params": {"threads_per_row": 128, "rows_per_block": 2}})",
+                      "test"),
+      "layer_norm", wanted.op->variants());
+  Choice choice = stated;
+  REQUIRE(wanted.op->legalize(wanted, device().target(), choice) == "");
+  check_case({wanted, example, {wanted, choice}});
+}
+
+TEST_CASE("a group whose squares overflow f32 is normalized, beside others that do not") {
+  for (const char* layout : {"nchw", "nhwc"}) {
+    EveryVariant call(format(
+        R"("op": "group_norm", "dtype": "bf16", "channels": 16, "groups": 4, "batch": 2, "pixels": 2400, "layout": "{}")",
+        layout));
+    call.set("x", [](int64_t i) {
+      const double value = std::sin(static_cast<double>(i));
+      return std::array{1e20 * value, value, 3e37 * value, i % 9600 == 7 ? 1e30 : value}[i / 9600 % 4];
+    });
+    call.check();
+  }
 }
 
 TEST_CASE("every NaN among f32 weights is a NaN in a bf16 output") {
