@@ -64,10 +64,10 @@ KJ_DEVICE IfInt<T, Integers> operator*(T factor, Integers a) {
   return a * factor;
 }
 
-// The expression may guard against 0 with an && that here is worked out on both sides.
+// A divisor of 0 gives what it does for one position: see Dividend.
 template <class T>
 KJ_DEVICE IfInt<T, Integers> operator/(Integers a, T divisor) {
-  return divisor == 0 ? a : between(a.least / divisor, a.most / divisor);
+  return divisor == 0 ? Integers{} : between(a.least / divisor, a.most / divisor);
 }
 
 template <class T>

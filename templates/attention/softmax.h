@@ -8,11 +8,12 @@ namespace kj::attention {
 
 // What the sums so far have to be multiplied by, because a row's offset has moved.
 struct Correction {
+  bool needed;  // by any row of the wave
   float of[2];
 
   template <int N>
   KJ_DEVICE void apply(float (&sums)[N]) const {
-    if (!any_in_wave(of[0] != 1.0F || of[1] != 1.0F)) return;
+    if (!needed) return;
     KJ_UNROLL
     for (int i = 0; i < N; ++i) sums[i] *= of[half_of(i)];
   }
@@ -29,27 +30,24 @@ class RunningSoftmax {
     for (int i = 0; i < N; ++i) largest[i % 4] = i < 4 ? scores[i] : maximum(largest[i % 4], scores[i]);
 
     const float factor = Scores::kUnbounded ? 1.0F : Scores::kScaled ? kLog2OfE : args.scale * kLog2OfE;
-    Correction correction;
-    KJ_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      float top = maximum(largest[2 * half], largest[2 * half + 1]);
-      top = maximum(top, exchange<1>(top));
-      top = maximum(top, exchange<2>(top)) * factor;
-      const float moved = top > offset_[half] + kSlack ? top : offset_[half];
-      correction.of[half] = weight_of(offset_[half] - moved);
-      offset_[half] = moved;
+    float factors[] = {factor, factor};
+    const float tops[] = {product(maximum(largest[0], largest[1]), factor),
+                          product(maximum(largest[2], largest[3]), factor)};
+    Correction correction{any_in_wave(outgrows(0, tops[0]) || outgrows(1, tops[1])), {1.0F, 1.0F}};
+    if (correction.needed) {
+      KJ_UNROLL
+      for (int half = 0; half < 2; ++half) correction.of[half] = move_offset(half, tops[half]);
+      if (is_huge(0) || is_huge(1)) scale_huge_rows(scores, factors);
     }
 
     float added[4];
     KJ_UNROLL
     for (int i = 0; i < N; ++i) {
-      scores[i] = weight_of(fma(scores[i], factor, -offset_[half_of(i)]));
+      scores[i] = weight_of(fma(scores[i], factors[half_of(i)], -offset_[half_of(i)]));
       added[i % 4] = i < 4 ? scores[i] : added[i % 4] + scores[i];
     }
     KJ_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      sum_[half] = fma(sum_[half], correction.of[half], added[2 * half] + added[2 * half + 1]);
-    }
+    for (int half = 0; half < 2; ++half) sum_[half] += added[2 * half] + added[2 * half + 1];
     return correction;
   }
 
@@ -95,6 +93,32 @@ class RunningSoftmax {
   };
 
   static KJ_DEVICE float weight_of(float x) { return Scores::kUnbounded ? exponential(x) : power_of_two(x); }
+
+  // A huge offset swallows the slack, so a score that equals it outgrows it too.
+  KJ_DEVICE bool outgrows(int half, float top) const { return top >= offset_[half] + kSlack; }
+  KJ_DEVICE bool is_huge(int half) const { return !Scores::kUnbounded && absolute(offset_[half]) >= 0x1p28F; }
+
+  // To the row's largest score, if that outgrows it. Gives the correction.
+  KJ_DEVICE float move_offset(int half, float top) {
+    top = maximum(top, exchange<1>(top));
+    top = maximum(top, exchange<2>(top));
+    const float moved = outgrows(half, top) ? top : offset_[half];
+    const float correction = weight_of(offset_[half] - moved);
+    offset_[half] = moved;
+    sum_[half] = product(sum_[half], correction);
+    return correction;
+  }
+
+  // An offset is a rounded product, and the fma's is exact. Where an ulp is 32, the difference alone would
+  // overflow a weight, so such a row's scores are rounded the same way first.
+  template <int N>
+  KJ_DEVICE void scale_huge_rows(float (&scores)[N], float (&factors)[2]) const {
+    const float first[] = {is_huge(0) ? factors[0] : 1.0F, is_huge(1) ? factors[1] : 1.0F};
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) scores[i] = product(scores[i], first[half_of(i)]);
+    KJ_UNROLL
+    for (int half = 0; half < 2; ++half) factors[half] = is_huge(half) ? 1.0F : factors[half];
+  }
 
   KJ_DEVICE Total total_of(const Args& args, int half, int head, bool with_sink) const {
     Total total{offset_[half] * kNaturalUnit, lane_sum<4>(sum_[half]), 1.0F};

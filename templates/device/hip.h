@@ -105,6 +105,7 @@ KJ_DEVICE float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
 KJ_DEVICE float power_of_two(float value) { return __builtin_amdgcn_exp2f(value); }
 KJ_DEVICE float exponential(float value) { return power_of_two(value * kLog2OfE); }
 KJ_DEVICE float logarithm(float value) { return __builtin_logf(value); }
+KJ_DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
 KJ_DEVICE float approximate_reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 KJ_DEVICE u64 multiply_high(u64 a, u64 b) {
   return static_cast<u64>(static_cast<unsigned __int128>(a) * b >> 64);

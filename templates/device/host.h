@@ -113,6 +113,7 @@ inline float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
 inline float power_of_two(float value) { return __builtin_exp2f(value); }
 inline float exponential(float value) { return power_of_two(value * kLog2OfE); }
 inline float logarithm(float value) { return __builtin_logf(value); }
+inline float square_root(float value) { return __builtin_sqrtf(value); }
 inline float rsqrt(float value) { return 1.0F / __builtin_sqrtf(value); }
 inline float approximate_reciprocal(float value) { return 1.0F / value; }
 inline u64 multiply_high(u64 a, u64 b) { return static_cast<u64>(static_cast<__uint128_t>(a) * b >> 64); }

@@ -95,6 +95,83 @@ TEST_CASE("keys that a batch shares, and no keys at all" * doctest::test_suite("
       [](const std::vector<double>& out) { CHECK(all_are(out, [](double value) { return value == 0; })); });
 }
 
+TEST_CASE("huge scores give the value of the largest" * doctest::test_suite("cases")) {
+  for (const auto& [dtype, deviation] :
+       {std::pair("bf16", 5e4), {"bf16", 1e15}, {"f16", 9e3}, {"f32", 5e4}}) {
+    EveryVariant call(format(
+        R"("op": "attention", "dtype": "{}", "width": 64, "heads": 1, "batch": 1, "queries": 64, "keys": 300)",
+        dtype));
+    call.tensor("q").deviation = call.tensor("k").deviation = deviation;
+    call.check();
+  }
+}
+
+TEST_CASE("huge scores that are equal share the weight, across tiles and splits" *
+          doctest::test_suite("cases")) {
+  for (const double size : {3e3, 7e3, 1e4, 1.3e4, 5e4, -5e4}) {
+    EveryVariant call(attention_with(R"("width": 8, "heads": 1, "batch": 1, "queries": 20, "keys": 700)"));
+    call.set("q", [&](int64_t i) { return i % 8 == 0 ? size * (1 + 0.1 * static_cast<double>(i / 8)) : 0; });
+    call.set("k", [&](int64_t) { return std::abs(size); });
+    call.check();
+  }
+}
+
+TEST_CASE("a soft cap of any size costs no accuracy" * doctest::test_suite("cases")) {
+  for (const char* dtype : {"f32", "f16", "bf16"}) {
+    EveryVariant call(format(
+        R"("op": "attention", "dtype": "{}", "width": 16, "heads": 1, "batch": 1, "queries": 20, "keys": 70, "soft_cap": true)",
+        dtype));
+    for (const double cap : {1e-37, 3.0, 50.0, 1e3, 1e6, 1e38}) {
+      INFO(cap);
+      call.example.scalars[attention::kCapValue] = cap;
+      call.check();
+    }
+  }
+}
+
+// Runs an expression whose one argument is `size`, and holds it against the reference with `added` as a
+// tensor mask.
+void check_expression(std::string_view score, std::string_view mask, double size,
+                      const std::function<double(int64_t query, int64_t key)>& added) {
+  const Op& op = attention_op();
+  Trial trial(
+      device(), op,
+      op.example(problem(attention_with(
+                     R"("width": 8, "heads": 1, "batch": 1, "queries": 200, "keys": 200, "mask": "f32")")),
+                 0),
+      1);
+  trial.set_input(attention::kMask, [&](int64_t i) { return added(i / 200, i % 200); });
+  Call call = trial.call();
+  call.tensors[attention::kMask] = nullptr;
+  call.scalars[attention::kExpressionId] = attention::add_expression(score, mask, {"size"}).id;
+  call.scalars[attention::kFirstArgument] = size;
+  const Solution solution = one_of_each_variant(CheckedCall(op, call).problem).back();
+  INFO(score, mask);
+  launch(device(), op, call, solution.choice, runtime().load(device(), solution));
+  CHECK(trial.judge().failure == "");
+}
+
+double shown_if(bool visible) { return visible ? 0 : -HUGE_VAL; }
+
+TEST_CASE("an expression's square root is exact on squares" * doctest::test_suite("cases")) {
+  check_expression("", "sqrt(key * key) <= query && sqrt(key * key) >= key", 0,
+                   [](int64_t query, int64_t key) { return shown_if(key <= query); });
+}
+
+TEST_CASE("an expression's tanh keeps small arguments" * doctest::test_suite("cases")) {
+  check_expression("size * tanh(score / size)", "", 1e7, [](int64_t, int64_t) { return 0; });
+}
+
+TEST_CASE("in an expression, a / 0 is 0 and a % 0 is a" * doctest::test_suite("cases")) {
+  check_expression("score + 1 * query / key * 0.125f", "query % key == 0", 0, [](int64_t query, int64_t key) {
+    return key == 0 ? shown_if(query == 0)
+                    : shown_if(query % key == 0) + static_cast<double>(query / key) / 8;
+  });
+  // On intervals, where && has no short circuit.
+  check_expression("", "key / int(size) == 0 && key % int(size) <= query + key_length / batch", 0,
+                   [](int64_t query, int64_t key) { return shown_if(key <= query); });
+}
+
 // The reference gets the same variant as a tensor mask.
 TEST_CASE("an expression gives what its mask would, on every variant" * doctest::test_suite("cases")) {
   const Op& op = attention_op();

@@ -156,6 +156,8 @@ void check_score_options(const CheckedCall& checked, int64_t width, bool ragged,
   args.scale = checked_amount("scale", call.scalars[kScale]);
   if (args.scale == 0) args.scale = 1 / std::sqrt(static_cast<float>(width));
   args.soft_cap = checked_amount("soft_cap", call.scalars[kCapValue]);
+  // Kernels take scale / soft_cap. Past these it would leave f32's range, and caps act alike.
+  if (args.soft_cap != 0) args.soft_cap = std::clamp(args.soft_cap, 0x1p-60F, 0x1p100F);
   if (call.scalars[kWindowSize] < 0) refuse("window: {:.0f} is negative", call.scalars[kWindowSize]);
   args.window = static_cast<int>(std::min<double>(call.scalars[kWindowSize], kMaxLength));
   for (int i = 0; i < kj::attention::kMaxExpressionArguments; ++i) {

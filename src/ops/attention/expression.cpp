@@ -9,6 +9,7 @@
 #include "attention/args.h"
 #include "core/error.h"
 #include "core/hash.h"
+#include "ops/attention/expression_text.h"
 
 namespace kjit::attention {
 namespace {
@@ -24,7 +25,8 @@ const kj_expression* search(const kj_expression* first, int32_t id) {
   return first;
 }
 
-void check_names(const std::vector<std::string>& names) {
+// Gives all the names that an expression with these arguments may use.
+Words checked_variables(const std::vector<std::string>& names) {
   if (names.size() > kj::attention::kMaxExpressionArguments) {
     refuse("arguments: there are {}, above the limit of {}", names.size(),
            kj::attention::kMaxExpressionArguments);
@@ -37,17 +39,26 @@ void check_names(const std::vector<std::string>& names) {
       refuse("arguments: the name {} is taken", quote(name));
     taken.emplace_back(name);
   }
+  return taken;
+}
+
+void check_text(std::string_view part, std::string_view text, const Words& variables) {
+  if (text.size() > kMaxExpressionBytes)
+    refuse("{}: it has {} bytes, above the limit of {}", part, text.size(), kMaxExpressionBytes);
+  if (text.find('\0') != std::string_view::npos) refuse("{}: it has a null character", part);
+  try {
+    refuse_python_spellings(text, variables);
+  } catch (const Error& error) {
+    refuse("{}: {}", part, error.what());
+  }
 }
 
 // The text has lines of its own, under a file name of its own, so the compiler's messages point into it.
 std::string body_of(std::string_view part, std::string_view text, const std::vector<std::string>& names) {
-  if (text.size() > kMaxExpressionBytes)
-    refuse("{}: it has {} bytes, above the limit of {}", part, text.size(), kMaxExpressionBytes);
-  if (text.find('\0') != std::string_view::npos) refuse("{}: it has a null character", part);
   std::string body = "#line 1 \"arguments\"\n";
   for (size_t i = 0; i < names.size(); ++i)
     body += format("[[maybe_unused]] const float {} = kj_arguments[{}]; ", names[i], i);
-  return format("{}return (\n#line 1 \"{}\"\n{}\n);", body, part, text);
+  return format("{}return (\n#line 1 \"{}\"\n{}\n);", body, part, with_safe_division(text));
 }
 
 // Lambdas may not stand in a decltype, and the library's other templates would fail on an interval too late.
@@ -87,7 +98,7 @@ static KJ_DEVICE auto shows_in(int, [[maybe_unused]] const float* kj_arguments, 
   return kj_mask(kj_places...{1});
 }}
 )",
-                parameters, arguments, mask);
+                parameters, arguments, with_safe_division(mask));
 }
 
 // It is in users' workloads, so it follows from what they wrote alone, and never from the code around that.
@@ -103,7 +114,9 @@ int32_t id_of(std::string_view score, std::string_view mask, const std::vector<s
 const kj_expression& add_expression(std::string_view score, std::string_view mask,
                                     const std::vector<std::string>& argument_names) {
   if (score.empty() && mask.empty()) refuse("an expression needs a score, a mask or both");
-  check_names(argument_names);
+  const Words variables = checked_variables(argument_names);
+  check_text("score", score, variables);
+  check_text("mask", mask, variables);
   const std::string code = format(
       "namespace kj::attention::user {{\nstruct Expression : Place, Unbounded {{\n"
       "static constexpr bool kScores = {};\nstatic constexpr bool kMasks = {};\n"

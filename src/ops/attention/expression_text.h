@@ -1,0 +1,19 @@
+// What is done to an expression's text before a compiler sees it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/text.h"
+
+namespace kjit::attention {
+
+// Refuses, with its correction, a spelling of Python's that C++ would read as something else or not at all.
+// `variables` are the names that the expression may use.
+void refuse_python_spellings(std::string_view text, const Words& variables);
+
+// The same text, where a division by anything but a number goes through kj_safe: see
+// templates/attention/expression.h. Lines keep their numbers.
+std::string with_safe_division(std::string_view text);
+
+}  // namespace kjit::attention
