@@ -190,8 +190,8 @@ KJ_API kj_status kj_runtime_counters(const kj_runtime* runtime, kj_counters* cou
  *
  * An op is queued on `stream` (a cudaStream_t or hipStream_t) and returns; on the host it runs at once.
  * Its workspace query takes the same arguments, with data pointers that may be null. The answer covers any
- * call up to those sizes. The memory must be aligned to 16 bytes, and may hold anything on entry. Forward
- * norms and softmax also work with none.
+ * call up to those sizes, however aligned. The memory must be aligned to 16 bytes, and may hold anything on
+ * entry. Forward norms and softmax also work with none.
  */
 
 /* Switches, or-ed together. An op refuses one that is not its own. */
@@ -220,7 +220,9 @@ enum {
   /* Convolution: f32 operands may be rounded to tf32. */
   KJ_TF32 = 1 << 10,
   /* Convolution: Winograd's F(4x4) may run in tf32 or 16 bits, with up to five times the usual error. */
-  KJ_ALLOW_WINOGRAD_4X4 = 1 << 11
+  KJ_ALLOW_WINOGRAD_4X4 = 1 << 11,
+  /* Every op: a workspace query answers for this call alone, with its real data pointers. It may be less. */
+  KJ_EXACT_WORKSPACE = 1 << 12
 };
 
 #define KJ_DEFAULT_EPS 1e-5

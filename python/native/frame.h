@@ -60,6 +60,7 @@ class Frame {
   void run(kj_status (*op)(kj_runtime*, const Args*), kj_status (*query)(kj_runtime*, const Args*, size_t*),
            Args& args) {
     place(args);
+    args.options |= KJ_EXACT_WORKSPACE;
     // Most calls need none, and then release the GIL once.
     call_runtime([&](kj_runtime* runtime) {
       const kj_status status = query(runtime, &args, &args.workspace_size);

@@ -19,7 +19,8 @@ namespace {
                     "KJ_CAUSAL",
                     "KJ_ROUND_TO_16_BITS",
                     "KJ_TF32",
-                    "KJ_ALLOW_WINOGRAD_4X4"};
+                    "KJ_ALLOW_WINOGRAD_4X4",
+                    "KJ_EXACT_WORKSPACE"};
   const size_t bit = std::countr_zero(others);
   if (bit < names.size()) refuse("options: {} is not an option of this op", names[bit]);
   refuse("options: bit {} is not an option that kernjit {} knows", bit, KERNJIT_VERSION);

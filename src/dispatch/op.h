@@ -40,7 +40,9 @@ class Op {
   [[nodiscard]] std::span<const Operand> operands() const { return declared_.operands; }
   [[nodiscard]] std::span<const Field> fields() const { return declared_.fields; }
   [[nodiscard]] std::span<const Variant> variants() const { return declared_.variants; }
-  [[nodiscard]] kj_options options() const { return declared_.options | KJ_DEPENDENT_LAUNCH; }
+  [[nodiscard]] kj_options options() const {
+    return declared_.options | KJ_DEPENDENT_LAUNCH | KJ_EXACT_WORKSPACE;
+  }
   [[nodiscard]] bool needs_workspace() const { return declared_.needs_workspace; }
   // A bit for each such operand.
   [[nodiscard]] uint32_t required() const { return required_; }
@@ -87,6 +89,10 @@ class Op {
   virtual void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const = 0;
   // Enough for any choice, at any sizes up to the problem's.
   [[nodiscard]] virtual size_t workspace_size(const Problem& problem, const Target& target) const = 0;
+  // What a query answers: enough also for calls with smaller compiled extents, and with any alignment.
+  [[nodiscard]] virtual size_t workspace_bound(const Problem& problem, const Target& target) const {
+    return workspace_size(problem, target);
+  }
   // What a program with this range of calls and this choice may ask for as well, such as prepared operands.
   [[nodiscard]] virtual std::vector<ProblemRange> companions(const ProblemRange& /*range*/,
                                                              const Choice& /*choice*/) const {

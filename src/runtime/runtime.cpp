@@ -81,7 +81,9 @@ size_t Runtime::workspace_size(const Op& op, kj_device device, const Call& call)
   const CallScope scope;
   const CheckedCall checked(op, call);
   // Of the whole GPU, so that the answer also holds on any green context's stream.
-  return op.workspace_size(checked.problem, find_device(device).parent().target());
+  const Target& target = find_device(device).parent().target();
+  return call.has(KJ_EXACT_WORKSPACE) ? op.workspace_size(checked.problem, target)
+                                      : op.workspace_bound(checked.problem, target);
 }
 
 void Runtime::wait() {

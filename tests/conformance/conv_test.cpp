@@ -112,6 +112,34 @@ TEST_CASE("a convolution reaches past 2^31 elements" * doctest::test_suite("larg
   }
 }
 
+// G sums nine weights unscaled, and released forms keep their bytes. docs/convolution.md states this limit.
+TEST_CASE("f16 weights up to the documented limit stay finite in Winograd's domain" *
+          doctest::test_suite("cases")) {
+  const Problem wanted = conv_with(
+      R"("dtype": "f16", "allow_winograd_4x4": true, "in_channels": 16, "out_channels": 32, "batch": 1, "height": 9, "width": 9)");
+  Example example = wanted.op->example(wanted, 0);
+  example.tensors[conv::kX].value().deviation = 0.02;
+  for (Case one : every_way(wanted, example)) {
+    one.example.tensors[conv::kWeight].value().value_of = [winograd = one.solution.choice.params[0]](int64_t,
+                                                                                                     double) {
+      return winograd == 0 ? 3e4 : winograd == 2 ? 7000 : 2800;
+    };
+    check_case(one);
+  }
+}
+
+TEST_CASE("a workspace query is within the documented bounds" * doctest::test_suite("cases")) {
+  const auto bound = [](int64_t channels, int64_t side) {
+    return static_cast<int64_t>(conv2d_op().workspace_bound(
+        conv_with(format(
+            R"("dtype": "f16", "form": "direct", "layout": "nhwc", "in_channels": {0}, "batch": 8, "height": {1}, "width": {1})",
+            channels, side)),
+        device().target()));
+  };
+  CHECK(bound(2048, 4096) == (120 << 20) + 512);
+  CHECK(bound(2048, 65536) == int64_t{3} * 65538 * 2048 * 2 + (24 << 20) + 512);
+}
+
 TEST_CASE("the workspace stays within 256 MiB, and grows with the sizes" * doctest::test_suite("cases")) {
   for (const char* type : {R"("dtype": "f16", "allow_winograd_4x4": true)", R"("dtype": "f32")"}) {
     for (const int channels : {3, 128, 320, 1280}) {

@@ -96,6 +96,7 @@ class ConvOp final : public Op {
   [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override;
   void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
   [[nodiscard]] size_t workspace_size(const Problem& problem, const Target& target) const override;
+  [[nodiscard]] size_t workspace_bound(const Problem& problem, const Target& target) const override;
 
   [[nodiscard]] std::vector<ProblemRange> companions(const ProblemRange& range,
                                                      const Choice& choice) const override;

@@ -79,6 +79,33 @@ int64_t split_bytes(const Problem& problem) {
   return std::min(pixels * 4 * round_up(problem.compiled[kOutChannels], 4) * kMaxSplits, kMaxSplitBytes);
 }
 
+int64_t bytes_beside_weights(const Problem& problem, Form form) {
+  const double all = Scratch(problem, form, {problem.sizes[kBatch], problem.sizes[kHeight]}).bytes();
+  const double least =
+      Scratch(problem, form, {1, std::min(problem.sizes[kHeight], least_rows(form))}).bytes();
+  return static_cast<int64_t>(std::max(std::min<double>(all, kSlabBytes), least)) +
+         (form.winograd == 0 ? split_bytes(problem) : 0) + 2 * kPartAlignment;
+}
+
+// The workspace, whichever form a choice reads the weights in.
+size_t most_for_any_form(const Problem& problem, bool with_fewer_channels) {
+  if (is_prepared(problem)) return bytes_beside_weights(problem, Form::of(problem.compiled[kForm]));
+  int64_t size = 0;
+  for (int64_t code = KJ_FORM_DIRECT; code < std::ssize(kFormWords); ++code) {
+    const Form form = Form::of(code);
+    int64_t weight_bytes = prepared_bytes(problem, form);
+    if (form.split && !needs_all_of_f32(problem)) continue;
+    if (form.winograd == 4 && operand_dtype(problem) != KJ_F32 && problem.compiled[kAllows4x4] == 0) continue;
+    if (form.winograd != 0) {
+      if (!suits_winograd(problem) || (weight_bytes > kMaxWinogradWeightBytes && !with_fewer_channels))
+        continue;
+      weight_bytes = std::min(weight_bytes, kMaxWinogradWeightBytes);
+    }
+    size = std::max(size, weight_bytes + bytes_beside_weights(problem, form));
+  }
+  return size;
+}
+
 // Channels-last weights of the right type are in the direct form already.
 bool lies_prepared(const Problem& problem, Form form, const kj_tensor& weight) {
   const int64_t channels = weight.shape[1];
@@ -279,26 +306,19 @@ void ConvOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink
 }
 
 size_t ConvOp::workspace_size(const Problem& problem, const Target& /*target*/) const {
-  const auto size_for = [&](Form form) {
-    const double all = Scratch(problem, form, {problem.sizes[kBatch], problem.sizes[kHeight]}).bytes();
-    const double least =
-        Scratch(problem, form, {1, std::min(problem.sizes[kHeight], least_rows(form))}).bytes();
-    return (is_prepared(problem) ? 0 : prepared_bytes(problem, form)) +
-           static_cast<int64_t>(std::max(std::min<double>(all, kSlabBytes), least)) +
-           (form.winograd == 0 ? split_bytes(problem) : 0) + 2 * kPartAlignment;
-  };
-  if (is_prepared(problem)) return size_for(Form::of(problem.compiled[kForm]));
-  int64_t size = 0;
-  for (int64_t code = KJ_FORM_DIRECT; code < std::ssize(kFormWords); ++code) {
-    const Form form = Form::of(code);
-    if (form.split && !needs_all_of_f32(problem)) continue;
-    if (form.winograd == 4 && operand_dtype(problem) != KJ_F32 && problem.compiled[kAllows4x4] == 0) continue;
-    if (form.winograd != 0 &&
-        (!suits_winograd(problem) || prepared_bytes(problem, form) > kMaxWinogradWeightBytes))
-      continue;
-    size = std::max(size, size_for(form));
-  }
-  return size;
+  return most_for_any_form(problem, /*with_fewer_channels=*/false);
+}
+
+// A smaller call may be staged where this one is not, and may suit Winograd where this one does not.
+size_t ConvOp::workspace_bound(const Problem& problem, const Target& /*target*/) const {
+  Problem staged = problem;
+  auto& has = staged.compiled;
+  has[kAligned] = 0;
+  const size_t size = most_for_any_form(staged, /*with_fewer_channels=*/true);
+  if (is_prepared(problem)) return size;
+  has[kKernelHeight] = std::min(has[kKernelHeight], 3);
+  has[kKernelWidth] = std::min(has[kKernelWidth], 3);
+  return std::max(size, most_for_any_form(staged, /*with_fewer_channels=*/true));
 }
 
 }  // namespace kjit::conv
