@@ -8,15 +8,27 @@
 
 namespace kjit {
 
+// What a variant needs, if not every target will do.
+struct Feature {
+  bool (Target::*is_on)() const = nullptr;
+  std::string_view name{};
+};
+
+inline constexpr Feature kNeedsClusters{&Target::has_clusters, "clusters"};
+inline constexpr Feature kNeedsMmaSync{&Target::has_tensor_cores,
+                                       "16-bit mma.sync with cp.async, as sm_80 and later have"};
+inline constexpr Feature kNeedsWgmma{&Target::has_warpgroups, "wgmma with TMA, as sm_90 has"};
+
 struct Variant {
   std::string_view name;
   // Integers, each with its place in Choice::params as its slot.
   std::span<const Field> params;
-  bool (Target::*feature)() const = nullptr;  // what it needs, if not every target will do
+  Feature needs{};
 
   [[nodiscard]] bool exists_on(const Target& target) const {
-    return feature == nullptr || (target.*feature)();
+    return needs.is_on == nullptr || (target.*needs.is_on)();
   }
+  [[nodiscard]] std::string why_missing_on(const Target& target) const;
 };
 
 struct Choice {

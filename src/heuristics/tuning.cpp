@@ -9,7 +9,7 @@
 namespace kjit {
 namespace {
 
-constexpr int kMostHalvings = 2000;
+constexpr int kMostCuts = 2000;
 
 bool more_specific(const Table& a, const Table& b) {
   return std::pair(!a.card.empty(), !a.arch.empty()) > std::pair(!b.card.empty(), !b.arch.empty());
@@ -42,6 +42,7 @@ bool is_ruled_out(const Rule& rule, const Problem& problem) {
 
 // A field takes its extremes at the range's corners, because each size moves it one way only.
 std::pair<double, double> extremes(const Field& field, const ProblemRange& range) {
+  if (field.stage == Field::Stage::size) return {field.value(range.smallest), field.value(range.largest)};
   std::pair<double, double> found{HUGE_VAL, -HUGE_VAL};
   Problem corner = range.smallest;
   for (unsigned bits = 0; bits < 1U << corner.sizes.size(); ++bits) {
@@ -68,51 +69,78 @@ size_t size_to_halve(const Field& field, const ProblemRange& range) {
   return widest;
 }
 
-// Halves the range until one route takes all of it, or it has none to offer that is not reached already.
-// A border through several sizes can be very long: once `halvings` are spent, what may be reached counts.
-void mark_reachable(std::span<const Route> routes, const ProblemRange& range, bool has_workspace,
-                    std::vector<bool>& reached, int& halvings) {
-  const Field* contested = nullptr;  // what the first route that takes only a part of the range turns on
-  bool anything_new = false;
-  for (size_t i = 0; i < routes.size(); ++i) {
-    bool some = has_workspace || !routes[i].prefers_workspace;
-    const Field* undecided = nullptr;
-    for (const Condition* condition : routes[i].remaining) {
-      const auto [low, high] = extremes(*condition->field, range);
-      some = some && condition->holds_for_some(low, high);
-      if (!condition->holds_for_all(low, high)) undecided = condition->field;
-    }
-    if (!some) continue;
-    if (contested == nullptr) contested = undecided;
-    if (contested == nullptr || halvings == 0) reached[i] = true;
-    anything_new = anything_new || !reached[i];
-    if (undecided == nullptr) break;
-  }
-  if (!anything_new || contested == nullptr) return;
+// Cuts a range until one route takes all of a piece, or the piece has none to offer that is not reached
+// already.
+class Reach {
+ public:
+  Reach(std::span<const Route> routes, std::vector<bool>& reached) : routes_(routes), reached_(reached) {}
 
-  --halvings;
-  const size_t widest = size_to_halve(*contested, range);
-  ProblemRange lower = range;
-  ProblemRange upper = range;
-  lower.largest.sizes[widest] = std::midpoint(range.smallest.sizes[widest], range.largest.sizes[widest]);
-  upper.smallest.sizes[widest] = lower.largest.sizes[widest] + 1;
-  mark_reachable(routes, lower, has_workspace, reached, halvings);
-  mark_reachable(routes, upper, has_workspace, reached, halvings);
-}
+  // A border through several sizes can be very long: once the cuts are spent, what may be reached counts.
+  void mark(const ProblemRange& range, std::span<const size_t> candidates) {
+    const Condition* contested =
+        nullptr;  // what the first route that takes only a part of the range turns on
+    std::vector<size_t> possible;
+    for (const size_t position : candidates) {
+      const Condition* undecided = nullptr;
+      const bool some = std::ranges::all_of(routes_[position].remaining, [&](const Condition* condition) {
+        const auto [low, high] = extremes(*condition->field, range);
+        if (!condition->holds_for_all(low, high)) undecided = condition;
+        return condition->holds_for_some(low, high);
+      });
+      if (!some) continue;
+      if (contested == nullptr) contested = undecided;
+      if (contested == nullptr || cuts_left_ == 0) reached_[position] = true;
+      possible.push_back(position);
+      if (undecided == nullptr) break;
+    }
+    // What follows the last route that is still sought can hide none of them.
+    while (!possible.empty() && reached_[possible.back()]) possible.pop_back();
+    if (possible.empty()) return;
+
+    --cuts_left_;
+    const auto [size, last_of_lower] = cut_for(*contested, range);
+    ProblemRange lower = range;
+    ProblemRange upper = range;
+    lower.largest.sizes[size] = last_of_lower;
+    upper.smallest.sizes[size] = last_of_lower + 1;
+    mark(lower, possible);
+    mark(upper, possible);
+  }
+
+ private:
+  // At the condition's own border if it bounds a size, and else in half.
+  static std::pair<size_t, int64_t> cut_for(const Condition& condition, const ProblemRange& range) {
+    const Field& field = *condition.field;
+    const size_t size = field.stage == Field::Stage::size ? field.slot : size_to_halve(field, range);
+    const int64_t low = range.smallest.sizes[size];
+    if (field.stage != Field::Stage::size || !condition.values.empty())
+      return {size, std::midpoint(low, range.largest.sizes[size])};
+    const double last =
+        condition.min > static_cast<double>(low) ? std::ceil(condition.min) - 1 : condition.max;
+    return {size, static_cast<int64_t>(last)};
+  }
+
+  std::span<const Route> routes_;
+  std::vector<bool>& reached_;
+  int cuts_left_ = kMostCuts;
+};
 
 }  // namespace
 
 std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range) {
   std::vector<bool> reached(routes.size());
-  for (const bool has_workspace : {true, false}) {
-    int halvings = kMostHalvings;
-    mark_reachable(routes, range, has_workspace, reached, halvings);
-  }
-  std::vector<size_t> positions;
-  for (size_t i = 0; i < routes.size(); ++i) {
-    if (reached[i]) positions.push_back(i);
-  }
-  return positions;
+  const auto positions_where = [&](auto test) {
+    std::vector<size_t> positions;
+    for (size_t i = 0; i < routes.size(); ++i) {
+      if (test(i)) positions.push_back(i);
+    }
+    return positions;
+  };
+  Reach(routes, reached).mark(range, positions_where([](size_t) { return true; }));
+  const std::vector<size_t> without_workspace =
+      positions_where([&](size_t i) { return !routes[i].prefers_workspace; });
+  if (without_workspace.size() < routes.size()) Reach(routes, reached).mark(range, without_workspace);
+  return positions_where([&](size_t i) { return reached[i]; });
 }
 
 Tuning::Tuning(const std::vector<std::string>& user_files, OpList ops) : user_count_(user_files.size()) {
@@ -173,11 +201,12 @@ std::vector<ProblemRange> Tuning::with_companions(std::span<const ProblemRange> 
   std::vector<ProblemRange> all;
   for (const ProblemRange& range : ranges) {
     all.push_back(range);
+    const ptrdiff_t own = std::ssize(all);
     const std::vector<Route> candidates = routes(range.smallest, target);
     for (const size_t position : reachable_routes(candidates, range)) {
-      const std::vector<ProblemRange> others =
-          range.smallest.op->companions(range, candidates[position].choice);
-      all.insert(all.end(), others.begin(), others.end());
+      for (const ProblemRange& other : range.smallest.op->companions(range, candidates[position].choice)) {
+        if (std::find(all.begin() + own, all.end(), other) == all.end()) all.push_back(other);
+      }
     }
   }
   return all;

@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <random>
+#include <set>
+
 #include "offline/kernel_set.h"
 #include "support/support.h"
 
@@ -119,6 +123,45 @@ TEST_CASE("warming a range covers the route of every call in it") {
     }
     CHECK(kernels.kernels().size() == foreseen);
   }
+}
+
+TEST_CASE("a hundred rules over three sizes reach what trying every size does, with few companions") {
+  std::mt19937 random(1);
+  std::vector<std::string> rules;
+  for (int i = 0; i < 100; ++i) {
+    const auto bounds = [&] {
+      const auto low = 1 + random() % 20;
+      return format(R"({{"min": {}, "max": {}}})", low, low + random() % 12);
+    };
+    rules.push_back(format(
+        R"({{"op": "conv2d", "when": {{"batch": {}, "height": {}, "width": {}}}, "variant": "portable", "params": {{"winograd": {}}}}})",
+        bounds(), bounds(), bounds(), i % 2 * 2));
+  }
+  const Tuning tuning = UserTables().add(R"("arch": "any")", join(rules)).tuning();
+  const Target target = parse_target("sm_90");
+  const Problem smallest =
+      problem(R"("op": "conv2d", "dtype": "f16", "in_channels": 64, "batch": 1, "height": 1, "width": 1)");
+  ProblemRange range{smallest, smallest};
+  range.largest.sizes = {16, 16, 16};
+
+  const std::vector<Route> routes = tuning.routes(smallest, target);
+  std::set<size_t> taken;
+  for (int64_t i = 0; i < 16 * 16 * 16; ++i) {
+    Problem one = smallest;
+    one.sizes = {1 + i / 256, 1 + i / 16 % 16, 1 + i % 16};
+    taken.insert(std::ranges::find_if(routes, [&](const Route& route) { return route.takes(one, true); }) -
+                 routes.begin());
+  }
+  CHECK(reachable_routes(routes, range) == std::vector(taken.begin(), taken.end()));
+  // The range, and for each of two forms the prepared call and its preparing: each is searched in its turn.
+  CHECK(tuning.with_companions(std::array{range}, target).size() == 5);
+}
+
+TEST_CASE("a variant that the target lacks says what it needs") {
+  const Problem wanted = problem(
+      R"("op": "attention", "dtype": "f16", "width": 64, "heads": 1, "batch": 1, "queries": 99, "keys": 99)");
+  CHECK(Tuning({}, all_ops()).explain(wanted, parse_target("sm_80")).earlier.back().why ==
+        "not legal: sm_80 has no wgmma with TMA, as sm_90 has");
 }
 
 }  // namespace

@@ -24,10 +24,9 @@ constexpr std::array kHopperParams{
     Field{.name = "consumers", .slot = kConsumers, .max = 3},
     Field{.name = "columns", .slot = kSliceColumns, .min = 16, .max = 256, .step = 16}, kKeysParam,
     Field{.name = "stages", .slot = kStages, .min = 2, .max = 8}, kBlocksParam};
-constexpr std::array kVariants{Variant{"portable", kPortableParams},
-                               Variant{"tensor_core", kTensorCoreParams, &Target::has_tensor_cores},
-                               Variant{"decode", kDecodeParams, &Target::has_tensor_cores},
-                               Variant{"hopper", kHopperParams, &Target::has_warpgroups}};
+constexpr std::array kVariants{
+    Variant{"portable", kPortableParams}, Variant{"tensor_core", kTensorCoreParams, kNeedsMmaSync},
+    Variant{"decode", kDecodeParams, kNeedsMmaSync}, Variant{"hopper", kHopperParams, kNeedsWgmma}};
 
 }  // namespace
 
@@ -65,7 +64,7 @@ KernelSpec spec_with_options(const Solution& solution, std::string_view file, st
 }
 
 std::string AttentionOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
-  if (!choice.variant->exists_on(target)) return format("{} lacks its tensor cores", target.arch);
+  if (!choice.variant->exists_on(target)) return choice.variant->why_missing_on(target);
   if (kind_of(choice) != Kind::portable && operand_dtype(problem) == KJ_F32) {
     return "f32 goes to the tensor cores only with round_to_16_bits";
   }

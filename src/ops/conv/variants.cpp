@@ -19,8 +19,8 @@ constexpr std::array kHopperParams{
     kWinogradParam, Field{.name = "tile_pixels", .slot = kTilePixels, .min = 128, .max = 256, .step = 128},
     Field{.name = "tile_channels", .slot = kTileChannels, .min = 16, .max = 256, .step = 16}};
 constexpr std::array kVariants{Variant{"portable", kTiledParams},
-                               Variant{"tensor_core", kTiledParams, &Target::has_tensor_cores},
-                               Variant{"hopper", kHopperParams, &Target::has_warpgroups}};
+                               Variant{"tensor_core", kTiledParams, kNeedsMmaSync},
+                               Variant{"hopper", kHopperParams, kNeedsWgmma}};
 
 std::string why_not_form(const Problem& problem, const Choice& choice) {
   const Form form = form_of(problem, choice);
@@ -152,7 +152,7 @@ Tiling tiling_of(const Problem& problem, const Choice& choice) {
 }
 
 std::string ConvOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
-  if (!choice.variant->exists_on(target)) return format("{} lacks its tensor cores", target.arch);
+  if (!choice.variant->exists_on(target)) return choice.variant->why_missing_on(target);
   choice.params[kWinograd] = given_or(choice.params[kWinograd], Form::of(problem.compiled[kForm]).winograd);
   if (std::string why = why_not_form(problem, choice); !why.empty()) return why;
   return kind_of(choice) == Kind::hopper ? legalize_hopper(problem, choice)

@@ -26,7 +26,7 @@ constexpr std::array kClusterParams{
 constexpr std::array kSplitParams{Field{.name = "blocks_per_multiprocessor", .slot = kBlocks, .max = 16},
                                   kThreadsParam, kSlotsParam, kPanelParam, kStreamingParam};
 constexpr std::array kVariants{Variant{"persistent", kPersistentParams},
-                               Variant{"cluster", kClusterParams, &Target::has_clusters},
+                               Variant{"cluster", kClusterParams, kNeedsClusters},
                                Variant{"split", kSplitParams}};
 
 Kind kind_of(const Choice& choice) { return static_cast<Kind>(choice.variant - kVariants.data()); }

@@ -26,7 +26,7 @@ constexpr std::array kSplitParams{Field{.name = "blocks", .slot = kBlocks, .min 
                                   kThreadsParam, kVectorsParam};
 constexpr std::array kVariants{Variant{"multi_row", kMultiRowParams},
                                Variant{"persistent", kPersistentParams}, Variant{"looped", kLoopedParams},
-                               Variant{"cluster", kClusterParams, &Target::has_clusters},
+                               Variant{"cluster", kClusterParams, kNeedsClusters},
                                Variant{"split", kSplitParams}};
 
 // The kernels of `split`. Its last serves a call that brings too little workspace, or too many rows.
