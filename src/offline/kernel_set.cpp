@@ -22,7 +22,8 @@ std::vector<Choice> reachable_choices(const ProblemRange& range, const Tuning& t
     const std::vector<Route> routes = tuning.routes(range.smallest, target);
     for (const size_t position : reachable_routes(routes, range)) {
       const Choice& choice = choices.emplace_back(routes[position].choice);
-      has_cluster |= target.backend == KJ_BACKEND_CUDA && choice.variant->feature == &Target::has_clusters;
+      has_cluster |=
+          target.backend == KJ_BACKEND_CUDA && choice.variant->needs.is_on == &Target::has_clusters;
     }
   }
   return choices;
