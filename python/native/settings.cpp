@@ -65,9 +65,15 @@ kj_miss_policy miss_policy(nb::handle given) {
                                           {"compile", "background", "never"}));
 }
 
+kj_switch switch_of(std::string_view name, nb::handle given) {
+  if (given.is_none()) return KJ_SWITCH_DEFAULT;
+  if (!nb::isinstance<nb::bool_>(given)) refuse_type(name, given, "a bool");
+  return nb::cast<bool>(given) ? KJ_SWITCH_ON : KJ_SWITCH_OFF;
+}
+
 void configure(nb::handle cache_dir, nb::handle cache_layers, nb::handle cache_max_size, nb::handle tuning,
                nb::handle record, nb::handle nvrtc, nb::handle hiprtc, nb::handle cxx, nb::handle on_miss,
-               nb::handle max_kernels) {
+               nb::handle max_kernels, nb::handle check_indices) {
   const CallScope scope;
   // The strings live until the end of this statement.
   start_runtime({.cache_dir = one_path("cache_dir", cache_dir).c_str(),
@@ -79,7 +85,8 @@ void configure(nb::handle cache_dir, nb::handle cache_layers, nb::handle cache_m
                  .hiprtc = one_path("hiprtc", hiprtc).c_str(),
                  .cxx = one_path("cxx", cxx).c_str(),
                  .on_miss = miss_policy(on_miss),
-                 .max_kernels = limit("max_kernels", max_kernels, "an int")});
+                 .max_kernels = limit("max_kernels", max_kernels, "an int"),
+                 .check_indices = switch_of("check_indices", check_indices)});
 }
 
 }  // namespace
@@ -89,6 +96,7 @@ void bind_settings(nb::module_& module) {
       "configure", configure, nb::kw_only(), optional("cache_dir"), "cache_layers"_a.none() = nb::tuple(),
       optional("cache_max_size"), "tuning"_a.none() = nb::tuple(), optional("record"), optional("nvrtc"),
       optional("hiprtc"), optional("cxx"), optional("on_miss"), optional("max_kernels"),
+      optional("check_indices"),
       "Starts a new runtime for all later calls. A setting left out comes from its KERNJIT_ variable.");
 }
 

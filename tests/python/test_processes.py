@@ -164,3 +164,18 @@ def test_four_ranks_under_torchrun_compile_each_kernel_once(machine):
         == "[3, 9]\n"
     )
     assert len(machine.entries()) == 3
+
+
+def test_check_indices_names_a_page_past_the_pool(machine):
+    code = """
+        q, pool = np.ones((1, 1, 1, 8), "f4"), np.ones((2, 1, 4, 8), "f4")
+        lists = {"kv_lengths": np.array([5], "i4"), "block_table": np.array([[0, 2]], "i4")}
+        kernjit.configure(check_indices=False)
+        print(kernjit.attention(q, pool, pool, **lists).sum())
+        kernjit.configure(check_indices=True)
+        try:
+            kernjit.attention(q, pool, pool, **lists)
+        except kernjit.InvalidArgument as error:
+            print(error)
+        """
+    assert machine.python(code) == "8.0\nattention: block_table[0, 1] is 2, outside the 2 pages of k"
