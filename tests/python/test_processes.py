@@ -78,20 +78,16 @@ def test_exit_with_daemon_threads_in_calls(machine, framework):
     assert machine.stderr == ""
 
 
-def test_exit_does_not_wait_for_a_daemon_threads_compile(machine):
+def test_exit_waits_for_a_daemon_threads_compile(machine):
     code = """
         import os, threading, time
         threading.Thread(target=kernjit.rms_norm, args=(np.ones((1, 8), "f4"),), daemon=True).start()
         while not os.path.exists("started"):
             time.sleep(0.01)
         """
-    process = machine.start_python(
-        code, env=machine.compiler("touch started; until [ -e go ]; do sleep 0.02; done")
-    )
-    try:
-        assert process.wait(60) == 0
-    finally:
-        machine.write("go", "")
+    machine.python(code, env=machine.compiler("touch started; sleep 1"))
+    assert machine.stderr == ""
+    assert len(machine.entries()) == 1
 
 
 def test_an_atexit_function_may_join_a_thread_that_calls(machine):
