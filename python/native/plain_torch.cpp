@@ -53,7 +53,7 @@ bool PlainTorch::lies_in_storage(Tensor tensor, const nb::dlpack::dltensor& view
 
 bool PlainTorch::accepts(nb::handle tensor, const nb::dlpack::dltensor& view, bool written) const {
   const Tensor payload = payload_of(tensor);
-  const bool may_be_dual = PyLong_AsLong(PyDict_GetItem(forward_ad_.ptr(), level_name_.ptr())) >= 0;
+  const bool may_be_dual = PyLong_AsLong(PyDict_GetItemWithError(forward_ad_.ptr(), level_name_.ptr())) >= 0;
   if (may_be_dual || is_neg_(payload) || !lies_in_storage(payload, view)) return false;
   return !written || (!requires_grad_(*payload) && (!is_inference_(payload) || in_inference_mode_()));
 }

@@ -71,7 +71,7 @@ def _swapped_class(stock: Any, swap: Swap) -> Any:
     """A subclass of the same name, so that hooks, state dicts and checks of type go on working."""
 
     def swapped_or_stock(self: Any, x: Any) -> Any:
-        out = swap.run(self, stock, x) if _is_plain_call(self, x) and not swap.obstacle(self, stock) else None
+        out = swap.run(self, stock, x) if _is_plain_call(self, x) else None
         return stock.forward(self, x) if out is None else out
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -5,7 +5,7 @@ A module may change at any time after `patch`, so what decides a swap is checked
 
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -81,7 +81,7 @@ class Swap:
         raise NotImplementedError
 
     def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
-        """For a module with no obstacle. None for an input that the op does not take."""
+        """None if there is an obstacle, or the op does not take this input."""
         raise NotImplementedError
 
 
@@ -95,7 +95,7 @@ class _LayerNorm(Swap):
         return _row_obstacle(module.normalized_shape, module.eps, module.weight, module.bias)
 
     def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
-        if x.shape[-1] != module.normalized_shape[0]:
+        if self.obstacle(module, stock) or x.shape[-1] != module.normalized_shape[0]:
             return None
         return layer_norm(x, module.weight, module.bias, eps=module.eps)
 
@@ -115,7 +115,7 @@ class _RmsNorm(Swap):
         return _row_obstacle(module.normalized_shape, self._eps(module), module.weight)
 
     def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
-        if x.shape[-1] != module.normalized_shape[0]:
+        if self.obstacle(module, stock) or x.shape[-1] != module.normalized_shape[0]:
             return None
         return rms_norm(x, module.weight, eps=self._eps(module))
 
@@ -132,16 +132,19 @@ class _OwnRmsNorm(Swap):
         rounding = rounding_of(module, stock)
         if isinstance(rounding, str):
             return rounding
-        return _row_obstacle(tuple(module.weight.shape), getattr(module, rounding.eps_name))
+        return _eps_obstacle(getattr(module, rounding.eps_name))
 
     def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
         rounding = rounding_of(module, stock)
-        if not isinstance(rounding, Rounding) or x.shape[-1] != module.weight.shape[0]:
+        if not isinstance(rounding, Rounding):
+            return None
+        weight, eps = module.weight, getattr(module, rounding.eps_name)
+        if x.shape[-1] != weight.shape[0] or _eps_obstacle(eps):
             return None
         return rms_norm(
             x,
-            module.weight,
-            eps=getattr(module, rounding.eps_name),
+            weight,
+            eps=eps,
             weight_offset=rounding.weight_offset,
             round_before_weight=rounding.round_before_weight,
         )
@@ -161,7 +164,8 @@ class _GroupNorm(Swap):
     def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
         groups, weight, bias = module.num_groups, module.weight, module.bias
         if (
-            not 2 <= x.dim() <= 5
+            self.obstacle(module, stock)
+            or not 2 <= x.dim() <= 5
             or x.shape[1] % groups != 0
             or x.shape[1] > _MAX_NORM_CHANNELS
             or x.shape[0] * groups > _MAX_GROUPS_IN_BATCH
@@ -174,23 +178,61 @@ class _GroupNorm(Swap):
 
 def _pair(given: Any) -> list[int]:
     """As PyTorch reads a stride, a dilation or a padding. Empty for anything else."""
-    numbers = list(given) if isinstance(given, tuple | list) else [given]
-    if len(numbers) not in (1, 2) or not all(hasattr(number, "__index__") for number in numbers):
-        return []
-    return [int(numbers[0]), int(numbers[-1])]
+    numbers = given if isinstance(given, (tuple, list)) else (given,)
+    if len(numbers) in (1, 2) and hasattr(numbers[0], "__index__") and hasattr(numbers[-1], "__index__"):
+        return [int(numbers[0]), int(numbers[-1])]
+    return []
 
 
-def _spans_of(conv: Any) -> list[int]:
-    return [(conv.weight.shape[2 + axis] - 1) * _pair(conv.dilation)[axis] + 1 for axis in (0, 1)]
-
-
-def _padding_of(conv: Any) -> list[int]:
+def _padding_of(given: Any, stride: list[int], spans: list[int]) -> list[int]:
     """Top, left, bottom and right. Empty for what PyTorch refuses."""
-    if not isinstance(conv.padding, str):
-        return _pair(conv.padding) * 2
-    if conv.padding == "same" and _pair(conv.stride) == [1, 1]:
-        return [(span - 1) // 2 for span in _spans_of(conv)] + [span // 2 for span in _spans_of(conv)]
-    return [0] * 4 if conv.padding == "valid" else []
+    if not isinstance(given, str):
+        return _pair(given) * 2
+    if given == "same" and stride == [1, 1]:
+        return [(span - 1) // 2 for span in spans] + [span // 2 for span in spans]
+    return [0] * 4 if given == "valid" else []
+
+
+class _Geometry(NamedTuple):
+    stride: list[int]
+    dilation: list[int]
+    padding: list[int]
+    spans: list[int]  # of the dilated kernel
+
+
+def _geometry_of(conv: Any, weight: Tensor, bias: Tensor | None) -> _Geometry | str:
+    """Or the limit that it is past."""
+    shape, stride, dilation = tuple(weight.shape), _pair(conv.stride), _pair(conv.dilation)
+    if len(shape) != 4 or not stride or not dilation or min(*stride, *dilation, *shape[2:]) < 1:
+        return "its weight, stride or dilation is not that of a 2D convolution"
+    outs, ins, height, width = shape
+    if not (1 <= ins <= _MAX_CONV_CHANNELS and 1 <= outs <= _MAX_CONV_CHANNELS):
+        return f"it has {ins} input and {outs} output channels, and the limits are 1 and 2^16"
+    spans = [(height - 1) * dilation[0] + 1, (width - 1) * dilation[1] + 1]
+    if (
+        max(height, width) > _MAX_KERNEL_SIDE
+        or max(stride) > _MAX_STRIDE
+        or max(spans + dilation) > _MAX_SPAN
+    ):
+        return "its kernel, stride or dilation is above the limits"
+    padding = _padding_of(conv.padding, stride, spans)
+    if not padding or min(padding) < 0 or 2 * max(padding) >= _MAX_PADDED_SIDE:
+        return "its padding is outside the limits"
+    return _shape_obstacle((outs,), bias) or _Geometry(stride, dilation, padding, spans)
+
+
+def _why_another_conv(conv: Any, stock: Any) -> str | None:
+    conv_forward = attribute_of(conv, "_conv_forward")
+    if not (
+        _is_pytorchs(stock.forward, "torch.nn.modules.conv", "Conv2d.forward")
+        and isinstance(conv_forward, FunctionType)
+        and _is_pytorchs(conv_forward, "torch.nn.modules.conv", "Conv2d._conv_forward")
+        and F.conv2d is torch._C._VariableFunctions.conv2d
+    ):
+        return "it changes what Conv2d does"
+    if conv.groups != 1:
+        return f"it has {conv.groups} groups"
+    return None if conv.padding_mode == "zeros" else f"its padding mode is {conv.padding_mode}"
 
 
 @dataclass(frozen=True)
@@ -199,54 +241,29 @@ class _Conv2d(Swap):
     tf32: bool
 
     def obstacle(self, module: Any, stock: Any) -> str | None:
-        if not (
-            _is_pytorchs(stock.forward, "torch.nn.modules.conv", "Conv2d.forward")
-            and isinstance(conv_forward := attribute_of(module, "_conv_forward"), FunctionType)
-            and _is_pytorchs(conv_forward, "torch.nn.modules.conv", "Conv2d._conv_forward")
-            and F.conv2d is torch._C._VariableFunctions.conv2d
-        ):
-            return "it changes what Conv2d does"
-        if module.groups != 1:
-            return f"it has {module.groups} groups"
-        if module.padding_mode != "zeros":
-            return f"its padding mode is {module.padding_mode}"
-        if isinstance(module.weight, nn.UninitializedParameter):
-            return None
-        shape, stride, dilation = tuple(module.weight.shape), _pair(module.stride), _pair(module.dilation)
-        if len(shape) != 4 or not stride or not dilation or min(stride + dilation) < 1:
-            return "its weight, stride or dilation is not that of a 2D convolution"
-        if min(shape[:2]) < 1 or max(shape[:2]) > _MAX_CONV_CHANNELS:
-            return f"it has {shape[1]} input and {shape[0]} output channels, and the limits are 1 and 2^16"
-        if (
-            min(shape[2:]) < 1
-            or max(shape[2:]) > _MAX_KERNEL_SIDE
-            or max(stride) > _MAX_STRIDE
-            or max(_spans_of(module) + dilation) > _MAX_SPAN
-        ):
-            return "its kernel, stride or dilation is above the limits"
-        padding = _padding_of(module)
-        if not padding or min(padding) < 0 or 2 * max(padding) >= _MAX_PADDED_SIDE:
-            return "its padding is outside the limits"
-        return _shape_obstacle(shape[:1], module.bias)
+        why = _why_another_conv(module, stock)
+        if why or nn.parameter.is_lazy(module.weight):
+            return why
+        geometry = _geometry_of(module, module.weight, module.bias)
+        return geometry if isinstance(geometry, str) else None
 
     def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
-        if x.dim() not in (3, 4) or x.shape[-3] != module.weight.shape[1]:
+        weight, bias = module.weight, module.bias
+        geometry = _why_another_conv(module, stock) or _geometry_of(module, weight, bias)
+        if isinstance(geometry, str) or x.dim() not in (3, 4):
             return None
-        images, padding = x if x.dim() == 4 else x[None], _padding_of(module)
-        if images.shape[0] > _MAX_IMAGES or not all(
-            span <= images.shape[2 + axis] + padding[axis] + padding[2 + axis] <= _MAX_PADDED_SIDE
-            for axis, span in enumerate(_spans_of(module))
+        stride, dilation, padding, spans = geometry
+        images = x if x.dim() == 4 else x[None]
+        batch, channels, height, width = images.shape
+        if not (
+            batch <= _MAX_IMAGES
+            and channels == weight.shape[1]
+            and spans[0] <= height + padding[0] + padding[2] <= _MAX_PADDED_SIDE
+            and spans[1] <= width + padding[1] + padding[3] <= _MAX_PADDED_SIDE
         ):
             return None
-        out = conv2d(
-            images,
-            module.weight,
-            module.bias,
-            stride=_pair(module.stride),
-            padding=padding,
-            dilation=_pair(module.dilation),
-            tf32=self.tf32 and x.is_cuda,
-        )
+        tf32 = self.tf32 and x.is_cuda
+        out = conv2d(images, weight, bias, stride=stride, padding=padding, dilation=dilation, tf32=tf32)
         return out if x.dim() == 4 else out[0]
 
 
