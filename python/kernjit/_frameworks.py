@@ -29,7 +29,7 @@ def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
         return like.new_empty(shape, dtype=getattr(torch, dtype) if dtype else None)
     library = _library_of(like)
     own_dtype = getattr(library, dtype) if dtype else like.dtype
-    if library is sys.modules.get("cupy"):
+    if getattr(library, "__name__", None) == "cupy":
         with like.device:
             return library.empty(shape, dtype=own_dtype)
     return library.empty(shape, dtype=own_dtype, device=like.device)

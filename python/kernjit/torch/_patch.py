@@ -115,7 +115,8 @@ def _new_swapped(stock: Any, swap: Swap) -> Any:
 def _swap(module: Any, tf32: bool) -> Swap | None:
     """Swaps one module, unless that is done already. None for what is neither a norm nor a convolution."""
     earlier: Swap | None = getattr(module, "_kernjit_swap", None)
-    swap, stock = earlier or candidate(module, tf32), getattr(module, "_kernjit_stock", type(module))
+    swap = earlier or candidate(module, tf32)
+    stock: Any = getattr(module, "_kernjit_stock", type(module))
     if swap is None:
         return None
     if earlier is None and ("forward" in vars(module) or parametrize.is_parametrized(module)):

@@ -58,7 +58,7 @@ def _holds(finding: _Finding, module: Any) -> bool:
 def _code_of(stock: type, names: set[str]) -> tuple[tuple[Any, str, Any], ...]:
     """These methods in every base, which super() reaches, and the global functions that they call."""
     owned = [(base, name) for base in stock.__mro__ if base is not nn.Module for name in names]
-    code = [
+    code: list[tuple[Any, str, Any]] = [
         (base, name, getattr(base, name))
         for base, name in owned
         if isinstance(getattr(base, name, None), FunctionType)
