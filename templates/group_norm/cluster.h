@@ -15,8 +15,7 @@ struct Cluster : Panel<Config> {
     follow_earlier_kernel();
     if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, kBlocks);
-    typename Base::Own share(args, place);
-    Base::normalize(args, place, share, [&](float unit, u32 turn) {
+    Base::normalize(args, place, [&](auto& share, float unit, u32 turn) {
       auto& mailbox = shared<Mailbox<Moments, Base::kGroups * kBlocks>>();
       if (thread_index() == 0) mailbox.open(turn);
       cluster_arrive();

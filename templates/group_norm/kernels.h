@@ -10,7 +10,9 @@ template <class Config>
 struct Panel {
   using Args = group_norm::Args;
   using Walk = Choose<Config::kPanelGroups == 0, GroupWalk<Config>, ColumnWalk<Config>>;
-  using Own = Share<Config, Walk>;
+  using Own = Share<Config, Walk, Config::kSlots>;
+  // For the rare second turn, which should cost the first no registers.
+  using OwnAgain = Share<Config, Walk, 1>;
   static constexpr int kThreads = Config::kThreads;
   static constexpr int kGroups = Walk::kGroups;
   // Each group has a crew of this many lanes, which merges its partials.
@@ -49,7 +51,8 @@ struct Panel {
     return own.template across_lanes<kCrew, false>();
   }
 
-  static KJ_DEVICE Moments block_total(Own& share, float unit) {
+  template <class AnyShare>
+  static KJ_DEVICE Moments block_total(AnyShare& share, float unit) {
     Moments pieces[Own::kPieces];
     share.gather(pieces, unit);
     Walk::deposit(pieces);
@@ -57,21 +60,24 @@ struct Panel {
     return merge(Walk::kDeposits, [](u32 i) { return Walk::deposited(group(), i); });
   }
 
-  // `total_in(unit, turn)` gives each crew its group's total. The whole block must call it.
-  template <class TotalIn>
-  static KJ_DEVICE void normalize(const Args& args, const Place& place, Own& share, TotalIn total_in) {
+  // `total_of(share, unit, turn)` gives each crew its group's total. The whole block must call it.
+  template <class TotalOf>
+  static KJ_DEVICE void normalize(const Args& args, const Place& place, TotalOf total_of) {
     Scale* scales = shared<Scales>().of;
-    KJ_NO_UNROLL
-    for (u32 turn = 0;; ++turn) {
-      const float unit = turn == 0 ? 1.0F : kShrink;
-      const Moments total = total_in(unit, turn);
-      if (leads_crew() && (turn == 0 || scales[group()].overflowed != 0))
-        scales[group()] = scale_from(args, place, total, unit);
+    Own share(args, place);
+    const Moments total = total_of(share, 1.0F, 0);
+    if (leads_crew()) scales[group()] = scale_from(args, place, total, 1.0F);
+    sync_block();
+    if (!kMayOverflow || !any_overflowed(scales)) return share.store(scales);
+
+    if constexpr (kMayOverflow) {
       sync_block();
-      if (!kMayOverflow || turn != 0 || !any_overflowed(scales)) break;
+      OwnAgain again(args, place);
+      const Moments shrunk = total_of(again, kShrink, 1);
+      if (leads_crew() && total.overflowed()) scales[group()] = scale_from(args, place, shrunk, kShrink);
       sync_block();
+      again.store(scales);
     }
-    share.store(scales);
   }
 
   // In the workspace, one for each part.
@@ -121,9 +127,7 @@ struct Persistent : Panel<Config> {
   static KJ_DEVICE void run(const Args& args) {
     follow_earlier_kernel();
     if (block_index() >= args.blocks) return;
-    const Place place = Base::place_of(args, 1);
-    typename Base::Own share(args, place);
-    Base::normalize(args, place, share, [&](float unit, u32 /*turn*/) {
+    Base::normalize(args, Base::place_of(args, 1), [&](auto& share, float unit, u32 /*turn*/) {
       const Moments total = Base::block_total(share, unit);
       share.load_weights();
       return total;
@@ -141,13 +145,14 @@ struct Gather : Panel<Config> {
     if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, args.parts);
     typename Base::Own share(args, place);
-    bool writes = Base::leads_crew();
-    KJ_NO_UNROLL
-    for (u32 turn = 0;; ++turn) {
-      const Moments total = Base::block_total(share, turn == 0 ? 1.0F : kShrink);
-      if (writes) Base::partials_of_group(args, place)[place.part] = turn == 0 ? total : total.marked();
-      writes = writes && total.overflowed();
-      if (!Base::kMayOverflow || turn != 0 || !any_in_block<Base::kThreads>(writes)) break;
+    const Moments total = Base::block_total(share, 1.0F);
+    if (Base::leads_crew()) Base::partials_of_group(args, place)[place.part] = total;
+    if constexpr (Base::kMayOverflow) {
+      const bool overflowed = Base::leads_crew() && total.overflowed();
+      if (!any_in_block<Base::kThreads>(overflowed)) return;
+      typename Base::OwnAgain again(args, place);
+      const Moments shrunk = Base::block_total(again, kShrink);
+      if (overflowed) Base::partials_of_group(args, place)[place.part] = shrunk.marked();
     }
   }
 };
@@ -161,11 +166,10 @@ struct Apply : Panel<Config> {
   static KJ_DEVICE void run(const Args& args) {
     if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, args.parts);
-    typename Base::Own share(args, place);
-    share.load_last_chunk();
-    share.load_weights();
-    follow_earlier_kernel();
-    Base::normalize(args, place, share, [&](float unit, u32 /*turn*/) {
+    Base::normalize(args, place, [&](auto& share, float unit, u32 /*turn*/) {
+      share.load_last_chunk();
+      share.load_weights();
+      follow_earlier_kernel();
       return Base::merge(args.parts, [&](u32 part) {
         const Moments stored = Base::partials_of_group(args, place)[part];
         return Base::kMayOverflow ? stored.in_unit(unit) : stored;

@@ -15,7 +15,7 @@ struct alignas(16) Scale {
   u32 overflowed;  // so the group has to be gathered again
 };
 
-template <class Config, class Walk>
+template <class Config, class Walk, int kSlots>
 class Share {
  public:
   static constexpr int kPieces = Walk::kVector / Walk::kPiece;
@@ -35,7 +35,6 @@ class Share {
   // Reads the share once, for its pieces' mean and variance together. Chunks add up to runs, and runs to the
   // total, which stays accurate over millions of values. It takes the values times `unit`.
   KJ_DEVICE void gather(Moments (&pieces)[kPieces], float unit) {
-    chunk_ = walk_.spread.first;
     gather_run(pieces, unit);
     KJ_NO_UNROLL
     while (advance()) {
@@ -79,7 +78,6 @@ class Share {
 
  private:
   using X = typename Config::X;
-  static constexpr int kSlots = Config::kSlots;
   static constexpr int kVector = Walk::kVector;
   static constexpr int kChannels = Walk::kChannels;
   static constexpr int kChannelSets = Walk::kKeepsChannels ? 1 : kSlots;

@@ -90,32 +90,36 @@ class Row : public RowAccess<Config, kTensors> {
             from(in<ModulationScale>(kScale)), from(in<ModulationShift>(kShift))};
   }
 
-  // What is normalized.
+  // What is normalized, times the row's unit.
   template <int N>
   KJ_DEVICE Floats<N> values(const Input<N>& input) const {
-    Floats<N> x = input.x.floats();
-    const Floats<N> residual = input.residual.floats();
-    const Floats<N> gate = input.gate.floats();
-    KJ_UNROLL
-    for (int i = 0; i < N; ++i) {
-      if constexpr (kPresent<Residual>) x[i] += residual[i];
-      if constexpr (kPresent<EarlyGate>) x[i] = product(x[i], silu(gate[i]));
-    }
-    if constexpr (Config::kRoundSum) x = Vector<Residual, N>::round(x).floats();
-    return x;
+    return combined(input, x_factor_, residual_factor_);
   }
 
-  KJ_DEVICE Scale scale_from(const SumOfSquares& total, float unit) const {
-    return {0.0F, rsqrt(fma(total.squares, inverse_cols(), eps() * unit * unit)) * unit, 0.0F, 0.0F, 0.0F};
+  // The same row in a smaller unit. Where the sum has been stored over x or the residual, that tensor now
+  // stands for both.
+  KJ_DEVICE Row shrunk(bool inputs_are_stored) const {
+    const auto holds_sum = [&](Tensor tensor) {
+      return kPresent<Residual> && inputs_are_stored &&
+             this->template data<void>(kResidualOut) == this->template data<void>(tensor);
+    };
+    Row row = *this;
+    row.unit_ = kShrink;
+    row.x_factor_ = holds_sum(kResidual) ? 0.0F : kShrink;
+    row.residual_factor_ = holds_sum(kX) && !holds_sum(kResidual) ? 0.0F : kShrink;
+    return row;
   }
 
-  KJ_DEVICE Scale scale_from(const Moments& total, float unit) const {
+  KJ_DEVICE Scale scale_from(const SumOfSquares& total) const {
+    return {0.0F, rsqrt(fma(total.squares, inverse_cols(), eps())), 0.0F, 0.0F, 0.0F};
+  }
+
+  KJ_DEVICE Scale scale_from(const Moments& total) const {
     const float offset = total.sum * inverse_cols();
     const float variance = fma(-offset, offset, total.squares * inverse_cols());
     // Rounding can leave a variance just below zero. This order of comparison lets a NaN through.
-    const float rstd = rsqrt((variance < 0.0F ? 0.0F : variance) + eps() * unit * unit);
-    const float back = unit == kShrink ? 1.0F / kShrink : 1.0F;
-    return {total.pivot * back, rstd * unit, -offset * rstd, (total.pivot + offset) * back, 0.0F};
+    const float rstd = rsqrt((variance < 0.0F ? 0.0F : variance) + eps());
+    return {total.pivot, rstd, -offset * rstd, total.pivot + offset, 0.0F};
   }
 
   template <int N>
@@ -148,7 +152,7 @@ class Row : public RowAccess<Config, kTensors> {
   KJ_DEVICE void store_input(u32 col, const Input<N>& input) const {
     if constexpr (kPresent<Residual>) {
       if (this->template data<Residual>(kResidualOut) == nullptr) return;
-      this->template store<kReuse, Phase::any>(in<Residual>(kResidualOut), col, values(input));
+      this->template store<kReuse, Phase::any>(in<Residual>(kResidualOut), col, combined(input, 1.0F, 1.0F));
     }
   }
 
@@ -162,8 +166,9 @@ class Row : public RowAccess<Config, kTensors> {
   KJ_DEVICE void store_statistics(const Scale& scale) const {
     float* const mean = this->template data<float>(kMean);
     float* const rstd = this->template data<float>(kRstd);
-    if (Config::kCentred && mean != nullptr) mean[this->row_] = scale.mean;
-    if (rstd != nullptr) rstd[this->row_] = scale.rstd;
+    if (Config::kCentred && mean != nullptr)
+      mean[this->row_] = scale.mean * (unit_ == kShrink ? 1.0F / kShrink : 1.0F);
+    if (rstd != nullptr) rstd[this->row_] = scale.rstd * unit_;
     if constexpr (kNeedsPeak) *in<float>(kDynamicScales) = dynamic_scale(scale.peak);
   }
 
@@ -178,7 +183,21 @@ class Row : public RowAccess<Config, kTensors> {
     return Config::kPerHeadWeights ? in<T>(tensor) : this->template data<T>(tensor);
   }
 
-  KJ_DEVICE float eps() const { return this->args_.scalar; }
+  template <int N>
+  static KJ_DEVICE Floats<N> combined(const Input<N>& input, float x_factor, float residual_factor) {
+    Floats<N> x = input.x.floats().times(x_factor);
+    const Floats<N> residual = input.residual.floats();
+    const Floats<N> gate = input.gate.floats();
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if constexpr (kPresent<Residual>) x[i] += residual[i] * residual_factor;
+      if constexpr (kPresent<EarlyGate>) x[i] = product(x[i], silu(gate[i]));
+    }
+    if constexpr (Config::kRoundSum) x = Vector<Residual, N>::round(x).floats();
+    return x;
+  }
+
+  KJ_DEVICE float eps() const { return this->args_.scalar * unit_ * unit_; }
   KJ_DEVICE float inverse_cols() const { return 1.0F / static_cast<float>(this->cols()); }
 
   // y = y * (offset + factor) + addend, without whichever of them is absent.
@@ -216,6 +235,9 @@ class Row : public RowAccess<Config, kTensors> {
   }
 
   float static_scale_ = 0.0F;
+  float unit_ = 1.0F;
+  float x_factor_ = 1.0F;
+  float residual_factor_ = 1.0F;
 };
 
 }  // namespace kj::norm

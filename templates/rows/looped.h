@@ -2,7 +2,7 @@
 // With a run-time width, and peeled, it is also the generic kernel.
 #pragma once
 
-#include "rows/tile.h"
+#include "rows/shrunk.h"
 
 namespace kj {
 
@@ -29,22 +29,25 @@ class Sweeps {
         last_(row, {first_col_ + whole_tiles_ * kTile, end}),
         edges_(row, member) {}
 
-  struct Total {
-    typename Row::Partial partial;
-    float unit;
-  };
-
-  // Reads the columns, and gives the block's total. The whole block must call it.
-  KJ_DEVICE Total total() {
+  // Reads the columns, and gives this thread's partial.
+  KJ_DEVICE typename Row::Partial gather() {
+    auto partial = Row::Partial::empty();
+    auto earlier_runs = Row::Partial::empty();
     KJ_NO_UNROLL
-    for (u32 turn = 0;; ++turn) {
-      const float unit = turn == 0 ? 1.0F : kShrink;
-      const auto partial = team_total<Config::kTeamSize, 1, false>(gather(unit), turn);
-      if constexpr (Row::kMayOverflow) {
-        if (turn == 0 && partial.overflowed()) continue;
+    for (u32 number = 0; number < whole_tiles_; ++number) {
+      if (kHasRuns && number % kTilesPerRun == kTilesPerRun - 1) {
+        earlier_runs.extend(partial);
+        partial = Row::Partial::empty();
       }
-      return {partial, unit};
+      auto tile = whole_tile<Reuse::normal>(number);
+      pin_loads();
+      partial.extend(tile.partial());
     }
+    if (kHasRuns && whole_tiles_ >= kTilesPerRun) partial.extend(earlier_runs);
+    load_last<Reuse::normal>();
+    if (!last_.is_empty()) partial.extend(last_.partial());
+    edges_.add_to(partial);
+    return partial;
   }
 
   // For a kernel that has not gathered.
@@ -63,6 +66,7 @@ class Sweeps {
 
   // Marking each tile as used up leaves L2 to those that are still to come.
   KJ_DEVICE void store(const Scale& scale) {
+    edges_.store_inputs();
     edges_.store(scale);
     backwards<Reuse::last_use>([&](auto& tile) {
       tile.template store_inputs<Reuse::last_use>();
@@ -71,26 +75,6 @@ class Sweeps {
   }
 
  private:
-  KJ_DEVICE typename Row::Partial gather(float unit) {
-    auto partial = Row::Partial::empty();
-    auto earlier_runs = Row::Partial::empty();
-    KJ_NO_UNROLL
-    for (u32 number = 0; number < whole_tiles_; ++number) {
-      if (kHasRuns && number % kTilesPerRun == kTilesPerRun - 1) {
-        earlier_runs.extend(partial);
-        partial = Row::Partial::empty();
-      }
-      auto tile = whole_tile<Reuse::normal>(number);
-      pin_loads();
-      partial.extend(tile.partial(unit));
-    }
-    if (kHasRuns && whole_tiles_ >= kTilesPerRun) partial.extend(earlier_runs);
-    load_last<Reuse::normal>();
-    if (!last_.is_empty()) partial.extend(last_.partial(unit));
-    edges_.add_to(partial, unit);
-    return partial;
-  }
-
   template <Reuse kReuse>
   KJ_DEVICE TileWith<Config::kSlots> whole_tile(u32 number) const {
     TileWith<Config::kSlots> tile(row_, {first_col_ + number * kTile, 0});
@@ -134,11 +118,22 @@ struct LoopedRow {
     const Row row(args, row_number);
     Sweeps<Row, Config> sweeps(row, row.body_begin(), row.body_end(), thread_index());
 
-    const auto total = sweeps.total();
-    auto scale = row.scale_from(total.partial, total.unit);
+    const auto total = team_total<kThreads, 1, false>(sweeps.gather());
+    if constexpr (Row::kMayOverflow) {
+      if (total.overflowed()) return run_shrunk(row);
+    }
+    auto scale = row.scale_from(total);
     if constexpr (Row::kNeedsPeak) scale.peak = team_total<kThreads, 1, false>(sweeps.peak(scale)).magnitude;
     sweeps.store(scale);
     if (thread_index() == 0) row.store_statistics(scale);
+  }
+
+ private:
+  static KJ_DEVICE void run_shrunk(const Row& row) {
+    ShrunkRow<Row, kThreads> shrunk(row, /*inputs_are_stored=*/false, row.body_begin(), row.body_end(),
+                                    thread_index(), thread_index());
+    const auto reduce = [](const auto& own) { return team_total<kThreads, 1, false>(own, 1); };
+    shrunk.store(reduce(shrunk.gather()), true, reduce);
   }
 };
 

@@ -1,7 +1,7 @@
 // The `persistent` and `multi_row` variants: a team of threads holds a row in registers, so it is read once.
 #pragma once
 
-#include "rows/tile.h"
+#include "rows/shrunk.h"
 
 namespace kj {
 
@@ -51,8 +51,8 @@ struct ResidentRows {
 
     // A spare team works on the first row and stores nothing. So the whole block reaches the reduction, and
     // no branch stands before the loads.
-    const bool live = Team::kTeams == 1 ? group >= 0 : row_number < args.rows;
-    const Row row(args, live ? row_number : 0);
+    const bool exists = Team::kTeams == 1 ? group >= 0 : row_number < args.rows;
+    const Row row(args, exists ? row_number : 0);
     Tile<Row, VectorSlots<Row::kVector, kStep, kSlots, kSureSlots>> tile(
         row, {row.body_begin() + Team::member() * Row::kVector, row.body_end()});
     tile.template load_inputs<Reuse::normal>();
@@ -61,26 +61,13 @@ struct ResidentRows {
     if constexpr (kPinLoads) pin_loads();
     Team::await_members();
 
-    tile.template store_inputs<Reuse::normal>(live);
-    typename Row::Scale scale;
-    float unit = 1.0F;
-    KJ_NO_UNROLL
-    for (u32 turn = 0;; ++turn) {
-      auto partial = tile.partial(unit);
-      edges.add_to(partial, unit);
-      const auto total = Team::template total<kEven>(partial, turn);
-      scale = row.scale_from(total, unit);
-      if constexpr (kConvertTwice) tile.drop_conversions();
-      if constexpr (Row::kMayOverflow) {
-        if (turn == 0 && any_team_overflowed<Team::kSize, Team::kTeams>(total)) {
-          unit = total.overflowed() ? kShrink : 1.0F;
-          Team::template assemble<Row>(1);
-          Team::await_members();
-          continue;
-        }
-      }
-      break;
-    }
+    auto partial = tile.partial();
+    edges.add_to(partial);
+    tile.template store_inputs<Reuse::normal>(exists);
+    edges.store_inputs(exists);
+    const auto total = Team::template total<kEven>(partial, 0);
+    auto scale = row.scale_from(total);
+    if constexpr (kConvertTwice) tile.drop_conversions();
 
     if constexpr (Row::kNeedsPeak) {
       Peak peak{};
@@ -88,9 +75,21 @@ struct ResidentRows {
       edges.raise(peak, scale);
       scale.peak = Team::template total<kEven>(peak, 0).magnitude;
     }
+    bool live = exists;
+    if constexpr (Row::kMayOverflow) live = exists && !total.overflowed();
     tile.template store<Reuse::normal, Config::kLateWeights>(scale, live);
     edges.store(scale, live);
     if (live && Team::member() == 0) row.store_statistics(scale);
+
+    if constexpr (Row::kMayOverflow) {
+      if (!any_team_overflowed<Team::kSize, Team::kTeams>(total)) return;
+      Team::template assemble<Row>(1);
+      ShrunkRow<Row, Team::kSize> shrunk(row, /*inputs_are_stored=*/true, row.body_begin(), row.body_end(),
+                                         Team::member(), Team::member());
+      Team::await_members();
+      const auto reduce = [](const auto& own) { return Team::template total<false>(own, 1); };
+      shrunk.store(reduce(shrunk.gather()), exists && !live, reduce);
+    }
   }
 };
 

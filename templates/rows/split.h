@@ -23,34 +23,41 @@ struct SplitRow {
     const u32 length = (row.body_end() - row.body_begin() + kParts * kGrain - 1) / (kParts * kGrain) * kGrain;
     const u32 begin = row.body_begin() + part * length;
     const u32 member = part * kThreads + thread_index();
-    Sweeps<Row, Config> sweeps(row, begin, lesser(begin + length, row.body_end()), member);
+    const u32 end = lesser(begin + length, row.body_end());
+    Sweeps<Row, Config> sweeps(row, begin, end, member);
     Partial* partials = static_cast<Partial*>(args.workspace) + row_number * kParts;
+    using Shrunk = ShrunkRow<Row, kThreads>;
 
     if constexpr (kSecond) {
       sweeps.template load_last<Reuse::last_use>();
-      const auto scale = scale_from(row, partials);
+      const Partial total = total_in(1.0F, partials);
+      if constexpr (Row::kMayOverflow) {
+        if (total.overflowed()) {
+          return Shrunk(row, /*inputs_are_stored=*/false, begin, end, thread_index(), member)
+              .store(total_in(kShrink, partials), true, AsStored{});
+        }
+      }
+      const auto scale = row.scale_from(total);
       sweeps.store(scale);
       if (member == 0) row.store_statistics(scale);
     } else {
-      auto total = sweeps.total();
+      const Partial total = team_total<kThreads, 1, false>(sweeps.gather());
+      if (thread_index() == 0) partials[part] = total;
       if constexpr (Row::kMayOverflow) {
-        if (total.unit == kShrink) total.partial = total.partial.marked();
+        if (!total.overflowed()) return;
+        const Partial shrunk = team_total<kThreads, 1, false>(
+            Shrunk(row, /*inputs_are_stored=*/false, begin, end, thread_index(), member).gather(), 1);
+        if (thread_index() == 0) partials[part] = shrunk.marked();
       }
-      if (thread_index() == 0) partials[part] = total.partial;
     }
   }
 
  private:
-  static KJ_DEVICE typename Row::Scale scale_from(const Row& row, const Partial* partials) {
+  static KJ_DEVICE Partial total_in(float unit, const Partial* partials) {
     if constexpr (Row::kMayOverflow) {
-      KJ_NO_UNROLL
-      for (float unit = 1.0F;; unit = kShrink) {
-        const Partial total =
-            merged<kParts, false>(partials, [=](const Partial& stored) { return stored.in_unit(unit); });
-        if (unit == kShrink || !total.overflowed()) return row.scale_from(total, unit);
-      }
+      return merged<kParts, false>(partials, [=](const Partial& stored) { return stored.in_unit(unit); });
     } else {
-      return row.scale_from(merged<kParts, false>(partials), 1.0F);
+      return merged<kParts, false>(partials);
     }
   }
 };

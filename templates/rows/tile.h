@@ -6,9 +6,8 @@
 //   values(input)               what goes into its Partial, whose total scale_from turns into a Scale
 //   store_input                 the output that needs no scale, such as a fused add's sum
 //   result, store_result        the epilogue
-// If kMayOverflow, a total that has overflowed is gathered again in a smaller `unit`: see
-// device/statistics.h. If kNeedsPeak, the largest magnitude of the whole row's results is put into scale.peak
-// before any store.
+// If kMayOverflow, a total can overflow, and `shrunk` gives the Row that shrunk.h then works on.
+// If kNeedsPeak, the largest magnitude of the whole row's results is put into scale.peak before any store.
 #pragma once
 
 #include "device/reduce.h"
@@ -89,11 +88,11 @@ class Tile {
     for (int slot = 0; slot < kSlots; ++slot) load_weights(slot);
   }
 
-  [[nodiscard]] KJ_DEVICE typename Row::Partial partial(float unit) const {
+  [[nodiscard]] KJ_DEVICE typename Row::Partial partial() const {
     auto own = Row::Partial::empty();
     KJ_UNROLL
     for (int slot = 0; slot < kSlots; ++slot) {
-      if (slots_.holds(slot)) own.add(row_.values(inputs_[slot]).times(unit), slot + 1);
+      if (slots_.holds(slot)) own.add(row_.values(inputs_[slot]), slot + 1);
     }
     return own;
   }
@@ -160,16 +159,15 @@ class Edges {
     tile_.load_weights();
   }
 
-  KJ_DEVICE void add_to(typename Row::Partial& partial, float unit) const {
-    if (!tile_.is_empty()) partial.extend(tile_.partial(unit));
+  KJ_DEVICE void add_to(typename Row::Partial& partial) const {
+    if (!tile_.is_empty()) partial.extend(tile_.partial());
   }
   KJ_DEVICE void raise(Peak& peak, const typename Row::Scale& scale) const {
     if (!tile_.is_empty()) tile_.raise(peak, scale);
   }
+  KJ_DEVICE void store_inputs(bool live = true) const { tile_.template store_inputs<Reuse::normal>(live); }
   KJ_DEVICE void store(const typename Row::Scale& scale, bool live = true) {
-    if (tile_.is_empty()) return;
-    tile_.template store_inputs<Reuse::normal>(live);
-    tile_.template store<Reuse::normal>(scale, live);
+    if (!tile_.is_empty()) tile_.template store<Reuse::normal>(scale, live);
   }
 
  private:
@@ -179,8 +177,9 @@ class Edges {
 template <class Row>
 struct Edges<Row, false> {
   KJ_DEVICE Edges(const Row& /*row*/, u32 /*member*/) {}
-  KJ_DEVICE void add_to(typename Row::Partial& /*partial*/, float /*unit*/) const {}
+  KJ_DEVICE void add_to(typename Row::Partial& /*partial*/) const {}
   KJ_DEVICE void raise(Peak& /*peak*/, const typename Row::Scale& /*scale*/) const {}
+  KJ_DEVICE void store_inputs(bool /*live*/ = true) const {}
   KJ_DEVICE void store(const typename Row::Scale& /*scale*/, bool /*live*/ = true) {}
 };
 

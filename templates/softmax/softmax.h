@@ -107,7 +107,7 @@ class Row : public RowAccess<Config, kTensors> {
     return logits;
   }
 
-  KJ_DEVICE Scale scale_from(const ExponentialSum& total, float /*unit*/) const {
+  KJ_DEVICE Scale scale_from(const ExponentialSum& total) const {
     return {total.max, Config::kLog ? logarithm(total.sum) : approximate_reciprocal(total.sum)};
   }
 

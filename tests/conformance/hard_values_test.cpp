@@ -48,10 +48,11 @@ TEST_CASE("values whose squares overflow f32 are normalized") {
         R"("op": "layer_norm", "dtype": "bf16", "cols": 20000)",
         R"("op": "rms_norm", "dtype": "f32", "cols": 20000, "residual_dtype": "f32")"}) {
     EveryVariant call(format(R"({}, "rows": 4)", members));
+    if (auto& sum = call.example.tensors[operand(rms_norm_op(), "residual_out")]) sum->in_place = true;
     const int64_t cols = call.tensor("x").view.shape[1];
     call.set("x", [&](int64_t i) {
       const double value = std::sin(static_cast<double>(i));
-      return std::array{1e20 * value, value, 3e37 * value, i % cols == 7 ? 1e30 : value}[i / cols];
+      return std::array{1e20 * value, value, 3.3e38 * value, i % cols == 7 ? 1e30 : value}[i / cols];
     });
     call.check([&](const auto& out) { CHECK(std::abs(out[3 * cols + 7]) > 1); });
   }
