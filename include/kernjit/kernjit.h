@@ -54,8 +54,12 @@ enum {
   KJ_E4M3FN = 4,
   KJ_E4M3FNUZ = 5,
   KJ_I8 = 6,
-  KJ_I32 = 7, /* for lengths and block tables */
-  KJ_BOOL = 8 /* for masks: a byte that is 0 or not */
+  KJ_I32 = 7,  /* for lengths and block tables */
+  KJ_BOOL = 8, /* for masks: a byte that is 0 or not */
+  /* No op takes these yet. */
+  KJ_I64 = 9,
+  KJ_U8 = 10,
+  KJ_E5M2 = 11
 };
 
 #define KJ_MAX_RANK 8

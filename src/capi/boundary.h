@@ -47,6 +47,3 @@ const Struct& read_struct(const Struct* given, std::string_view name, size_t fir
 }
 
 }  // namespace kjit
-
-// The size of a struct that ended with `member`.
-#define KJ_SIZE_THROUGH(Struct, member) (offsetof(Struct, member) + sizeof(Struct::member))

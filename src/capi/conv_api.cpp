@@ -5,7 +5,7 @@
 namespace kjit::conv {
 namespace {
 
-constexpr size_t kFirstArgsSize = KJ_SIZE_THROUGH(kj_conv2d_args, activation);
+constexpr size_t kFirstArgsSize = kSchema<kj_conv2d_args>.first_struct_size;
 constexpr size_t kFirstWeightsSize = KJ_SIZE_THROUGH(kj_conv2d_weights, shape);
 
 void require_form(kj_conv2d_form form, kj_conv2d_form least) {
@@ -29,7 +29,7 @@ kj_conv2d_weights checked_weights(const kj_conv2d_weights* given) {
   require_form(weights.form, KJ_FORM_DIRECT);
   require_plain_weight(kj_contiguous(nullptr, KJ_F32, 4, weights.shape));
   const Form form = Form::of(weights.form);
-  if (weights.dtype < KJ_F32 || weights.dtype > (form.split ? KJ_F32 : KJ_BF16) ||
+  if (!is_dtype(weights.dtype) || !(form.split ? DtypeSet{KJ_F32} : kFloats).has(weights.dtype) ||
       (form.winograd != 0 && (weights.shape[2] != 3 || weights.shape[3] != 3))) {
     refuse("prepared: dtype {} and shape {} are not those of {} weights", weights.dtype,
            format_extents(weights.shape), kFormWords[weights.form]);
@@ -45,17 +45,13 @@ struct FillCall {
   kj_tensor prepared;
 
   void operator()(const kj_conv2d_args& args, Call& call) {
-    call.tensors = {args.x, args.weight, args.bias, args.residual, args.out};
-    std::copy_n(args.stride, 2, &call.scalars[kStrides]);
-    std::copy_n(args.dilation, 2, &call.scalars[kDilations]);
-    std::copy_n(args.padding, 4, &call.scalars[kPadding]);
-    call.scalars[kActivationCode] = static_cast<double>(args.activation);
+    FillFromSchema()(args, call);
     if (args.prepared == nullptr) return;
     if (args.weight != nullptr) refuse("give weight or prepared, not both");
     const kj_conv2d_weights weights = checked_weights(args.prepared);
     call.tensors[kWeight] = &(prepared = tensor_of(weights));
-    call.scalars[kFormCode] = weights.form;
-    std::copy_n(weights.shape + 1, 3, &call.scalars[kPreparedChannels]);
+    call.scalars[kFormCode].integer = weights.form;
+    for (const int i : {0, 1, 2}) call.scalars[kPreparedChannels + i].integer = weights.shape[1 + i];
   }
 };
 
@@ -69,7 +65,7 @@ Problem typical_problem(Call call) {
   std::array<int64_t, 4> in{1, weight.shape[1]};
   for (const int axis : {0, 1}) {
     const auto setting = [&](int slot) {
-      return static_cast<int64_t>(std::clamp<double>(call.scalars[slot + axis], 0, kMaxSpan));
+      return std::clamp<int64_t>(call.scalars[slot + axis].integer, 0, kMaxSpan);
     };
     in[2 + axis] =
         (kUsualSide - 1) * setting(kStrides) + (weight.shape[2 + axis] - 1) * setting(kDilations) + 1;
@@ -79,14 +75,15 @@ Problem typical_problem(Call call) {
   const kj_tensor out = kj_contiguous(
       nullptr, dtype, 4, std::array<int64_t, 4>{1, weight.shape[0], kUsualSide, kUsualSide}.data());
   call.tensors = {&x, &weight, nullptr, nullptr, &out};
-  std::fill_n(&call.scalars[kPadding], 4, 0);
+  std::fill_n(&call.scalars[kPadding], 4, Scalar{.integer = 0});
   return CheckedCall(conv2d_op(), call).problem;
 }
 
 kj_conv2d_weights describe_weights(const Runtime& runtime, kj_device device, const Call& call,
                                    kj_conv2d_form form) {
   require_form(form, KJ_FORM_AUTOMATIC);
-  if (call.scalars[kFormCode] != 0) refuse("prepared: a typical call has the plain weight");
+  require_options(call, kSchema<kj_conv2d_args>.options);
+  if (call.scalars[kFormCode].integer != 0) refuse("prepared: a typical call has the plain weight");
   Problem problem = typical_problem(call);
   if (form == KJ_FORM_AUTOMATIC)
     form =
@@ -111,17 +108,15 @@ void prepare_weights(Runtime& runtime, kj_device device, const Call& call, const
            format_extents(shape_of(weight)), dtype_name(weights.dtype), format_extents(weights.shape));
   }
   const kj_tensor out = tensor_of(weights);
-  runtime.call(conv2d_weights_op(), device,
-               {{&weight, &out},
-                {static_cast<double>(weights.form)},
-                call.options & KJ_DEPENDENT_LAUNCH,
-                call.stream});
+  runtime.call(
+      conv2d_weights_op(), device,
+      {{&weight, &out}, {Scalar{.integer = weights.form}}, call.options & KJ_DEPENDENT_LAUNCH, call.stream});
 }
 
 }  // namespace
 }  // namespace kjit::conv
 
-KJ_DEFINE_OP(conv2d, activation, kjit::conv::FillCall())
+KJ_DEFINE_OP(conv2d, conv::FillCall)
 
 kj_status kj_conv2d_describe_weights(kj_runtime* runtime, const kj_conv2d_args* typical, kj_conv2d_form form,
                                      kj_conv2d_weights* weights) {

@@ -21,8 +21,9 @@ kj_status with_template_call(kj_runtime* runtime, const kj_template_args* given,
              args.scalar_count);
     }
     for (size_t i = 0; i < args.tensor_count; ++i) call.tensors[i] = &non_null(args.tensors, "tensors") + i;
-    if (args.scalar_count != 0)
-      std::copy_n(&non_null(args.scalars, "scalars"), args.scalar_count, call.scalars.begin());
+    for (size_t i = 0; i < args.scalar_count; ++i)
+      call.scalars[i].real = (&non_null(args.scalars, "scalars"))[i];
+    require_options(call, kCommonOptions);
   };
   return with_call<kFirstArgsSize>(*op, runtime, given, fill, body);
 }

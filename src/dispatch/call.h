@@ -7,9 +7,12 @@
 #include <span>
 #include <string_view>
 
+#include "core/dtype.h"
+
 namespace kjit {
 
-inline constexpr size_t kMaxOperands = 14;
+inline constexpr size_t kMaxOperands = 24;
+inline constexpr size_t kMaxScalars = 24;
 inline constexpr size_t kWorkspaceAlignment = 16;
 
 // One of an op's tensor arguments.
@@ -19,12 +22,22 @@ struct Operand {
   std::string_view name;
   Access access = Access::read;
   bool required = false;
+  DtypeSet dtypes = kFloats;
   std::array<int, 2> in_place_on{-1, -1};  // the inputs that this output may be the very same view as
 };
 
+// An argument that is no tensor. Its row in the op's schema tells which member holds it.
+union Scalar {
+  double real;
+  int64_t integer;
+  const void* pointer;
+};
+
+// `Call call{}` is all zeros. A C entry sets only its op's slots of the arrays, so nothing may read past
+// those.
 struct Call {
-  std::array<const kj_tensor*, kMaxOperands> tensors{};  // in the order of Op::operands; null if left out
-  std::array<double, 14> scalars{};                      // in an order of the op's own
+  std::array<const kj_tensor*, kMaxOperands> tensors;  // in the order of Op::operands; null if left out
+  std::array<Scalar, kMaxScalars> scalars;             // in an order of the op's own
   kj_options options = 0;
   void* stream = nullptr;
   void* workspace = nullptr;

@@ -7,23 +7,8 @@
 namespace kjit {
 namespace {
 
-[[noreturn, gnu::cold]] void refuse_options(kj_options others) {
-  const Words names{"KJ_DEPENDENT_LAUNCH",
-                    "KJ_BATCH_INVARIANT",
-                    "KJ_ROUND_BEFORE_WEIGHT",
-                    "KJ_ROUND_SUM",
-                    "KJ_GATE_BEFORE_NORM",
-                    "KJ_LOG_SOFTMAX",
-                    "KJ_MEAN_ONLY",
-                    "KJ_EPS_OUTSIDE_ROOT",
-                    "KJ_CAUSAL",
-                    "KJ_ROUND_TO_16_BITS",
-                    "KJ_TF32",
-                    "KJ_ALLOW_WINOGRAD_4X4",
-                    "KJ_EXACT_WORKSPACE"};
-  const size_t bit = std::countr_zero(others);
-  if (bit < names.size()) refuse("options: {} is not an option of this op", names[bit]);
-  refuse("options: bit {} is not an option that kernjit {} knows", bit, KERNJIT_VERSION);
+[[noreturn, gnu::cold, gnu::noinline]] void refuse_dtype(const Operand& operand, kj_dtype dtype) {
+  refuse("{}: dtype {} is not {}", operand.name, dtype_name(dtype), operand.dtypes.describe());
 }
 
 void check_address(const Operand& operand, const kj_tensor& tensor) {
@@ -59,18 +44,21 @@ void check_address(const Operand& operand, const kj_tensor& tensor) {
 // Only the facts of present tensors are read, and the op starts its notes
 [[gnu::hot]] CheckedCall::CheckedCall(const Op& op, const Call& call)
     : call(call), operands(op.operands()), problem{&op} {
-  if (const kj_options others = call.options & ~op.options(); others != 0) refuse_options(others);
   uint32_t given = 0;
-#pragma GCC unroll 16
-  for (size_t i = 0; i < kMaxOperands; ++i) given |= static_cast<uint32_t>(call.tensors[i] != nullptr) << i;
+#pragma GCC unroll 4
+  for (size_t i = operands.size(); i-- > 0;)
+    given += given + static_cast<uint32_t>(call.tensors[i] != nullptr);
   present = given;
   if (const uint32_t missing = op.required() & ~given; missing != 0) {
     refuse("{}: this tensor is required, but it is null", operands[std::countr_zero(missing)].name);
   }
   for_each_bit(given, [&](int i) {
-    facts[i] = check_view(operands[i].name, *call.tensors[i]);
+    const kj_tensor& tensor = *call.tensors[i];
+    facts[i] = check_view(operands[i].name, tensor);
+    if (!operands[i].dtypes.has(tensor.dtype)) refuse_dtype(operands[i], tensor.dtype);
     if (!facts[i].empty) used_ |= 1U << i;
   });
+  op.set_option_flags(call.options, problem);
   op.validate(*this);
 }
 

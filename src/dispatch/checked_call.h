@@ -10,8 +10,8 @@
 
 namespace kjit {
 
-template <class Visit>
-[[gnu::always_inline]] inline void for_each_bit(uint32_t bits, Visit visit) {
+template <class Bits, class Visit>
+[[gnu::always_inline]] inline void for_each_bit(Bits bits, Visit visit) {
   for (; bits != 0; bits &= bits - 1) visit(std::countr_zero(bits));
 }
 
@@ -43,6 +43,7 @@ class CheckedCall {
   Problem problem;
 
  private:
+  static_assert(kMaxOperands <= 32);
   uint32_t used_ = 0;  // a bit for each tensor that has elements
   alignas(16) std::array<std::byte, 640> notes_;
 };

@@ -1,6 +1,7 @@
 // How a problem is solved: one of the op's variants, with its parameters.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "core/target.h"
@@ -31,9 +32,19 @@ struct Variant {
   [[nodiscard]] std::string why_missing_on(const Target& target) const;
 };
 
+inline constexpr size_t kMaxParams = 10;
+
+// By slot. Those that a list leaves out are unset.
+struct Params : std::array<int64_t, kMaxParams> {
+  constexpr Params() : array() { fill(kUnset); }
+  constexpr Params(std::initializer_list<int64_t> first) : Params() {
+    std::copy(first.begin(), first.end(), begin());
+  }
+};
+
 struct Choice {
   const Variant* variant = nullptr;
-  std::array<int64_t, 6> params{kUnset, kUnset, kUnset, kUnset, kUnset, kUnset};
+  Params params{};
 
   bool operator==(const Choice&) const = default;
 };

@@ -9,6 +9,7 @@
 #include "dispatch/choice.h"
 #include "dispatch/example.h"
 #include "dispatch/kernel_spec.h"
+#include "dispatch/schema.h"
 
 namespace kjit {
 
@@ -24,11 +25,10 @@ using ReadDevice = std::function<void(void* destination, const void* source, siz
 class Op {
  public:
   struct Declaration {
-    std::string_view name;
-    std::span<const Operand> operands;
-    std::span<const Field> fields;  // "dtype" first
+    Schema schema;
+    // "dtype" first. A compiled option whose slot none of these has becomes a flag field after them.
+    std::span<const Field> fields;
     std::span<const Variant> variants;
-    kj_options options = 0;  // besides those that every op takes
     // If not, a call that brings less than workspace_size takes a way that needs none.
     bool needs_workspace = false;
   };
@@ -36,22 +36,30 @@ class Op {
   explicit Op(const Declaration& declaration);
   virtual ~Op() = default;
 
-  [[nodiscard]] std::string_view name() const { return declared_.name; }
-  [[nodiscard]] std::span<const Operand> operands() const { return declared_.operands; }
-  [[nodiscard]] std::span<const Field> fields() const { return declared_.fields; }
+  [[nodiscard]] std::string_view name() const { return declared_.schema.name; }
+  [[nodiscard]] std::span<const Operand> operands() const { return declared_.schema.operands; }
+  [[nodiscard]] std::span<const Field> fields() const { return fields_; }
   [[nodiscard]] std::span<const Variant> variants() const { return declared_.variants; }
-  [[nodiscard]] kj_options options() const {
-    return declared_.options | KJ_DEPENDENT_LAUNCH | KJ_EXACT_WORKSPACE;
-  }
   [[nodiscard]] bool needs_workspace() const { return declared_.needs_workspace; }
   // A bit for each such operand.
   [[nodiscard]] uint32_t required() const { return required_; }
   [[nodiscard]] uint32_t written() const { return written_; }
 
+  // ---- The schema's compiled options ----
+
+  // Every call, before `validate`, which may clear a flag that changes nothing.
+  void set_option_flags(kj_options options, Problem& problem) const {
+    for_each_bit(options & compiled_options_, [&](int bit) { problem.compiled[option_slots_[bit]] = 1; });
+  }
+  // The reverse: the options that set the problem's flags.
+  [[nodiscard]] kj_options options_of(const Problem& problem) const;
+  // Gives a kernel the constant of each row that names one.
+  void add_option_constants(const Problem& problem, std::vector<KernelSpec::Constant>& config) const;
+
   // ---- From a call, or from a description of one, to a problem ----
 
-  // Every call, from CheckedCall's constructor: the required tensors are there, and each is a sound view.
-  // Refuses what else is wrong, and fills in checked.problem.
+  // Every call, from CheckedCall's constructor: the required tensors are there, and each is a sound view of a
+  // dtype that its row allows. Refuses what else is wrong, and fills in checked.problem.
   virtual void validate(CheckedCall& checked) const = 0;
 
   // Under the check_indices setting: refuses a length or an index in device memory that a kernel would clamp.
@@ -119,6 +127,9 @@ class Op {
 
  private:
   Declaration declared_;
+  std::vector<Field> fields_;
+  kj_options compiled_options_ = 0;
+  std::array<uint8_t, 64> option_slots_{};  // of those, by bit
   uint32_t required_ = 0;
   uint32_t written_ = 0;
 };

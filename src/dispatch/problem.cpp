@@ -18,9 +18,9 @@ void ProblemRange::widen(const ProblemRange& other) {
 int64_t Field::parse(std::string_view text) const {
   if (type == Type::dtype) {
     const std::optional<kj_dtype> dtype = parse_dtype(text);
-    if (dtype && *dtype >= min && *dtype <= max) return *dtype;
+    if (dtype && dtypes.has(*dtype)) return *dtype;
     Words allowed;
-    for (auto other = static_cast<kj_dtype>(min); other <= max; ++other) allowed.push_back(dtype_name(other));
+    for (const kj_dtype other : dtypes.members()) allowed.push_back(dtype_name(other));
     refuse("{}", not_one_of(text, "a dtype it takes", allowed));
   }
   if (type == Type::flag) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/dtype.h"
+
 namespace kjit {
 
 class Op;
@@ -14,12 +16,15 @@ class Op;
 // In a problem or choice that a file or a command line gave only in part.
 inline constexpr int64_t kUnset = -1;
 
+inline constexpr size_t kMaxCompiled = 32;
+inline constexpr size_t kMaxSizes = 6;
+
 struct Problem {
   const Op* op = nullptr;
   // What is compiled in. With the op and the device, these key the launch memo.
-  std::array<int32_t, 18> compiled{};
+  std::array<int32_t, kMaxCompiled> compiled{};
   // What arrives at run time, such as the row count. Tables cut these into ranges.
-  std::array<int64_t, 4> sizes{};
+  std::array<int64_t, kMaxSizes> sizes{};
 
   bool operator==(const Problem&) const = default;
 };
@@ -53,6 +58,7 @@ struct Field {
   // it.
   bool follows_batch = false;
   std::span<const std::string_view> words{};  // of Type::word, for the values from 0 up
+  DtypeSet dtypes{};                          // of Type::dtype, whose min and max are its first and last
   // Derived fields only. It must never rise and then fall, or the reverse, as one size grows.
   double (*derive)(const Problem&) = nullptr;
 
@@ -72,6 +78,10 @@ struct Field {
   void check(int64_t given) const;
   [[nodiscard]] std::string show(double given) const;
 };
+
+constexpr Field flag_field(std::string_view name, int slot) {
+  return {.name = name, .type = Field::Type::flag, .slot = slot, .min = 0, .max = 1};
+}
 
 // A problem of `op` with every field unset.
 Problem blank_problem(const Op& op);

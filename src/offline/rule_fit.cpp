@@ -51,7 +51,7 @@ Json values_like(const Field& field, int64_t value, int64_t plain) {
   }
   if (field.type != Field::Type::dtype) return value_json(field, value);
   Json alike = Json::array();
-  for (auto other = static_cast<kj_dtype>(field.min); other <= field.max; ++other) {
+  for (const kj_dtype other : field.dtypes.members()) {
     if (dtype_size(other) == dtype_size(static_cast<kj_dtype>(value))) {
       alike.push_back(value_json(field, other));
     }

@@ -103,7 +103,7 @@ class Rotation {
   Example example_;
   std::array<Ring, kMaxOperands> rings_{};
   std::shared_ptr<std::byte> workspace_;
-  Call call_;
+  Call call_{};
 };
 
 class Copier {

@@ -55,7 +55,7 @@ class Trial {
   Device& device_;
   const Op& op_;
   Example example_;
-  Call call_;
+  Call call_{};
   std::shared_ptr<std::byte> workspace_;
   std::array<Buffer, kMaxOperands> buffers_;
   Values expected_;

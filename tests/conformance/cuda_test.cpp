@@ -66,7 +66,7 @@ TEST_CASE("a first call during graph capture works, under either waiting policy"
 TEST_CASE("a chain of dependent launches gives the bits of a plain one") {
   const Problem wanted = problem(R"("op": "softmax", "dtype": "f32", "rows": 512, "cols": 2048)");
   Example example = wanted.op->example(wanted, 0);
-  example.scalars[0] = 700;
+  example.scalars[0].real = 700;
   Trial trial(device(), *wanted.op, example, 0);
   const auto chain = [&](kj_options options) {
     Call call = trial.call();

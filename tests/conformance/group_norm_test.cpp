@@ -92,9 +92,10 @@ TEST_CASE("GroupNorm refuses bad input with the numbers" * doctest::test_suite("
     change(call, x);
     return error_of([&] { runtime().call(op, device().id(), call); });
   };
-  CHECK(refusal([](Call& call, kj_tensor&) { call.scalars[1] = 4; }) ==
+  CHECK(refusal([](Call& call, kj_tensor&) { call.scalars[1].integer = 4; }) ==
         "groups: 4 does not divide the 6 channels");
-  CHECK(refusal([](Call& call, kj_tensor&) { call.scalars[1] = 0; }) == "groups: 0 is not from 1 to 2^28");
+  CHECK(refusal([](Call& call, kj_tensor&) { call.scalars[1].integer = 0; }) ==
+        "groups: 0 is not from 1 to 2^28");
   CHECK(refusal([](Call&, kj_tensor& x) { x.strides[1] = 9; }) ==
         "x: with shape [1, 6, 8] and strides [48, 9, 1] its images are neither dense NCHW nor dense NHWC");
   CHECK(refusal([](Call&, kj_tensor& x) { x.strides[1] = 1, x.strides[2] = 6; }) ==

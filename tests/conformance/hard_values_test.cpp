@@ -165,7 +165,7 @@ TEST_CASE("quantized outputs round to nearest even and saturate") {
     EveryVariant call(format(
         R"("op": "rms_norm", "dtype": "f32", "rows": 1, "cols": 1024, "out_dtype": "{}", "quantization": "static")",
         dtype_name(dtype)));
-    call.example.scalars[0] = 0;
+    call.example.scalars[0].real = 0;
     call.set("x", [](int64_t) { return 1; });
     call.set("static_scale", [](int64_t) { return 1; });
     call.set("weight", [&](int64_t i) { return given[i]; });

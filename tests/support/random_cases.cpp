@@ -93,6 +93,10 @@ class Generator {
   }
 
   int64_t any_value(const Field& field) {
+    if (field.type == Field::Type::dtype) {
+      const std::vector<kj_dtype> dtypes = field.dtypes.members();
+      return dtypes[between(0, std::ssize(dtypes) - 1)];
+    }
     const int64_t value = between(field.min, field.max);
     return field.power_of_two ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value))) : value;
   }

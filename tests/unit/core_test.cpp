@@ -29,6 +29,30 @@ TEST_CASE("the reference rounds to nearest even") {
   CHECK(std::isnan(byte(KJ_E4M3FNUZ, 0x80)));
 }
 
+TEST_CASE("e5m2 is the high byte of an f16, and saturates") {
+  for (int bits = 0; bits < 256; ++bits) {
+    const auto half = static_cast<uint16_t>(bits << 8);
+    const double value = read_element(KJ_E5M2, &bits);
+    CHECK(format("{}", value) == format("{}", read_element(KJ_F16, &half)));
+    if (std::isfinite(value)) CHECK(rounded(KJ_E5M2, value) == value);
+  }
+  CHECK(rounded(KJ_E5M2, 1.125) == 1);
+  CHECK(rounded(KJ_E5M2, 1.375) == 1.5);
+  CHECK(rounded(KJ_E5M2, -1e9) == -57344);
+  CHECK(std::isnan(rounded(KJ_E5M2, std::nan(""))));
+}
+
+TEST_CASE("integers keep their sign and their range") {
+  CHECK(rounded(KJ_I64, -0x1p40) == -0x1p40);
+  CHECK(rounded(KJ_I32, -7.9) == -7);
+  CHECK(rounded(KJ_I8, -200) == -127);
+  CHECK(rounded(KJ_U8, 200) == 200);
+  CHECK(rounded(KJ_U8, 300) == 255);
+  CHECK(rounded(KJ_U8, -1) == 0);
+  CHECK(parse_dtype("torch.int64") == KJ_I64);
+  CHECK(DtypeSet{KJ_U8, KJ_F32, KJ_E5M2}.describe(framework_name) == "float32, uint8 or float8_e5m2");
+}
+
 TEST_CASE("two views overlap exactly when they share a byte") {
   std::mt19937 random(5);
   const auto any_view = [&] {

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "offline/process_pool.h"
 #include "ops/attention/expression.h"
+#include "ops/attention/schema.h"
 #include "ops/common/images.h"
 #include "ops/registry.h"
 #include "ops/user/user_op.h"
@@ -96,7 +97,7 @@ Serving serving_of(const Options& options) {
   Serving serving{.tensor_parallel = options.tensor_parallel, .page_size = options.page_size};
   if (!options.kv_dtype.empty()) {
     serving.kv_dtype = from_flag("--kv-dtype", [&] {
-      return static_cast<kj_dtype>(dtype_field("", 0, KJ_F32, KJ_E4M3FNUZ).parse(options.kv_dtype));
+      return static_cast<kj_dtype>(dtype_field("", 0, attention::kKvDtypes).parse(options.kv_dtype));
     });
   }
   if (options.max_tokens != 0) serving.max_tokens = options.max_tokens;

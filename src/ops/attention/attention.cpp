@@ -8,23 +8,6 @@
 namespace kjit::attention {
 namespace {
 
-constexpr std::array<Operand, kTensors> kOperands{{
-    {"q", Operand::Access::read, true},
-    {"k", Operand::Access::read, true},
-    {"v", Operand::Access::read, true},
-    {"out", Operand::Access::write, true},
-    {"lse", Operand::Access::write},
-    {"mask"},
-    {"alibi_slopes"},
-    {"sinks"},
-    {"q_starts"},
-    {"kv_starts"},
-    {"kv_lengths"},
-    {"block_table"},
-    {"k_scale"},
-    {"v_scale"},
-}};
-
 double groups_in_batch(const Problem& problem) {
   return static_cast<double>(problem.sizes[kBatch] * problem.compiled[kKvHeads]);
 }
@@ -41,7 +24,7 @@ constexpr std::array kFields{
     kBatchField,
     width_field("value_width", kValueWidth, false),
     Field{.name = "kv_heads", .slot = kKvHeads, .max = kHeadsField.max},
-    dtype_field("kv_dtype", kKvDtype, KJ_F32, KJ_E4M3FNUZ),
+    dtype_field("kv_dtype", kKvDtype, kKvDtypes),
     flag_field("aligned", kAligned),
     flag_field("causal", kCausal),
     flag_field("window", kWindow),
@@ -76,15 +59,14 @@ void require_consistent(const Problem& problem) {
   if (has[kHeads] % has[kKvHeads] != 0) {
     refuse("k: its {} heads do not divide q's {}", has[kKvHeads], has[kHeads]);
   }
-  if (has[kKvDtype] != has[kDtype] &&
-      (has[kKvDtype] > KJ_E4M3FNUZ || dtype_size(has[kKvDtype]) >= element_size(problem))) {
+  if (has[kKvDtype] != has[kDtype] && dtype_size(has[kKvDtype]) >= element_size(problem)) {
     refuse("k: dtype {} is not q's dtype {} or a narrower float", dtype_name(has[kKvDtype]),
            dtype_name(has[kDtype]));
   }
 }
 
 AttentionOp::AttentionOp()
-    : Op({"attention", kOperands, kFields, all_variants(), KJ_CAUSAL | KJ_ROUND_TO_16_BITS,
+    : Op({kSchema<kj_attention_args>, kFields, all_variants(),
           /*needs_workspace=*/true}) {}
 
 void AttentionOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {

@@ -2,57 +2,10 @@
 #pragma once
 
 #include "attention/args.h"
+#include "ops/attention/schema.h"
 #include "ops/common/fields.h"
 
 namespace kjit::attention {
-
-// The places of things in a Call and in a Problem.
-enum Tensor : uint8_t {
-  kQ,
-  kK,
-  kV,
-  kOut,
-  kLse,
-  kMask,
-  kAlibiSlopes,
-  kSinkScores,
-  kQStarts,
-  kKvStarts,
-  kKvLengths,
-  kBlockTable,
-  kKScale,
-  kVScale,
-  kTensors
-};
-enum Scalar : uint8_t {
-  kScale,
-  kCapValue,
-  kWindowSize,
-  kMaxQueries,
-  kMaxKeys,
-  kExpressionId,
-  kFirstArgument
-};
-enum Compiled : uint8_t {
-  kDtype,
-  kWidth,
-  kValueWidth,
-  kHeads,
-  kKvHeads,
-  kKvDtype,
-  kAligned,
-  kCausal,
-  kWindow,
-  kSoftCap,
-  kAlibi,
-  kSinks,
-  kMaskKind,
-  kRagged,
-  kPageSize,
-  kRounded,
-  kExpression
-};
-enum Size : uint8_t { kBatch, kQueries, kKeys };
 
 // Kernels add two lengths and a window, and count rows and blocks, in 31 bits.
 inline constexpr int64_t kMaxLength = int64_t{1} << 29;
@@ -78,6 +31,12 @@ inline kj_dtype operand_dtype(const Problem& problem) {
   if (problem.compiled[kRounded] == 0) return problem.compiled[kDtype];
   return problem.compiled[kKvDtype] == KJ_F16 ? KJ_F16 : KJ_BF16;
 }
+
+// Null if the call has none.
+inline const kj_expression* expression_of(const Call& call) {
+  return static_cast<const kj_expression*>(call.scalars[kExpressionHandle].pointer);
+}
+std::span<const double> expression_arguments_of(const Call& call);
 
 // Refuses compiled fields that do not go together, in the words of a call.
 void require_consistent(const Problem& problem);

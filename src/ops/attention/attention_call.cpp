@@ -1,5 +1,6 @@
 // From a call to a problem, and to the kernels' arguments.
 #include "ops/attention/attention.h"
+#include "ops/attention/expression.h"
 #include "ops/common/checks.h"
 
 namespace kjit::attention {
@@ -66,7 +67,6 @@ void require_shape_like(const CheckedCall& checked, size_t operand, std::string_
 }
 
 const int* checked_list(const CheckedCall& checked, size_t operand, std::string_view axes, int64_t count) {
-  require_dtype(checked, operand, KJ_I32);
   require_shape(checked, operand, axes, std::array{count});
   require_dense(checked, operand);
   return static_cast<const int*>(data_of(checked.call, operand));
@@ -93,16 +93,15 @@ std::array<int64_t, kRank> broadcast(const CheckedCall& checked, size_t operand,
 
 kj::attention::PerHead checked_per_head(const CheckedCall& checked, size_t operand, std::string_view axes,
                                         int64_t heads) {
-  require_dtype(checked, operand, KJ_F32);
   return {static_cast<const float*>(data_of(checked.call, operand)), 0,
           broadcast(checked, operand, axes, std::array{heads})[0]};
 }
 
-int checked_most(std::string_view name, double given, int64_t held, bool varies) {
-  if (given < 0) refuse("{}: {:.0f} is negative", name, given);
-  if (given == 0 || given >= static_cast<double>(held)) return static_cast<int>(std::min(held, kMaxLength));
-  if (!varies) refuse("{}: {:.0f} is below the {} that each sequence has", name, given, held);
-  return static_cast<int>(std::min<double>(given, kMaxLength));
+int checked_most(std::string_view name, int64_t given, int64_t held, bool varies) {
+  if (given < 0) refuse("{}: {} is negative", name, given);
+  if (given == 0 || given >= held) return static_cast<int>(std::min(held, kMaxLength));
+  if (!varies) refuse("{}: {} is below the {} that each sequence has", name, given, held);
+  return static_cast<int>(std::min(given, kMaxLength));
 }
 
 void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, kj::attention::Args& args) {
@@ -122,7 +121,6 @@ void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, k
   int64_t keys_held = k.tokens;
   if (table != nullptr) {
     if (tensors[kKvLengths] == nullptr) refuse("block_table: it needs kv_lengths");
-    require_dtype(checked, kBlockTable, KJ_I32);
     if (table->rank != 2 || table->shape[0] != batch ||
         (batch > 0 && table->shape[1] > 1 && table->strides[1] != 1)) {
       refuse("block_table: with shape {} and strides {} it is not {} dense rows, one for each sequence",
@@ -139,9 +137,9 @@ void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, k
   args.batch = static_cast<int>(batch);
   args.q_tokens = static_cast<int>(tokens);
   args.kv_extent = static_cast<int>(table != nullptr ? k.outer : k.tokens);
-  args.max_queries =
-      checked_most("max_queries", checked.call.scalars[kMaxQueries], q.tokens, tensors[kQStarts] != nullptr);
-  args.max_keys = checked_most("max_keys", checked.call.scalars[kMaxKeys], keys_held,
+  args.max_queries = checked_most("max_queries", checked.call.scalars[kMaxQueries].integer, q.tokens,
+                                  tensors[kQStarts] != nullptr);
+  args.max_keys = checked_most("max_keys", checked.call.scalars[kMaxKeys].integer, keys_held,
                                tensors[kKvStarts] != nullptr || tensors[kKvLengths] != nullptr);
 }
 
@@ -153,17 +151,18 @@ float checked_amount(std::string_view name, double value) {
 
 void check_score_options(const CheckedCall& checked, int64_t width, bool ragged, kj::attention::Args& args) {
   const Call& call = checked.call;
-  args.scale = checked_amount("scale", call.scalars[kScale]);
+  args.scale = checked_amount("scale", call.scalars[kScale].real);
   if (args.scale == 0) args.scale = 1 / std::sqrt(static_cast<float>(width));
-  args.soft_cap = checked_amount("soft_cap", call.scalars[kCapValue]);
+  args.soft_cap = checked_amount("soft_cap", call.scalars[kCapValue].real);
   // Kernels take scale / soft_cap. Past these it would leave f32's range, and caps act alike.
   if (args.soft_cap != 0) args.soft_cap = std::clamp(args.soft_cap, 0x1p-60F, 0x1p100F);
-  if (call.scalars[kWindowSize] < 0) refuse("window: {:.0f} is negative", call.scalars[kWindowSize]);
-  args.window = static_cast<int>(std::min<double>(call.scalars[kWindowSize], kMaxLength));
-  for (int i = 0; i < kj::attention::kMaxExpressionArguments; ++i) {
-    const double argument = call.scalars[kFirstArgument + i];
-    if (!std::isinf(argument)) require_finite("expression_arguments", argument);
-    args.arguments[i] = static_cast<float>(argument);
+  const int64_t window = call.scalars[kWindowSize].integer;
+  if (window < 0) refuse("window: {} is negative", window);
+  args.window = static_cast<int>(std::min(window, kMaxLength));
+  const std::span<const double> arguments = expression_arguments_of(call);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!std::isinf(arguments[i])) require_finite("expression_arguments", arguments[i]);
+    args.arguments[i] = static_cast<float>(arguments[i]);
   }
 
   const auto mask =
@@ -171,7 +170,6 @@ void check_score_options(const CheckedCall& checked, int64_t width, bool ragged,
                    {args.batch, args.heads, args.max_queries, args.max_keys}, ragged ? 0b1100 : 0);
   args.mask = {data_of(call, kMask), mask[0], mask[1], mask[2]};
   args.mask_key_stride = mask[3];
-  require_dtype(checked, kAlibiSlopes, KJ_F32);
   const auto slopes = broadcast<2>(checked, kAlibiSlopes, "[batch, heads]", {args.batch, args.heads});
   args.alibi_slopes = {static_cast<const float*>(data_of(call, kAlibiSlopes)), slopes[0], slopes[1]};
   args.sinks = checked_per_head(checked, kSinkScores, "[heads]", args.heads);
@@ -184,15 +182,15 @@ void check_score_options(const CheckedCall& checked, int64_t width, bool ragged,
   }
 }
 
-int32_t mask_kind(const kj_tensor* mask) {
-  const auto* found =
-      std::find(kMaskDtypes.begin(), kMaskDtypes.end(), mask == nullptr ? kNoDtype : mask->dtype);
-  if (mask != nullptr && found == kMaskDtypes.end())
-    refuse("mask: dtype {} is not bool, f32, f16 or bf16", dtype_name(mask->dtype));
-  return static_cast<int32_t>(found - kMaskDtypes.begin());
-}
-
 }  // namespace
+
+std::span<const double> expression_arguments_of(const Call& call) {
+  const kj_expression* expression = expression_of(call);
+  if (expression == nullptr || expression->argument_names.empty()) return {};
+  const auto* values = static_cast<const double*>(call.scalars[kExpressionArguments].pointer);
+  if (values == nullptr) refuse("expression_arguments is null");
+  return {values, expression->argument_names.size()};
+}
 
 void AttentionOp::validate(CheckedCall& checked) const {
   const Call& call = checked.call;
@@ -211,11 +209,10 @@ void AttentionOp::validate(CheckedCall& checked) const {
   require_shape_like(checked, kOut, "q's with v's width", kQ, v.width);
   require_shape_like(checked, kLse, "q's without the width", kQ, 0);
   const Heads out = checked_heads(checked, kOut, has(kQStarts), q_axes);
-  const kj_dtype dtype = float_dtype(checked, kQ);
+  const kj_dtype dtype = dtype_of(call, kQ);
   const kj_dtype kv_dtype = call.tensors[kK]->dtype;
   require_dtype_of(checked, kV, kK);
   require_dtype_of(checked, kOut, kQ);
-  require_dtype(checked, kLse, KJ_F32);
 
   auto& args =
       checked.start_notes<kj::attention::Args>() = {.q = q.view, .k = k.view, .v = v.view, .out = out.view};
@@ -238,16 +235,15 @@ void AttentionOp::validate(CheckedCall& checked) const {
   set(kKvHeads, k.heads);
   set(kKvDtype, kv_dtype);
   set(kAligned, aligned);
-  set(kCausal, call.has(KJ_CAUSAL));
   set(kWindow, args.window != 0);
   set(kSoftCap, args.soft_cap != 0);
   set(kAlibi, has(kAlibiSlopes));
   set(kSinks, has(kSinkScores));
-  set(kMaskKind, mask_kind(call.tensors[kMask]));
+  set(kMaskKind, std::ranges::find(kMaskDtypes, dtype_of(call, kMask)) - kMaskDtypes.begin());
   set(kRagged, ragged);
   set(kPageSize, has(kBlockTable) ? k.tokens : 0);
-  set(kRounded, dtype == KJ_F32 && call.has(KJ_ROUND_TO_16_BITS));
-  set(kExpression, call.scalars[kExpressionId]);
+  if (dtype != KJ_F32) set(kRounded, false);
+  if (const kj_expression* expression = expression_of(call)) set(kExpression, expression->id);
   require_consistent(problem);
 }
 

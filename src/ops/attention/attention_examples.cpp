@@ -3,6 +3,7 @@
 
 #include "core/tensor.h"
 #include "ops/attention/attention.h"
+#include "ops/attention/expression.h"
 #include "ops/common/examples.h"
 
 namespace kjit::attention {
@@ -118,8 +119,8 @@ class Maker {
         return token < used[position / width / count / stretch] ? drawn : std::nan("");
       };
     }
-    example_.scalars[kMaxQueries] = static_cast<double>(problem_.sizes[kQueries]);
-    example_.scalars[kMaxKeys] = static_cast<double>(most);
+    example_.scalars[kMaxQueries].integer = problem_.sizes[kQueries];
+    example_.scalars[kMaxKeys].integer = most;
   }
 
   // The pages are shuffled, and an entry past a sequence's end leads to one of NaNs. Gives each page's keys.
@@ -149,13 +150,16 @@ class Maker {
     const int64_t keys = problem_.sizes[kKeys];
     const int64_t count = has_[kHeads];
     auto& scalars = example_.scalars;
-    example_.options = (has_[kCausal] != 0 ? KJ_CAUSAL : 0) | (has_[kRounded] != 0 ? KJ_ROUND_TO_16_BITS : 0);
-    scalars[kScale] = dice_.sometimes() ? 0.05 : 0;
-    scalars[kCapValue] = has_[kSoftCap] == 0 ? 0 : dice_.sometimes() ? 2 : 30;
-    scalars[kWindowSize] =
-        static_cast<double>(has_[kWindow] == 0 ? 0 : 1 + (varied_ ? dice_.below(keys) : keys / 2));
-    scalars[kExpressionId] = has_[kExpression];
-    std::fill(scalars.begin() + kFirstArgument, scalars.end(), 1);
+    example_.options = problem_.op->options_of(problem_);
+    scalars[kScale].real = dice_.sometimes() ? 0.05 : 0;
+    scalars[kCapValue].real = has_[kSoftCap] == 0 ? 0 : dice_.sometimes() ? 2 : 30;
+    scalars[kWindowSize].integer = has_[kWindow] == 0 ? 0 : 1 + (varied_ ? dice_.below(keys) : keys / 2);
+    if (has_[kExpression] != 0) {
+      static constexpr std::array<double, kj::attention::kMaxExpressionArguments> kOnes{1, 1, 1, 1,
+                                                                                        1, 1, 1, 1};
+      scalars[kExpressionHandle].pointer = &find_expression(has_[kExpression]);
+      scalars[kExpressionArguments].pointer = kOnes.data();
+    }
     if (has_[kAlibi] != 0)
       add_per_head(kAlibiSlopes, std::array{dice_.sometimes() ? batch : 1, count}, 0.05, 0.02);
     if (has_[kSinks] != 0) add_per_head(kSinkScores, std::array{count}, 1, 2);

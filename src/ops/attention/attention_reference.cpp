@@ -65,7 +65,7 @@ class Reference {
   // What ALiBi and the masks add to a score.
   [[nodiscard]] double bias_of(int64_t head, int64_t query, int64_t key) const {
     const auto ahead = static_cast<double>(key - (query + keys_ - queries_));
-    const double window = call_.scalars[kWindowSize];
+    const auto window = static_cast<double>(call_.scalars[kWindowSize].integer);
     if ((call_.has(KJ_CAUSAL) && ahead > 0) || (window != 0 && std::abs(ahead) >= window)) return -HUGE_VAL;
     double added = spread(kMask, {batch_, head, query, key}, 0);
     if (has(kMask) && call_.tensors[kMask]->dtype == KJ_BOOL) added = added == 0 ? -HUGE_VAL : 0;
@@ -76,10 +76,10 @@ class Reference {
     const int64_t width = width_of(kQ);
     const double* q = &values_[kQ][row_in(kQ, kQStarts, head, query) * width];
     const double* k = &values_[kK][row_in(kK, kKvStarts, kv_head_of(head), key) * width];
-    const double scale =
-        call_.scalars[kScale] != 0 ? call_.scalars[kScale] : 1 / std::sqrt(static_cast<double>(width));
+    const double scale = call_.scalars[kScale].real != 0 ? call_.scalars[kScale].real
+                                                         : 1 / std::sqrt(static_cast<double>(width));
     double score = std::inner_product(q, q + width, k, 0.0) * scale * spread(kKScale, {kv_head_of(head)}, 1);
-    if (const double cap = call_.scalars[kCapValue]; cap != 0) score = cap * std::tanh(score / cap);
+    if (const double cap = call_.scalars[kCapValue].real; cap != 0) score = cap * std::tanh(score / cap);
     return score;
   }
 
@@ -87,7 +87,7 @@ class Reference {
   void apply_expression(int64_t head, int64_t query, std::vector<double>& scores) const {
     kj::attention::ProbedRow row{static_cast<int>(batch_), static_cast<int>(head), static_cast<int>(query),
                                  static_cast<int>(queries_), static_cast<int>(keys_)};
-    std::copy_n(&call_.scalars[kFirstArgument], std::size(row.arguments), row.arguments);
+    std::ranges::copy(expression_arguments_of(call_), row.arguments);
     constexpr ptrdiff_t kRowWords = sizeof row / sizeof(float);
     std::vector<float> data(kRowWords + scores.size());
     std::memcpy(data.data(), &row, sizeof row);
@@ -95,7 +95,7 @@ class Reference {
     run_on_device_({.name = "attention_probe",
                     .files = {"attention/probe.h"},
                     .kernel = "kj::attention::Probe<kj::attention::user::Expression>",
-                    .user_code = find_expression(static_cast<int32_t>(call_.scalars[kExpressionId])).code},
+                    .user_code = expression_of(call_)->code},
                    kj::attention::kProbeThreads, std::as_writable_bytes(std::span(data)));
     scores.assign(data.begin() + kRowWords, data.end());
   }
@@ -107,7 +107,7 @@ class Reference {
       biases[key] = bias_of(head, query, key);
       scores[key] = biases[key] == -HUGE_VAL ? -HUGE_VAL : score_of(head, query, key);
     }
-    if (call_.scalars[kExpressionId] != 0) apply_expression(head, query, scores);
+    if (expression_of(call_) != nullptr) apply_expression(head, query, scores);
     for (int64_t key = 0; key < keys_; ++key) scores[key] += biases[key];
     scores.push_back(spread(kSinkScores, {head}, -HUGE_VAL));
     const double top = std::max(*std::max_element(scores.begin(), scores.end()), -DBL_MAX);
@@ -138,7 +138,7 @@ class Reference {
 void AttentionOp::reference(const Call& call, Values& values) const { reference_with({}, call, values); }
 
 void AttentionOp::reference_with(const RunOnDevice& run, const Call& call, Values& values) const {
-  if (call.scalars[kExpressionId] != 0 && !run)
+  if (expression_of(call) != nullptr && !run)
     fail(KJ_ERROR_INTERNAL, "the reference needs a device to evaluate an expression on");
   Reference(call, values, run).run();
 }

@@ -38,29 +38,31 @@ KernelSpec spec_with_options(const Solution& solution, std::string_view file, st
   const auto& [problem, choice] = solution;
   const auto& has = problem.compiled;
   const bool own_variant = has[kExpression] != 0;
-  return {.name = format("attention_{}_{}_{}", choice.variant->name, dtype_name(has[kDtype]), has[kWidth]),
-          .files = {file},
-          .kernel = format("kj::attention::{}<Config, kj::attention::user::{}{}>", type,
-                           own_variant ? "Expression" : "NoExpression", more),
-          .config = {{"Q", element_type(problem, kDtype)},
-                     {"Kv", element_type(problem, kKvDtype)},
-                     {"Operand", KernelSpec::ElementType{operand_dtype(problem)}},
-                     {"Mask", KernelSpec::ElementType{kMaskDtypes[has[kMaskKind]]}},
-                     {"kWidth", has[kWidth]},
-                     {"kValueWidth", has[kValueWidth]},
-                     {"kGroup", group_of(problem)},
-                     {"kAligned", has[kAligned] != 0},
-                     {"kCausal", has[kCausal] != 0},
-                     {"kWindow", has[kWindow] != 0},
-                     {"kSoftCap", has[kSoftCap] != 0},
-                     {"kAlibi", has[kAlibi] != 0},
-                     {"kSinks", has[kSinks] != 0},
-                     {"kRagged", has[kRagged] != 0},
-                     {"kPageSize", has[kPageSize]},
-                     {"kKeys", choice.params[kTileKeys]},
-                     {"kStretch", stretch_of(solution.problem, choice)},
-                     {"kSplits", kind_of(choice) == Kind::portable || kind_of(choice) == Kind::decode}},
-          .user_code = own_variant ? find_expression(has[kExpression]).code : ""};
+  KernelSpec spec{
+      .name = format("attention_{}_{}_{}", choice.variant->name, dtype_name(has[kDtype]), has[kWidth]),
+      .files = {file},
+      .kernel = format("kj::attention::{}<Config, kj::attention::user::{}{}>", type,
+                       own_variant ? "Expression" : "NoExpression", more),
+      .config = {{"Q", element_type(problem, kDtype)},
+                 {"Kv", element_type(problem, kKvDtype)},
+                 {"Operand", KernelSpec::ElementType{operand_dtype(problem)}},
+                 {"Mask", KernelSpec::ElementType{kMaskDtypes[has[kMaskKind]]}},
+                 {"kWidth", has[kWidth]},
+                 {"kValueWidth", has[kValueWidth]},
+                 {"kGroup", group_of(problem)},
+                 {"kAligned", has[kAligned] != 0},
+                 {"kWindow", has[kWindow] != 0},
+                 {"kSoftCap", has[kSoftCap] != 0},
+                 {"kAlibi", has[kAlibi] != 0},
+                 {"kSinks", has[kSinks] != 0},
+                 {"kRagged", has[kRagged] != 0},
+                 {"kPageSize", has[kPageSize]},
+                 {"kKeys", choice.params[kTileKeys]},
+                 {"kStretch", stretch_of(solution.problem, choice)},
+                 {"kSplits", kind_of(choice) == Kind::portable || kind_of(choice) == Kind::decode}},
+      .user_code = own_variant ? find_expression(has[kExpression]).code : ""};
+  problem.op->add_option_constants(problem, spec.config);
+  return spec;
 }
 
 std::string AttentionOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {

@@ -10,14 +10,9 @@
 
 namespace kjit {
 
-// The dtype of an operand, or kNoDtype if the call left it out. It refuses all but f32, f16 and bf16.
-inline kj_dtype float_dtype(const CheckedCall& checked, size_t operand) {
-  const kj_tensor* tensor = checked.call.tensors[operand];
-  if (tensor == nullptr) return kNoDtype;
-  if (tensor->dtype > KJ_BF16) {
-    refuse("{}: dtype {} is not f32, f16 or bf16", checked.operands[operand].name, dtype_name(tensor->dtype));
-  }
-  return tensor->dtype;
+// Or kNoDtype if the call left it out.
+inline kj_dtype dtype_of(const Call& call, size_t operand) {
+  return call.tensors[operand] == nullptr ? kNoDtype : call.tensors[operand]->dtype;
 }
 
 // Refuses an operand that is there and has another dtype than operand `like`.
@@ -28,15 +23,8 @@ inline void require_dtype_of(const CheckedCall& checked, size_t operand, size_t 
          dtype_name(tensors[operand]->dtype), checked.operands[like].name, dtype_name(tensors[like]->dtype));
 }
 
-// This and the next two pass an operand that the call left out.
-inline void require_dtype(const CheckedCall& checked, size_t operand, kj_dtype dtype) {
-  const kj_tensor* tensor = checked.call.tensors[operand];
-  if (tensor == nullptr || tensor->dtype == dtype) return;
-  refuse("{}: dtype {} is not {}", checked.operands[operand].name, dtype_name(tensor->dtype),
-         dtype_name(dtype));
-}
-
-// `axes` names the extents, as in "[batch, channels]".
+// This and the next pass an operand that the call left out. `axes` names the extents, as in "[batch,
+// channels]".
 inline void require_shape(const CheckedCall& checked, size_t operand, std::string_view axes,
                           std::span<const int64_t> shape) {
   const kj_tensor* tensor = checked.call.tensors[operand];

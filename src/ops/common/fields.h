@@ -31,13 +31,14 @@ constexpr int32_t alignment_of(uint64_t address_bits) {
   return static_cast<int32_t>(address_bits & -address_bits);
 }
 
-constexpr Field dtype_field(std::string_view name, int slot, kj_dtype first = kNoDtype,
-                            kj_dtype last = KJ_BF16) {
-  return {.name = name, .type = Field::Type::dtype, .slot = slot, .min = first, .max = last};
-}
-
-constexpr Field flag_field(std::string_view name, int slot) {
-  return {.name = name, .type = Field::Type::flag, .slot = slot, .min = 0, .max = 1};
+// By default, of an optional float tensor.
+constexpr Field dtype_field(std::string_view name, int slot, DtypeSet dtypes = kFloats | DtypeSet{kNoDtype}) {
+  return {.name = name,
+          .type = Field::Type::dtype,
+          .slot = slot,
+          .min = dtypes.first(),
+          .max = dtypes.last(),
+          .dtypes = dtypes};
 }
 
 constexpr Field word_field(std::string_view name, int slot, std::span<const std::string_view> words) {
@@ -73,11 +74,23 @@ constexpr Field align_field(int slot) {
 }
 
 // Every op's first field.
-inline constexpr Field kDtypeField{
-    .name = "dtype", .type = Field::Type::dtype, .slot = 0, .min = KJ_F32, .max = KJ_BF16, .required = true};
+constexpr Field main_dtype_field(DtypeSet dtypes) {
+  Field field = dtype_field("dtype", 0, dtypes);
+  field.required = true;
+  return field;
+}
+inline constexpr Field kDtypeField = main_dtype_field(kFloats);
 
 inline KernelSpec::ElementType element_type(const Problem& problem, int slot) {
   return {problem.compiled[slot]};
+}
+
+// For a structured binding.
+template <size_t kCount>
+std::array<int64_t, kCount> first_sizes(const Problem& problem) {
+  std::array<int64_t, kCount> sizes{};
+  std::copy_n(problem.sizes.begin(), kCount, sizes.begin());
+  return sizes;
 }
 
 inline int64_t element_size(const Problem& problem) { return dtype_size(problem.compiled[kDtypeField.slot]); }

@@ -30,8 +30,8 @@ inline uint64_t start_bits(const kj_tensor* tensor) {
   return address_of(*tensor) / dtype_size(tensor->dtype) | (tensor->rank > 1 ? image_stride(*tensor) : 0);
 }
 
-inline int32_t checked_activation(double given) {
-  if (given < 0 || given >= static_cast<double>(kActivationWords.size())) {
+inline int32_t checked_activation(int64_t given) {
+  if (given < 0 || given >= std::ssize(kActivationWords)) {
     refuse("activation: {} is not KJ_ACTIVATION_NONE or KJ_ACTIVATION_SILU", given);
   }
   return static_cast<int32_t>(given);

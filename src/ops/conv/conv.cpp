@@ -6,14 +6,6 @@
 namespace kjit::conv {
 namespace {
 
-constexpr std::array<Operand, kTensors> kOperands{{
-    {"x", Operand::Access::read, true},
-    {"weight", Operand::Access::read, true},
-    {"bias"},
-    {"residual"},
-    {"out", Operand::Access::write, true, {kResidualInput, -1}},
-}};
-
 double pixels_of(const Problem& problem) {
   return static_cast<double>(problem.sizes[kBatch]) *
          static_cast<double>(problem.sizes[kHeight] * problem.sizes[kWidth]);
@@ -39,7 +31,7 @@ constexpr std::array kFields{
     Field{.name = "dilation_x", .slot = kDilationX, .max = kMaxSpan},
     word_field("layout", kLayout, kLayoutWords),
     flag_field("aligned", kAligned),
-    dtype_field("weight_dtype", kWeightDtype, KJ_F32),
+    dtype_field("weight_dtype", kWeightDtype, kFloats),
     word_field("form", kForm, kFormWords),
     dtype_field("bias_dtype", kBiasDtype),
     flag_field("residual", kResidual),
@@ -51,9 +43,8 @@ constexpr std::array kFields{
                   [](const Problem& problem) { return pixels_of(problem) * problem.compiled[kOutChannels]; }),
 };
 
-int32_t checked_setting(std::string_view name, double given, int64_t least, int64_t most) {
-  if (given < static_cast<double>(least) || given > static_cast<double>(most))
-    refuse("{}: {:.0f} is not from {} to {}", name, given, least, most);
+int32_t checked_setting(std::string_view name, int64_t given, int64_t least, int64_t most) {
+  if (given < least || given > most) refuse("{}: {} is not from {} to {}", name, given, least, most);
   return static_cast<int32_t>(given);
 }
 
@@ -61,16 +52,17 @@ void read_weight(const CheckedCall& checked, Problem& problem) {
   const Call& call = checked.call;
   const kj_tensor& weight = *call.tensors[kWeight];
   auto& has = problem.compiled;
-  has[kForm] = static_cast<int32_t>(call.scalars[kFormCode]);
+  has[kForm] = static_cast<int32_t>(call.scalars[kFormCode].integer);
   if (!is_prepared(problem)) require_plain_weight(weight);
   if (is_prepared(problem) && address_of(weight) % kWidestAccess != 0) {
     refuse("prepared: address {:#x} is not a multiple of 16", address_of(weight));
   }
-  has[kWeightDtype] = Form::of(has[kForm]).split ? KJ_F32 : float_dtype(checked, kWeight);
+  has[kWeightDtype] = Form::of(has[kForm]).split ? KJ_F32 : dtype_of(call, kWeight);
   has[kOutChannels] = static_cast<int32_t>(weight.shape[0]);
   for (const auto& [slot, axis] : {std::pair(kInChannels, 1), {kKernelHeight, 2}, {kKernelWidth, 3}}) {
-    has[slot] = is_prepared(problem) ? static_cast<int32_t>(call.scalars[kPreparedChannels + axis - 1])
-                                     : static_cast<int32_t>(weight.shape[axis]);
+    has[slot] = is_prepared(problem)
+                    ? static_cast<int32_t>(call.scalars[kPreparedChannels + axis - 1].integer)
+                    : static_cast<int32_t>(weight.shape[axis]);
   }
   const int64_t channels = call.tensors[kX]->shape[1];
   if (channels == has[kInChannels]) return;
@@ -86,8 +78,8 @@ void read_weight(const CheckedCall& checked, Problem& problem) {
 int64_t output_side(const Call& call, const Problem& problem, int axis) {
   const int64_t side = call.tensors[kX]->shape[2 + axis];
   const int64_t padded = std::min(side, kMaxSide + 1) +
-                         checked_setting("padding", call.scalars[kPadding + axis], 0, kMaxSide) +
-                         checked_setting("padding", call.scalars[kPadding + 2 + axis], 0, kMaxSide);
+                         checked_setting("padding", call.scalars[kPadding + axis].integer, 0, kMaxSide) +
+                         checked_setting("padding", call.scalars[kPadding + 2 + axis].integer, 0, kMaxSide);
   if (side < 1 || padded < span_of(problem, axis) || padded > kMaxSide) {
     refuse("x: its {} of {} is {} with the padding, which is not from the kernel's {} to 2^20",
            axis == 0 ? "height" : "width", side, padded, span_of(problem, axis));
@@ -141,7 +133,7 @@ void require_consistent(const Problem& problem) {
 }
 
 ConvOp::ConvOp()
-    : Op({"conv2d", kOperands, kFields, all_variants(), KJ_TF32 | KJ_ALLOW_WINOGRAD_4X4,
+    : Op({kSchema<kj_conv2d_args>, kFields, all_variants(),
           /*needs_workspace=*/true}) {}
 
 void ConvOp::validate(CheckedCall& checked) const {
@@ -153,17 +145,17 @@ void ConvOp::validate(CheckedCall& checked) const {
   }
   Problem& problem = checked.problem;
   auto& has = problem.compiled;
-  has[kDtype] = float_dtype(checked, kX);
+  has[kDtype] = dtype_of(call, kX);
   read_weight(checked, problem);
   for (const int axis : {0, 1}) {
-    has[kStrideY + axis] = checked_setting("stride", call.scalars[kStrides + axis], 1, kMaxStride);
-    has[kDilationY + axis] = checked_setting("dilation", call.scalars[kDilations + axis], 1, kMaxSpan);
+    has[kStrideY + axis] = checked_setting("stride", call.scalars[kStrides + axis].integer, 1, kMaxStride);
+    has[kDilationY + axis] =
+        checked_setting("dilation", call.scalars[kDilations + axis].integer, 1, kMaxSpan);
   }
-  has[kBiasDtype] = float_dtype(checked, kBias);
+  has[kBiasDtype] = dtype_of(call, kBias);
   has[kResidual] = static_cast<int32_t>(call.tensors[kResidualInput] != nullptr);
-  has[kActivation] = checked_activation(call.scalars[kActivationCode]);
-  has[kTf32] = static_cast<int32_t>(x.dtype == KJ_F32 && call.has(KJ_TF32));
-  has[kAllows4x4] = static_cast<int32_t>(call.has(KJ_ALLOW_WINOGRAD_4X4));
+  has[kActivation] = checked_activation(call.scalars[kActivationCode].integer);
+  if (x.dtype != KJ_F32) has[kTf32] = 0;
   require_consistent(problem);
 
   problem.sizes = {std::max<int64_t>(x.shape[0], 1), output_side(call, problem, 0),

@@ -1,44 +1,10 @@
 // Two-dimensional convolution, as an implicit matrix product or by Winograd's algorithm.
 #pragma once
 
-#include "ops/common/images.h"
 #include "ops/conv/form.h"
+#include "ops/conv/schema.h"
 
 namespace kjit::conv {
-
-// The places of things in a Call and in a Problem.
-enum Tensor : uint8_t { kX, kWeight, kBias, kResidualInput, kOut, kTensors };
-enum Scalar : uint8_t {
-  kStrides = 0,
-  kDilations = 2,
-  kPadding = 4,  // top, left, bottom, right
-  kActivationCode = 8,
-  // Prepared weights are a tensor of their form's shape, which does not tell these.
-  kFormCode,
-  kPreparedChannels,
-  kPreparedKernel,
-};
-enum Compiled : uint8_t {
-  kDtype,
-  kInChannels,
-  kOutChannels,
-  kKernelHeight,
-  kKernelWidth,
-  kStrideY,
-  kStrideX,
-  kDilationY,
-  kDilationX,
-  kLayout,
-  kAligned,
-  kWeightDtype,
-  kForm,
-  kBiasDtype,
-  kResidual,
-  kActivation,
-  kTf32,
-  kAllows4x4
-};
-enum Size : uint8_t { kBatch, kHeight, kWidth };  // of the output
 
 // With these, the places of the smallest slab can be counted in 31 bits.
 inline constexpr int64_t kMaxSide = 1 << 20;  // of the padded input

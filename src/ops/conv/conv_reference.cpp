@@ -84,10 +84,10 @@ class Reference {
     const int64_t* shape = call_.tensors[kX]->shape;
     std::vector<double> around(filter.height * filter.width * shape[1]);
     for (int64_t tap = 0; tap < filter.height * filter.width; ++tap) {
-      const int64_t row = y * has_[kStrideY] + tap / filter.width * has_[kDilationY] -
-                          static_cast<int64_t>(call_.scalars[kPadding]);
-      const int64_t column = x * has_[kStrideX] + tap % filter.width * has_[kDilationX] -
-                             static_cast<int64_t>(call_.scalars[kPadding + 1]);
+      const int64_t row =
+          y * has_[kStrideY] + tap / filter.width * has_[kDilationY] - call_.scalars[kPadding].integer;
+      const int64_t column =
+          x * has_[kStrideX] + tap % filter.width * has_[kDilationX] - call_.scalars[kPadding + 1].integer;
       if (row < 0 || row >= shape[2] || column < 0 || column >= shape[3]) continue;
       for (int64_t channel = 0; channel < shape[1]; ++channel) {
         around[tap * shape[1] + channel] =
@@ -154,8 +154,8 @@ Example ConvOp::example(const Problem& problem, uint64_t seed) const {
   const auto& has = problem.compiled;
   Dice dice(seed);
   Example example;
-  example.options = (has[kTf32] != 0 ? KJ_TF32 : 0) | (has[kAllows4x4] != 0 ? KJ_ALLOW_WINOGRAD_4X4 : 0);
-  const auto set = [&](int slot, int64_t value) { example.scalars[slot] = static_cast<double>(value); };
+  example.options = options_of(problem);
+  const auto set = [&](int slot, int64_t value) { example.scalars[slot].integer = value; };
   std::array<int64_t, 4> in{problem.sizes[kBatch], has[kInChannels]};
   for (const int axis : {0, 1}) {
     const int64_t window = window_of(problem, axis, problem.sizes[kHeight + axis]);

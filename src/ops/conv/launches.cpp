@@ -74,7 +74,7 @@ Slab slab_of(const Problem& problem, Form form) {
 }
 
 int64_t split_bytes(const Problem& problem) {
-  const auto [batch, height, width, unused] = problem.sizes;
+  const auto [batch, height, width] = first_sizes<3>(problem);
   const int64_t pixels = std::min(batch * std::min(height * width, kMaxSplitBytes), kMaxSplitBytes);
   return std::min(pixels * 4 * round_up(problem.compiled[kOutChannels], 4) * kMaxSplits, kMaxSplitBytes);
 }
@@ -178,8 +178,8 @@ class Launcher {
     const device::Images residual = images_of(kResidualInput, image, row);
     device::ProductArgs args{
         .input = {images_of(kX, image, 0),
-                  static_cast<int>(static_cast<int64_t>(call_.scalars[kPadding]) - row * has[kStrideY]),
-                  static_cast<int>(call_.scalars[kPadding + 1])},
+                  static_cast<int>(call_.scalars[kPadding].integer - row * has[kStrideY]),
+                  static_cast<int>(call_.scalars[kPadding + 1].integer)},
         .grid = grid_of(slab.images, slab.rows, problem_.sizes[kWidth]),
         .weights = weights_,
         .depth = depth_,

@@ -48,7 +48,7 @@ double transformed(const double* kernel, int64_t position) {
 
 class WeightsOp final : public Op {
  public:
-  WeightsOp() : Op({"conv2d_weights", kOperands, kFields, kVariants}) {}
+  WeightsOp() : Op({{"conv2d_weights", kOperands}, kFields, kVariants}) {}
 
   void validate(CheckedCall& checked) const override {
     const kj_tensor& weight = *checked.call.tensors[kWeight];
@@ -56,7 +56,8 @@ class WeightsOp final : public Op {
     require_plain_weight(weight);
     Problem& problem = checked.problem;
     std::copy_n(weight.shape, 4, problem.sizes.begin());
-    problem.compiled = {float_dtype(checked, kWeight), static_cast<int32_t>(checked.call.scalars[0]),
+    problem.compiled = {dtype_of(checked.call, kWeight),
+                        static_cast<int32_t>(checked.call.scalars[0].integer),
                         static_cast<int32_t>(weight.dtype != KJ_F32 && out.dtype == KJ_F32)};
     if (address_of(out) % kWidestAccess != 0)
       refuse("data: address {:#x} is not a multiple of 16", address_of(out));
@@ -98,10 +99,11 @@ class WeightsOp final : public Op {
   }
 
   [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override {
-    const auto [out_channels, in_channels, height, width] = problem.sizes;
+    const auto [out_channels, in_channels, height, width] = first_sizes<4>(problem);
     const Form form = form_of(problem);
-    Example example{.scalars = {static_cast<double>(form.code())}};
-    example.tensors[kWeight] = example_images(problem.compiled[kDtype], problem.sizes,
+    Example example;
+    example.scalars[0].integer = form.code();
+    example.tensors[kWeight] = example_images(problem.compiled[kDtype], first_sizes<4>(problem),
                                               Dice(seed).sometimes() ? Layout::nhwc : Layout::nchw);
     const kj_dtype stored = form.stored_dtype(operand_of(problem));
     Tolerance& tolerance =
@@ -113,7 +115,7 @@ class WeightsOp final : public Op {
   }
 
   void reference(const Call& call, Values& values) const override {
-    const Form form = Form::of(static_cast<int64_t>(call.scalars[0]));
+    const Form form = Form::of(call.scalars[0].integer);
     const int64_t* weight = call.tensors[kWeight]->shape;
     const int64_t* out = call.tensors[kOut]->shape;
     const int64_t taps = weight[2] * weight[3];
@@ -134,7 +136,7 @@ class WeightsOp final : public Op {
   }
 
   [[nodiscard]] Work work(const Problem& problem) const override {
-    const auto [out_channels, in_channels, height, width] = problem.sizes;
+    const auto [out_channels, in_channels, height, width] = first_sizes<4>(problem);
     const int64_t taps = height * width;
     const Form form = form_of(problem);
     return {static_cast<double>(

@@ -10,16 +10,6 @@ namespace {
 
 constexpr int64_t kMaxChannels = int64_t{1} << 30;
 
-constexpr std::array<Operand, kTensors> kOperands{{
-    {"x", Operand::Access::read, true},
-    {"out", Operand::Access::write, true, {kX, -1}},
-    {"weight"},
-    {"bias"},
-    {"add"},
-    {"mean", Operand::Access::write},
-    {"rstd", Operand::Access::write},
-}};
-
 double group_bytes(const Problem& problem) {
   return static_cast<double>(problem.sizes[kPixels] * group_channels(problem)) *
          static_cast<double>(element_size(problem));
@@ -54,10 +44,10 @@ void require_groups_divide(int64_t groups, int64_t channels) {
   if (channels % groups != 0) refuse("groups: {} does not divide the {} channels", groups, channels);
 }
 
-int64_t checked_groups(double given, int64_t channels) {
-  if (!(given >= 1 && given <= kMaxGroupsInBatch)) refuse("groups: {:.0f} is not from 1 to 2^28", given);
-  require_groups_divide(static_cast<int64_t>(given), channels);
-  return static_cast<int64_t>(given);
+int64_t checked_groups(int64_t given, int64_t channels) {
+  if (given < 1 || given > kMaxGroupsInBatch) refuse("groups: {} is not from 1 to 2^28", given);
+  require_groups_divide(given, channels);
+  return given;
 }
 
 int64_t pixels_of(const kj_tensor& x) {
@@ -70,7 +60,6 @@ void check_small_tensors(const CheckedCall& checked, int64_t batch, int64_t chan
     require_dense(checked, operand);
   }
   for (const size_t operand : {kMean, kRstd}) {
-    require_dtype(checked, operand, KJ_F32);
     require_shape(checked, operand, "[batch, groups]", std::array{batch, groups});
     require_dense(checked, operand);
   }
@@ -102,7 +91,7 @@ int64_t run_length(const Problem& problem) {
 }  // namespace
 
 GroupNormOp::GroupNormOp()
-    : Op({"group_norm", kOperands, kFields, all_variants(), KJ_MEAN_ONLY | KJ_EPS_OUTSIDE_ROOT,
+    : Op({kSchema<kj_group_norm_args>, kFields, all_variants(),
           /*needs_workspace=*/true}) {}
 
 void GroupNormOp::validate(CheckedCall& checked) const {
@@ -114,7 +103,7 @@ void GroupNormOp::validate(CheckedCall& checked) const {
   const int64_t batch = x.shape[0];
   const int64_t channels = x.shape[1];
   const int64_t pixels = pixels_of(x);
-  const int64_t groups = checked_groups(call.scalars[kGroupCount], channels);
+  const int64_t groups = checked_groups(call.scalars[kGroupCount].integer, channels);
   if (channels > kMaxChannels || channels / groups * pixels > kMaxGroupElements ||
       batch > kMaxGroupsInBatch / groups) {
     refuse(
@@ -129,25 +118,25 @@ void GroupNormOp::validate(CheckedCall& checked) const {
   require_shape(checked, kOut, "x's", shape_of(x));
   require_dtype_of(checked, kOut, kX);
   check_small_tensors(checked, batch, channels, groups);
-  require_eps(call.scalars[kEps]);
+  require_eps(call.scalars[kEps].real);
 
   Problem& problem = checked.problem;
   const Layout layout = common_layout(checked, {kX, kOut}, meant_layout(x));
   problem.sizes = {std::max<int64_t>(batch, 1), std::max<int64_t>(pixels, 1)};
-  problem.compiled = {float_dtype(checked, kX),
-                      static_cast<int32_t>(channels),
-                      static_cast<int32_t>(groups),
-                      static_cast<int32_t>(layout),
-                      0,
-                      float_dtype(checked, kWeight),
-                      float_dtype(checked, kBias),
-                      float_dtype(checked, kAdd),
-                      checked_activation(call.scalars[kActivationCode])};
+  auto& has = problem.compiled;
+  has[kDtype] = x.dtype;
+  has[kChannels] = static_cast<int32_t>(channels);
+  has[kGroups] = static_cast<int32_t>(groups);
+  has[kLayout] = static_cast<int32_t>(layout);
+  has[kWeightDtype] = dtype_of(call, kWeight);
+  has[kBiasDtype] = dtype_of(call, kBias);
+  has[kAddDtype] = dtype_of(call, kAdd);
+  has[kActivation] = checked_activation(call.scalars[kActivationCode].integer);
   uint64_t starts = run_length(problem) | start_bits(&x) | start_bits(call.tensors[kOut]);
   if (layout == Layout::nhwc) {
     for (const size_t operand : {kWeight, kBias, kAdd}) starts |= start_bits(call.tensors[operand]);
   }
-  problem.compiled[kAlign] = alignment_of(starts * element_size(problem));
+  has[kAlign] = alignment_of(starts * element_size(problem));
 
   checked.start_notes<kj::group_norm::Args>() = {
       .x = x.data,
@@ -166,7 +155,7 @@ void GroupNormOp::validate(CheckedCall& checked) const {
       .workspace = call.workspace,
       .mean = static_cast<float*>(data_of(call, kMean)),
       .rstd = static_cast<float*>(data_of(call, kRstd)),
-      .eps = static_cast<float>(call.scalars[kEps]),
+      .eps = static_cast<float>(call.scalars[kEps].real),
       .scaling = scaling_of(call)};
 }
 

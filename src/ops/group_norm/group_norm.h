@@ -2,25 +2,9 @@
 #pragma once
 
 #include "group_norm/args.h"
-#include "ops/common/images.h"
+#include "ops/group_norm/schema.h"
 
 namespace kjit::group_norm {
-
-// The places of things in a Call and in a Problem.
-enum Tensor : uint8_t { kX, kOut, kWeight, kBias, kAdd, kMean, kRstd, kTensors };
-enum Scalar : uint8_t { kEps, kGroupCount, kActivationCode };
-enum Compiled : uint8_t {
-  kDtype,
-  kChannels,  // this and the next are 0 in the generic problem
-  kGroups,
-  kLayout,
-  kAlign,
-  kWeightDtype,
-  kBiasDtype,
-  kAddDtype,
-  kActivation
-};
-enum Size : uint8_t { kBatch, kPixels };
 
 // Kernels count a group's elements and a grid's blocks in 31 bits.
 inline constexpr int64_t kMaxGroupElements = (int64_t{1} << 31) - 1;

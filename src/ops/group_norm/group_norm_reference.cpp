@@ -33,8 +33,9 @@ Example GroupNormOp::example(const Problem& problem, uint64_t seed) const {
   };
 
   Example example;
-  example.scalars = {dice.sometimes() ? 0.01 : KJ_DEFAULT_EPS, static_cast<double>(has[kGroups]),
-                     static_cast<double>(has[kActivation])};
+  example.scalars[kEps].real = dice.sometimes() ? 0.01 : KJ_DEFAULT_EPS;
+  example.scalars[kGroupCount].integer = has[kGroups];
+  example.scalars[kActivationCode].integer = has[kActivation];
   example.options = std::array<kj_options, 4>{0, 0, KJ_MEAN_ONLY, KJ_EPS_OUTSIDE_ROOT}[dice.below(4)];
   auto& tensors = example.tensors;
   ExampleTensor& x = tensors[kX].emplace(images());
@@ -64,10 +65,10 @@ Example GroupNormOp::example(const Problem& problem, uint64_t seed) const {
 void GroupNormOp::reference(const Call& call, Values& values) const {
   const auto channels = static_cast<size_t>(call.tensors[kX]->shape[1]);
   const size_t pixels = values[kX].size() / channels / call.tensors[kX]->shape[0];
-  const size_t length = channels / static_cast<size_t>(call.scalars[kGroupCount]) * pixels;
+  const size_t length = channels / call.scalars[kGroupCount].integer * pixels;
   const auto count = static_cast<double>(length);
-  const double eps = call.scalars[kEps];
-  const bool silu = checked_activation(call.scalars[kActivationCode]) == KJ_ACTIVATION_SILU;
+  const double eps = call.scalars[kEps].real;
+  const bool silu = checked_activation(call.scalars[kActivationCode].integer) == KJ_ACTIVATION_SILU;
   // `plane` counts the channels of all images, and a tensor with fewer values repeats.
   const auto value_for = [&](size_t operand, size_t plane, double absent) {
     return values[operand].empty() ? absent : values[operand][plane % values[operand].size()];

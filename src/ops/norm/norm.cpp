@@ -8,25 +8,6 @@
 namespace kjit::norm {
 namespace {
 
-using enum Operand::Access;
-
-// A thread has read all its inputs at a column before it writes there, so either output may be either input.
-constexpr std::array<Operand, kTensors> kOperands{{
-    {"x", read, true},
-    {"out", write, true, {kX, kResidual}},
-    {"weight"},
-    {"bias"},
-    {"rstd", write},
-    {"mean", write},
-    {"residual"},
-    {"residual_out", write, false, {kResidual, kX}},
-    {"gate"},
-    {"scale"},
-    {"shift"},
-    {"dynamic_scales", write},
-    {"static_scale"},
-}};
-
 constexpr std::array<RowRole, kTensors> kRoles{
     RowRole::stream,    RowRole::stream, RowRole::broadcast, RowRole::broadcast, RowRole::per_row,
     RowRole::per_row,   RowRole::stream, RowRole::stream,    RowRole::stream,    RowRole::broadcast,
@@ -54,7 +35,7 @@ constexpr std::array kFields{
     word_field("gate", kGating, kGatings),
     dtype_field("scale_dtype", kScaleDtype),
     dtype_field("shift_dtype", kShiftDtype),
-    dtype_field("out_dtype", kOutDtype, KJ_F32, KJ_I8),
+    dtype_field("out_dtype", kOutDtype, kOutDtypes),
     word_field("quantization", kQuantization, kQuantizations),
     dtype_field("bias_dtype", kBiasDtype),
 };
@@ -99,7 +80,7 @@ void check_combination(const Problem& problem) {
 
 Quantization quantization_of(const Call& call, int64_t cols) {
   const kj_tensor* scales = call.tensors[kDynamicScales];
-  const auto group = static_cast<int64_t>(call.scalars[kGroupSize]);
+  const int64_t group = call.scalars[kGroupSize].integer;
   if (scales == nullptr) {
     if (group != 0) refuse("group_size: it is for dynamic_scales, and there are none");
     return call.tensors[kStaticScale] == nullptr ? kUnquantized : kStatic;
@@ -132,21 +113,18 @@ Gating gating_of(const Call& call) {
   }
   require_dtype_of(checked, kResidualOut, kResidual);
   require_dtype_of(checked, kGate, kX);
-  require_finite("weight_offset", call.scalars[kWeightOffset]);
+  require_finite("weight_offset", call.scalars[kWeightOffset].real);
 
   auto& compiled = checked.problem.compiled;
-  compiled[kResidualDtype] = float_dtype(checked, kResidual);
-  compiled[kScaleDtype] = float_dtype(checked, kScale);
-  compiled[kShiftDtype] = float_dtype(checked, kShift);
-  compiled[kOffsetWeight] = call.scalars[kWeightOffset] != 0 ? 1 : 0;
-  compiled[kRoundBeforeWeight] = call.has(KJ_ROUND_BEFORE_WEIGHT) ? 1 : 0;
-  compiled[kRoundSum] = call.has(KJ_ROUND_SUM) ? 1 : 0;
-  compiled[kBatchInvariant] = call.has(KJ_BATCH_INVARIANT) ? 1 : 0;
+  compiled[kResidualDtype] = dtype_of(call, kResidual);
+  compiled[kScaleDtype] = dtype_of(call, kScale);
+  compiled[kShiftDtype] = dtype_of(call, kShift);
+  compiled[kOffsetWeight] = call.scalars[kWeightOffset].real != 0 ? 1 : 0;
   compiled[kGating] = gating_of(call);
   compiled[kQuantization] = quantization_of(call, compiled[kCols]);
   check_combination(checked.problem);
 
-  args.second_scalar = static_cast<float>(call.scalars[kWeightOffset]);
+  args.second_scalar = static_cast<float>(call.scalars[kWeightOffset].real);
   const kj_tensor* scales = call.tensors[kDynamicScales];
   if (scales != nullptr && scales->rank > 0) args.inner_stride = strides_of(*scales).back();
 }
@@ -154,9 +132,8 @@ Gating gating_of(const Call& call) {
 }  // namespace
 
 NormOp::NormOp(bool centred)
-    : RowOp(centred ? "layer_norm" : "rms_norm", kOperands,
-            std::span(kFields).first(kFields.size() - (centred ? 0 : 1)),
-            KJ_ROUND_BEFORE_WEIGHT | KJ_ROUND_SUM | KJ_GATE_BEFORE_NORM),
+    : RowOp(centred ? kSchema<kj_layer_norm_args> : kSchema<kj_rms_norm_args>,
+            std::span(kFields).first(kFields.size() - (centred ? 0 : 1))),
       centred_(centred) {}
 
 [[gnu::hot]] void NormOp::validate(CheckedCall& checked) const {
@@ -165,16 +142,16 @@ NormOp::NormOp(bool centred)
   auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
   const RowViews views = view_rows(checked, kRoles, args);
   set_common_fields(checked, views);
-  require_eps(call.scalars[kEps]);
-  args.scalar = static_cast<float>(call.scalars[kEps]);
+  require_eps(call.scalars[kEps].real);
+  args.scalar = static_cast<float>(call.scalars[kEps].real);
 
   auto& compiled = checked.problem.compiled;
-  compiled[kWeightDtype] = float_dtype(checked, kWeight);
-  compiled[kBiasDtype] = float_dtype(checked, kBias);
+  compiled[kWeightDtype] = dtype_of(call, kWeight);
+  compiled[kBiasDtype] = dtype_of(call, kBias);
   compiled[kPerHeadWeights] = (views.varying & (1U << kWeight | 1U << kBias)) != 0 ? 1 : 0;
   compiled[kOutDtype] = call.tensors[kOut]->dtype;
-  if (checked.present > kPlainTensors || call.options != 0 || call.scalars[kWeightOffset] != 0 ||
-      call.scalars[kGroupSize] != 0 || compiled[kOutDtype] != compiled[kDtype]) {
+  if (checked.present > kPlainTensors || call.options != 0 || call.scalars[kWeightOffset].real != 0 ||
+      call.scalars[kGroupSize].integer != 0 || compiled[kOutDtype] != compiled[kDtype]) {
     validate_fusions(checked, args);
   }
 }
@@ -229,8 +206,6 @@ RowOp::RowTemplate NormOp::row_template(const Problem& problem) const {
            {"kCentred", centred_},
            {"kPerHeadWeights", flag(kPerHeadWeights)},
            {"kOffsetWeight", flag(kOffsetWeight)},
-           {"kRoundBeforeWeight", flag(kRoundBeforeWeight)},
-           {"kRoundSum", flag(kRoundSum)},
            {"kGating", int64_t{problem.compiled[kGating]}},
            {"kQuantization", int64_t{problem.compiled[kQuantization]}}}};
 }

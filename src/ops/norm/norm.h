@@ -1,29 +1,10 @@
 // RMSNorm and LayerNorm, forward, with their fusions. RMSNorm is LayerNorm without the mean and the bias.
 #pragma once
 
-#include "norm/operands.h"
+#include "ops/norm/schema.h"
 #include "ops/rows/row_op.h"
 
 namespace kjit::norm {
-
-// The places of things in a Call and in a Problem.
-using namespace kj::norm;
-using namespace rows;
-enum Scalar : uint8_t { kEps, kWeightOffset, kGroupSize };
-enum OwnField : uint8_t {
-  kWeightDtype = kFirstOwnField,
-  kBiasDtype,
-  kPerHeadWeights,
-  kOffsetWeight,
-  kRoundBeforeWeight,
-  kResidualDtype,
-  kRoundSum,
-  kGating,
-  kScaleDtype,
-  kShiftDtype,
-  kOutDtype,
-  kQuantization,
-};
 
 // The columns that share a dynamic scale, or 0 if a whole row does, or none.
 inline int64_t group_size(const Problem& problem) {

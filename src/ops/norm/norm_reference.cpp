@@ -15,8 +15,9 @@ double silu(double x) { return x / (1 + std::exp(-x)); }
 void quantize(const Call& call, std::span<double> row, Values& values) {
   const kj_dtype dtype = call.tensors[kOut]->dtype;
   const double largest = largest_value(dtype);
-  const size_t group =
-      call.scalars[kGroupSize] == 0 ? row.size() : static_cast<size_t>(call.scalars[kGroupSize]);
+  const size_t group = call.scalars[kGroupSize].integer == 0
+                           ? row.size()
+                           : static_cast<size_t>(call.scalars[kGroupSize].integer);
   for (; !row.empty(); row = row.subspan(group)) {
     double peak = kSmallestPeak;
     for (const double y : row.first(group)) peak = std::isnan(y) ? y : std::max(peak, std::abs(y));
@@ -33,7 +34,7 @@ void quantize(const Call& call, std::span<double> row, Values& values) {
 
 void add_quantization(const Problem& problem, Layouts& layouts, Example& example) {
   const int64_t group = group_size(problem);
-  example.scalars[kGroupSize] = static_cast<double>(group);
+  example.scalars[kGroupSize].integer = group;
   if (problem.compiled[kQuantization] == kStatic) {
     // Small enough that some values saturate.
     example.tensors[kStaticScale] = {kj_contiguous(nullptr, KJ_F32, 0, nullptr), 0, false,
@@ -52,12 +53,10 @@ Example NormOp::example(const Problem& problem, uint64_t seed) const {
   Layouts layouts(problem, has[kCols], seed);
   Example example;
   auto& tensors = example.tensors;
-  example.scalars[kEps] = layouts.sometimes() ? 1e-2 : KJ_DEFAULT_EPS;
-  example.scalars[kWeightOffset] = has[kOffsetWeight];
-  if (has[kRoundSum] != 0) example.options |= KJ_ROUND_SUM;
-  if (has[kRoundBeforeWeight] != 0) example.options |= KJ_ROUND_BEFORE_WEIGHT;
+  example.scalars[kEps].real = layouts.sometimes() ? 1e-2 : KJ_DEFAULT_EPS;
+  example.scalars[kWeightOffset].real = has[kOffsetWeight];
+  example.options = options_of(problem);
   if (has[kGating] == kGateBefore) example.options |= KJ_GATE_BEFORE_NORM;
-  if (has[kBatchInvariant] != 0) example.options |= KJ_BATCH_INVARIANT;
 
   ExampleTensor& x = tensors[kX].emplace(layouts.first(has[kDtype]));
   x.mean = layouts.sometimes() ? 20 : 0.25;
@@ -120,14 +119,14 @@ void NormOp::reference(const Call& call, Values& values) const {
     const double mean = centred_ ? std::accumulate(y.begin(), y.end(), 0.0) / static_cast<double>(cols) : 0.0;
     double squares = 0;
     for (const double value : y) squares += (value - mean) * (value - mean);
-    const double rstd = 1 / std::sqrt(squares / static_cast<double>(cols) + call.scalars[kEps]);
+    const double rstd = 1 / std::sqrt(squares / static_cast<double>(cols) + call.scalars[kEps].real);
     if (call.tensors[kMean] != nullptr) values[kMean].push_back(mean);
     if (call.tensors[kRstd] != nullptr) values[kRstd].push_back(rstd);
 
     for (size_t col = 0; col < cols; ++col) {
       double value = (y[col] - mean) * rstd;
       if (call.has(KJ_ROUND_BEFORE_WEIGHT)) value = rounded(x.dtype, value);
-      value = value * (call.scalars[kWeightOffset] + at(kWeight, col, 1)) + at(kBias, col, 0);
+      value = value * (call.scalars[kWeightOffset].real + at(kWeight, col, 1)) + at(kBias, col, 0);
       if (!in[kGate].empty() && !early_gate) value *= silu(in[kGate][col]);
       y[col] = value * (1 + at(kScale, col, 0)) + at(kShift, col, 0);
     }

@@ -7,21 +7,6 @@
 namespace kjit::norm_backward {
 namespace {
 
-using enum Operand::Access;
-
-constexpr std::array<Operand, kTensors> kOperands{{
-    {"grad_out", read, true},
-    {"x", read, true},
-    {"grad_x", write, true, {kGradOut, kGradResidualOut}},
-    {"weight"},
-    {"rstd", read, true},
-    {"mean"},
-    {"grad_residual_out"},
-    {"grad_residual", write, false, {kGradResidualOut, kGradOut}},
-    {"grad_weight", write},
-    {"grad_bias", write},
-}};
-
 constexpr std::array<RowRole, kTensors> kRoles{
     RowRole::stream,  RowRole::stream, RowRole::stream, RowRole::per_column, RowRole::per_row,
     RowRole::per_row, RowRole::stream, RowRole::stream, RowRole::per_column, RowRole::per_column};
@@ -34,7 +19,7 @@ constexpr std::array kFields{
     kRowsPerColField,
     kAlignField,
     kOuterDimsField,
-    dtype_field("x_dtype", kXDtype, KJ_F32),
+    dtype_field("x_dtype", kXDtype, kFloats),
     dtype_field("weight_dtype", kWeightDtype),
     flag_field("weight_offset", kOffsetWeight),
     flag_field("residual", kResidual),
@@ -89,8 +74,7 @@ void check_combination(const Problem& problem) {
 }  // namespace
 
 BackwardOp::BackwardOp(bool centred)
-    : Op({.name = centred ? "layer_norm_backward" : "rms_norm_backward",
-          .operands = kOperands,
+    : Op({.schema = centred ? kSchema<kj_layer_norm_backward_args> : kSchema<kj_rms_norm_backward_args>,
           .fields = std::span(kFields).first(kFields.size() - (centred ? 0 : 1)),
           .variants = kVariants,
           .needs_workspace = true}),
@@ -100,22 +84,21 @@ void BackwardOp::validate(CheckedCall& checked) const {
   const Call& call = checked.call;
   Problem& problem = checked.problem;
   auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
-  if (centred_ && call.tensors[kMean] == nullptr) refuse("mean: this tensor is required, but it is null");
   const RowViews views = view_rows(checked, kRoles, args);
   set_common_fields(checked, views);
   require_dtype_of(checked, kGradX, kGradOut);
   require_dtype_of(checked, kGradResidualOut, kX);
   require_dtype_of(checked, kGradResidual, kX);
-  require_finite("weight_offset", call.scalars[kWeightOffset]);
-  args.second_scalar = static_cast<float>(call.scalars[kWeightOffset]);
+  require_finite("weight_offset", call.scalars[kWeightOffset].real);
+  args.second_scalar = static_cast<float>(call.scalars[kWeightOffset].real);
 
   for (const auto& [field, operand] : {std::pair(kXDtype, kX),
                                        {kWeightDtype, kWeight},
                                        {kGradWeightDtype, kGradWeight},
                                        {kGradBiasDtype, kGradBias}}) {
-    problem.compiled[field] = float_dtype(checked, operand);
+    problem.compiled[field] = dtype_of(call, operand);
   }
-  problem.compiled[kOffsetWeight] = call.scalars[kWeightOffset] != 0 ? 1 : 0;
+  problem.compiled[kOffsetWeight] = call.scalars[kWeightOffset].real != 0 ? 1 : 0;
   problem.compiled[kResidual] = call.tensors[kGradResidualOut] != nullptr ? 1 : 0;
   check_combination(problem);
 }

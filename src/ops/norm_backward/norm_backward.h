@@ -1,23 +1,10 @@
 // The backward pass of RMSNorm and LayerNorm, with or without a fused residual add.
 #pragma once
 
-#include "norm_backward/operands.h"
+#include "ops/norm_backward/schema.h"
 #include "ops/rows/row_tiling.h"
 
 namespace kjit::norm_backward {
-
-// The places of things in a Call and in a Problem. kDtype is the gradients'.
-using namespace kj::norm_backward;
-using namespace rows;
-enum Scalar : uint8_t { kWeightOffset };
-enum OwnField : uint8_t {
-  kXDtype = kFirstOwnField,
-  kWeightDtype,
-  kOffsetWeight,
-  kResidual,
-  kGradWeightDtype,
-  kGradBiasDtype
-};
 
 class BackwardOp final : public Op {
  public:

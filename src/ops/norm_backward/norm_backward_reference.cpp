@@ -13,7 +13,7 @@ Example BackwardOp::example(const Problem& problem, uint64_t seed) const {
   Layouts layouts(problem, has[kCols], seed);
   Example example;
   auto& tensors = example.tensors;
-  example.scalars[kWeightOffset] = has[kOffsetWeight];
+  example.scalars[kWeightOffset].real = has[kOffsetWeight];
 
   const ExampleTensor& grad_out = tensors[kGradOut].emplace(layouts.first(has[kDtype]));
   tensors[kGradX] = layouts.output_over(grad_out, has[kDtype]);
@@ -54,8 +54,8 @@ void BackwardOp::reference(const Call& call, Values& values) const {
     const double rstd = values[kRstd][row];
     for (size_t col = 0; col < cols; ++col) {
       n[col] = (x[col] - mean) * rstd;
-      g[col] =
-          grad_out[col] * (values[kWeight].empty() ? 1 : call.scalars[kWeightOffset] + values[kWeight][col]);
+      g[col] = grad_out[col] *
+               (values[kWeight].empty() ? 1 : call.scalars[kWeightOffset].real + values[kWeight][col]);
       grad_weight[col] += grad_out[col] * n[col];
       grad_bias[col] += grad_out[col];
     }

@@ -77,9 +77,7 @@ std::vector<Choice> resident_recipes(const Shape& shape, int64_t rows) {
 
 }  // namespace
 
-RowOp::RowOp(std::string_view name, std::span<const Operand> operands, std::span<const Field> fields,
-             kj_options own_options)
-    : Op({name, operands, fields, kVariants, own_options | KJ_BATCH_INVARIANT}) {}
+RowOp::RowOp(const Schema& schema, std::span<const Field> fields) : Op({schema, fields, kVariants}) {}
 
 bool RowOp::prefers_workspace(const Choice& choice) const { return kind_of(choice) == Kind::split; }
 
@@ -145,6 +143,7 @@ std::vector<KernelSpec> RowOp::kernels(const Solution& solution) const {
   const int32_t cols = problem.compiled[kCols];
   const auto spec = [&](std::string_view variant, std::string_view file, std::string_view skeleton) {
     RowTemplate row = row_template(problem);
+    add_option_constants(problem, row.config);
     for (auto& constant : tiling_config(problem, shape(problem), tiling_of(kind, choice))) {
       row.config.push_back(constant);
     }

@@ -21,8 +21,7 @@ class RowOp : public Op {
   [[nodiscard]] bool prefers_workspace(const Choice& choice) const final;
 
  protected:
-  RowOp(std::string_view name, std::span<const Operand> operands, std::span<const Field> fields,
-        kj_options own_options);
+  RowOp(const Schema& schema, std::span<const Field> fields);
 
   struct RowTemplate {
     std::string_view file;

@@ -19,10 +19,12 @@ inline constexpr Field kAlignField = align_field(kAlign);
 inline constexpr Field kOuterDimsField{
     .name = "outer_dims", .slot = kOuterDims, .max = kj::kMaxOuterDims, .follows_batch = true};
 inline constexpr Field kBatchInvariantField = flag_field("batch_invariant", kBatchInvariant);
+inline constexpr Argument kBatchInvariantRow{KJ_OPTION(batch_invariant, KJ_BATCH_INVARIANT),
+                                             .slot = kBatchInvariant};
 
 inline void set_common_fields(CheckedCall& checked, const RowViews& views) {
   Problem& problem = checked.problem;
-  problem.compiled[kDtype] = float_dtype(checked, 0);
+  problem.compiled[kDtype] = dtype_of(checked.call, 0);
   problem.compiled[kCols] = static_cast<int32_t>(views.cols);
   problem.compiled[kAlign] = views.align;
   problem.compiled[kOuterDims] = views.outer_dims;

@@ -43,7 +43,6 @@ void check_role(RowRole role, std::string_view name, const kj_tensor& tensor, st
                 const kj_tensor& first) {
   const int64_t cols = last_extent(first);
   if (role >= RowRole::per_row) {
-    if (tensor.dtype != KJ_F32) refuse("{}: dtype {} is not f32", name, dtype_name(tensor.dtype));
     if (role == RowRole::single) {
       if (element_count(tensor) != 1) refuse("{}: shape {} is not one element", name, shape_text(tensor));
       return;
@@ -122,7 +121,7 @@ void merge_outer_axes(const CheckedCall& checked, const RowRole* roles, uint32_t
     };
     const int inner = views.outer_dims - 1;
     bool merges = inner >= 0;
-    for_each_bit(merges ? with_rows : 0, [&](int i) {
+    for_each_bit(merges ? with_rows : 0U, [&](int i) {
       merges &= stride_of(i) == static_cast<__int128_t>(merged(i, inner)) * merged_extent;
     });
     if (!merges) {

@@ -8,11 +8,6 @@
 namespace kjit::softmax {
 namespace {
 
-constexpr std::array<Operand, kTensors> kOperands{{
-    {"x", Operand::Access::read, true},
-    {"out", Operand::Access::write, true, {kX, -1}},
-    {"mask"},
-}};
 constexpr std::array<RowRole, kTensors> kRoles{RowRole::stream, RowRole::stream, RowRole::broadcast};
 
 constexpr Field kWidthField{
@@ -62,7 +57,7 @@ void classify(Problem& problem) {
 
 }  // namespace
 
-SoftmaxOp::SoftmaxOp() : RowOp("softmax", kOperands, kFields, KJ_LOG_SOFTMAX) {}
+SoftmaxOp::SoftmaxOp() : RowOp(kSchema<kj_softmax_args>, kFields) {}
 
 void SoftmaxOp::validate(CheckedCall& checked) const {
   const Call& call = checked.call;
@@ -70,13 +65,11 @@ void SoftmaxOp::validate(CheckedCall& checked) const {
   auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
   const RowViews views = view_rows(checked, kRoles, args);
   set_common_fields(checked, views);
-  require_finite("scale", call.scalars[kScale]);
-  args.scalar = static_cast<float>(call.scalars[kScale]);
+  require_finite("scale", call.scalars[kScale].real);
+  args.scalar = static_cast<float>(call.scalars[kScale].real);
   require_dtype_of(checked, kOut, kX);
   problem.sizes[kWidth] = views.cols;
-  problem.compiled[kMaskDtype] = float_dtype(checked, kMask);
-  problem.compiled[kLog] = call.has(KJ_LOG_SOFTMAX) ? 1 : 0;
-  problem.compiled[kBatchInvariant] = call.has(KJ_BATCH_INVARIANT) ? 1 : 0;
+  problem.compiled[kMaskDtype] = dtype_of(call, kMask);
   classify(problem);
 }
 
@@ -127,9 +120,7 @@ Shape SoftmaxOp::shape(const Problem& problem) const {
 RowOp::RowTemplate SoftmaxOp::row_template(const Problem& problem) const {
   return {"softmax/softmax.h",
           "kj::softmax::Row",
-          {{"X", element_type(problem, kDtype)},
-           {"Mask", element_type(problem, kMaskDtype)},
-           {"kLog", problem.compiled[kLog] != 0}}};
+          {{"X", element_type(problem, kDtype)}, {"Mask", element_type(problem, kMaskDtype)}}};
 }
 
 void SoftmaxOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {

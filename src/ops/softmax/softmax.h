@@ -2,16 +2,9 @@
 #pragma once
 
 #include "ops/rows/row_op.h"
-#include "softmax/operands.h"
+#include "ops/softmax/schema.h"
 
 namespace kjit::softmax {
-
-// The places of things in a Call and in a Problem. kCols holds the capacity.
-using namespace kj::softmax;
-using namespace rows;
-enum Scalar : uint8_t { kScale };
-enum OwnField : uint8_t { kMaskDtype = kFirstOwnField, kLog, kWholeVectors };
-enum OwnSize : uint8_t { kWidth = kRows + 1 };
 
 class SoftmaxOp final : public RowOp {
  public:

@@ -11,9 +11,8 @@ Example SoftmaxOp::example(const Problem& problem, uint64_t seed) const {
   const auto& has = problem.compiled;
   Layouts layouts(problem, problem.sizes[kWidth], seed);
   Example example;
-  example.scalars[kScale] = layouts.sometimes() ? -0.375 : 1;
-  if (has[kLog] != 0) example.options |= KJ_LOG_SOFTMAX;
-  if (has[kBatchInvariant] != 0) example.options |= KJ_BATCH_INVARIANT;
+  example.scalars[kScale].real = layouts.sometimes() ? -0.375 : 1;
+  example.options = options_of(problem);
 
   ExampleTensor& x = example.tensors[kX].emplace(layouts.first(has[kDtype]));
   x.deviation = 3;
@@ -31,7 +30,7 @@ void SoftmaxOp::reference(const Call& call, Values& values) const {
     const std::span<const double> x = broadcast_row(call, values, kX, row);
     const std::span<const double> mask = broadcast_row(call, values, kMask, row);
     for (size_t col = 0; col < cols; ++col) {
-      logits[col] = x[col] * call.scalars[kScale] + (mask.empty() ? 0 : mask[col]);
+      logits[col] = x[col] * call.scalars[kScale].real + (mask.empty() ? 0 : mask[col]);
     }
     const double max = *std::max_element(logits.begin(), logits.end());
     double sum = 0;

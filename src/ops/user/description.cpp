@@ -63,9 +63,8 @@ class Reader {
     read_dtypes();
     for (const JsonNode& node : list_at(root_, "dimensions", 0, kFirstParam)) read_dimension(node);
     const Words dimensions = variables_;
-    for (const JsonNode& node : list_at(root_, "scalars", 0, std::tuple_size_v<decltype(Call::scalars)>))
-      read_scalar(node);
-    for (const JsonNode& node : list_at(root_, "tensors", 1, kMaxOperands)) read_tensor(node, dimensions);
+    for (const JsonNode& node : list_at(root_, "scalars", 0, kMostScalars)) read_scalar(node);
+    for (const JsonNode& node : list_at(root_, "tensors", 1, kMostTensors)) read_tensor(node, dimensions);
     require_complete_shapes();
     for (const JsonNode& node : list_at(root_, "variants", 1, kMaxVariants)) read_variant(node);
     for (const UserVariant& variant : own_.user_variants)
@@ -94,11 +93,10 @@ class Reader {
   }
 
   void read_dtypes() {
+    DtypeSet dtypes;
     for (const JsonNode& node : root_.at("dtypes").one_or_more())
-      own_.dtypes.push_back(static_cast<kj_dtype>(read_value(node, kDtypeField)));
-    own_.fields = {kDtypeField, flag_field("aligned", kAligned)};
-    own_.fields.front().min = std::ranges::min(own_.dtypes);
-    own_.fields.front().max = std::ranges::max(own_.dtypes);
+      dtypes = dtypes | DtypeSet{own_.dtypes.emplace_back(read_value(node, kDtypeField))};
+    own_.fields = {main_dtype_field(dtypes), flag_field("aligned", kAligned)};
   }
 
   Field add_field(const JsonNode& node, std::string_view name, bool compiled, bool flag, int64_t least) {
@@ -155,13 +153,13 @@ class Reader {
                     {"name", "shape", "dtype", "output", "in_place_on", "range", "note"});
     TensorArgument tensor{new_name(node, taken_), kNoDtype, {}, range_of(node)};
     if (const auto dtype = node.find("dtype"))
-      tensor.dtype = static_cast<kj_dtype>(read_value(*dtype, dtype_field("", 0, KJ_F32, KJ_BOOL)));
+      tensor.dtype = static_cast<kj_dtype>(read_value(*dtype, dtype_field("", 0, kTensorDtypes)));
     dimensions[0] = dimensions[kAligned] = "";
     for (const JsonNode& axis :
          list_at(node, "shape", node.at("shape").elements().empty() ? 0 : 1, KJ_MAX_RANK))
       tensor.shape.emplace_back(axis, dimensions);
     Operand operand{tensor.name, is_set(node, "output") ? Operand::Access::write : Operand::Access::read,
-                    true};
+                    true, tensor.dtype == kNoDtype ? kTensorDtypes : DtypeSet{tensor.dtype}};
     if (const auto input = node.find("in_place_on")) {
       operand.in_place_on[0] = static_cast<int>(input->one_of("an earlier tensor", names_of(own_.operands)));
       if (operand.access != Operand::Access::write ||
@@ -198,7 +196,7 @@ class Reader {
     std::vector<Field> params;
     std::vector<std::vector<int64_t>> values;
     size_t choices = 1;
-    for (const JsonNode& param : list_at(node, "params", 0, std::tuple_size_v<decltype(Choice::params)>)) {
+    for (const JsonNode& param : list_at(node, "params", 0, kMostParams)) {
       param.allow_keys("a key of a parameter", {"name", "values", "note"});
       std::vector<int64_t>& own = values.emplace_back();
       for (const JsonNode& value : param.at("values").one_or_more())

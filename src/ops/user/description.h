@@ -8,11 +8,24 @@
 
 namespace kjit::user {
 
+// The format's limits, which are below the library's.
+inline constexpr int kMostTensors = 14;
+inline constexpr int kMostScalars = 14;
+inline constexpr int kMostCompiled = 18;  // with the dtype and `aligned`
+inline constexpr int kMostSizes = 4;
+inline constexpr int kMostParams = 6;
+static_assert(kMostTensors <= kMaxOperands && kMostScalars <= kMaxScalars && kMostCompiled <= kMaxCompiled &&
+              kMostSizes <= kMaxSizes && kMostParams <= kMaxParams);
+
+// What a tensor with a fixed dtype may have.
+inline constexpr DtypeSet kTensorDtypes = kFloats | kE4m3 | DtypeSet{KJ_I8, KJ_I32, KJ_BOOL};
+
 // A formula's variables are a problem's compiled fields, then its sizes, then a choice's parameters. The
 // dtype's place holds the size of an element.
 inline constexpr int kAligned = 1;
-inline constexpr int kFirstSize = std::tuple_size_v<decltype(Problem::compiled)>;
-inline constexpr int kFirstParam = kFirstSize + std::tuple_size_v<decltype(Problem::sizes)>;
+inline constexpr int kFirstSize = kMostCompiled;
+inline constexpr int kFirstParam = kFirstSize + kMostSizes;
+static_assert(kFirstParam + kMostParams <= kMaxVariables);
 
 inline int place_of(const Field& field) {
   return field.slot + (field.stage == Field::Stage::size ? kFirstSize : 0);

@@ -13,9 +13,9 @@ namespace {
 
 Variables variables_of(const Problem& problem, const Choice& choice = {}) {
   Variables variables{};
-  std::ranges::copy(problem.compiled, variables.begin());
-  std::ranges::copy(problem.sizes, variables.begin() + kFirstSize);
-  std::ranges::copy(choice.params, variables.begin() + kFirstParam);
+  std::copy_n(problem.compiled.begin(), kMostCompiled, variables.begin());
+  std::copy_n(problem.sizes.begin(), kMostSizes, variables.begin() + kFirstSize);
+  std::copy_n(choice.params.begin(), kMostParams, variables.begin() + kFirstParam);
   variables[0] = element_size(problem);
   return variables;
 }
@@ -52,7 +52,7 @@ void check_scalar(const ScalarArgument& scalar, double value, Problem& problem) 
 }  // namespace
 
 UserOp::UserOp(std::unique_ptr<const Description> description)
-    : Op({description->name, description->operands, description->fields, description->variants}),
+    : Op({{description->name, description->operands}, description->fields, description->variants}),
       own_(std::move(description)) {}
 
 void UserOp::require_dtype_served(kj_dtype dtype) const {
@@ -88,11 +88,14 @@ void UserOp::validate(CheckedCall& checked) const {
     const kj_tensor wanted = view_of(tensors[i], dtype, variables);
     if (!std::ranges::equal(shape_of(wanted), shape_of(*given[i])))
       require_shape(checked, i, axes_of(tensors[i]), shape_of(wanted));
-    require_dtype(checked, i, wanted.dtype);
+    if (given[i]->dtype != wanted.dtype)
+      refuse("{}: dtype {} is not {}", tensors[i].name, dtype_name(given[i]->dtype),
+             dtype_name(wanted.dtype));
     require_dense(checked, i);
     addresses |= address_of(*given[i]);
   }
-  problem.compiled = {dtype, static_cast<int32_t>(addresses % kWidestAccess == 0)};
+  problem.compiled[0] = dtype;
+  problem.compiled[kAligned] = static_cast<int32_t>(addresses % kWidestAccess == 0);
   // Tables know no size of 0, so a launch takes the true ones from here.
   checked.start_notes<Variables>() = variables;
   for (const Field& dimension : own_->dimensions) {
@@ -100,7 +103,7 @@ void UserOp::validate(CheckedCall& checked) const {
     set_checked(dimension, dimension.stage == Field::Stage::size && value == 0 ? 1 : value, problem);
   }
   for (size_t i = 0; i < own_->scalars.size(); ++i)
-    check_scalar(own_->scalars[i], checked.call.scalars[i], problem);
+    check_scalar(own_->scalars[i], checked.call.scalars[i].real, problem);
 }
 
 void UserOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
@@ -195,7 +198,7 @@ void UserOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink
   if (blocks < 1 || blocks > INT32_MAX)
     refuse("the formula {} gives {} blocks, not 1 to 2^31 - 1", quote(variant.blocks.text()), blocks);
 
-  std::array<uint64_t, kMaxOperands + kFirstParam + std::tuple_size_v<decltype(Call::scalars)>> args{};
+  std::array<uint64_t, kMostTensors + kFirstParam + kMostScalars> args{};
   size_t count = 0;
   const auto add = [&](auto value) { std::memcpy(&args[count++], &value, sizeof value); };
   for (size_t i = 0; i < operands().size(); ++i) add(reinterpret_cast<uintptr_t>(data_of(checked.call, i)));
@@ -204,7 +207,7 @@ void UserOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink
   }
   for (size_t i = 0; i < own_->scalars.size(); ++i) {
     if (own_->scalars[i].compiled) continue;
-    const double value = checked.call.scalars[i];
+    const double value = checked.call.scalars[i].real;
     own_->scalars[i].type == ScalarArgument::Type::real ? add(static_cast<float>(value))
                                                         : add(static_cast<int64_t>(value));
   }
@@ -232,9 +235,9 @@ Example UserOp::example(const Problem& problem, uint64_t /*seed*/) const {
     const kj_dtype dtype = tensor.view.dtype;
     tensor.misalignment = problem.compiled[kAligned] != 0 ? 0 : dtype_size(dtype);
     if (operands()[i].access == Operand::Access::write) {
-      const double usual = dtype == KJ_F32        ? 1e-5
-                           : dtype <= KJ_E4M3FNUZ ? unit_in_last_place(dtype, 1) / 2
-                                                  : DBL_MIN;
+      const double usual = dtype == KJ_F32   ? 1e-5
+                           : is_float(dtype) ? unit_in_last_place(dtype, 1) / 2
+                                             : DBL_MIN;
       tensor.tolerance = {.relative_l2 = own_->tolerance != 0 ? own_->tolerance : usual};
     } else {
       std::tie(tensor.least, tensor.most) = range_of(own_->tensors[i].range, "tensors", i);
@@ -247,7 +250,7 @@ Example UserOp::example(const Problem& problem, uint64_t /*seed*/) const {
     const auto [least, most] = scalar.compiled ? std::pair<double, double>(scalar.compiled->get(problem),
                                                                            scalar.compiled->get(problem))
                                                : range_of(scalar.range, "scalars", i);
-    example.scalars[i] =
+    example.scalars[i].real =
         scalar.type == ScalarArgument::Type::real ? least / 2 + most / 2 : std::ceil(least / 2 + most / 2);
   }
   return example;
