@@ -7,3 +7,8 @@ set_target_properties(kernjit_command PROPERTIES OUTPUT_NAME kernjit)
 
 add_executable(kernjit-latency bench/latency.cpp)
 target_link_libraries(kernjit-latency PRIVATE kernjit kernjit_offline)
+
+if(KERNJIT_TESTS)
+  add_executable(kernjit-generate-cpp dev/generate_cpp.cpp)
+  target_link_libraries(kernjit-generate-cpp PRIVATE kernjit_capi)
+endif()

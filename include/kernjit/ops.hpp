@@ -1,0 +1,344 @@
+// The C++ calls of each op. Include kernjit.hpp, not this.
+// Generated from src/ops/*/schema.h by `./dev generate`: do not edit.
+#pragma once
+
+#include <kernjit/base.hpp>
+
+namespace kernjit {
+
+// The optional arguments of each op, meant for designated initializers. kernjit.h describes them.
+struct RmsNormOptions {
+  std::optional<Tensor> weight{};
+  std::optional<Tensor> rstd{};
+  double eps = 1e-05;
+  double weight_offset = 0;
+  std::optional<Tensor> residual{};
+  std::optional<Tensor> residual_out{};
+  std::optional<Tensor> gate{};
+  std::optional<Tensor> scale{};
+  std::optional<Tensor> shift{};
+  std::optional<Tensor> static_scale{};
+  std::optional<Tensor> dynamic_scales{};
+  int64_t group_size = 0;
+  kj_options options = 0;
+};
+
+struct LayerNormOptions {
+  std::optional<Tensor> weight{};
+  std::optional<Tensor> bias{};
+  std::optional<Tensor> mean{};
+  std::optional<Tensor> rstd{};
+  double eps = 1e-05;
+  double weight_offset = 0;
+  std::optional<Tensor> residual{};
+  std::optional<Tensor> residual_out{};
+  std::optional<Tensor> gate{};
+  std::optional<Tensor> scale{};
+  std::optional<Tensor> shift{};
+  std::optional<Tensor> static_scale{};
+  std::optional<Tensor> dynamic_scales{};
+  int64_t group_size = 0;
+  kj_options options = 0;
+};
+
+struct SoftmaxOptions {
+  std::optional<Tensor> mask{};
+  double scale = 1;
+  kj_options options = 0;
+};
+
+struct RmsNormBackwardOptions {
+  std::optional<Tensor> weight{};
+  std::optional<Tensor> grad_residual_out{};
+  std::optional<Tensor> grad_residual{};
+  std::optional<Tensor> grad_weight{};
+  double weight_offset = 0;
+};
+
+struct LayerNormBackwardOptions {
+  std::optional<Tensor> weight{};
+  std::optional<Tensor> grad_residual_out{};
+  std::optional<Tensor> grad_residual{};
+  std::optional<Tensor> grad_weight{};
+  std::optional<Tensor> grad_bias{};
+  double weight_offset = 0;
+};
+
+struct GroupNormOptions {
+  std::optional<Tensor> weight{};
+  std::optional<Tensor> bias{};
+  std::optional<Tensor> add{};
+  std::optional<Tensor> mean{};
+  std::optional<Tensor> rstd{};
+  double eps = 1e-05;
+  kj_activation activation = KJ_ACTIVATION_NONE;
+  kj_options options = 0;
+};
+
+struct AttentionOptions {
+  std::optional<Tensor> lse{};
+  double scale = 0;
+  double soft_cap = 0;
+  int64_t window = 0;
+  std::optional<Tensor> mask{};
+  std::optional<Tensor> alibi_slopes{};
+  std::optional<Tensor> sinks{};
+  std::optional<Tensor> q_starts{};
+  std::optional<Tensor> kv_starts{};
+  std::optional<Tensor> kv_lengths{};
+  std::optional<Tensor> block_table{};
+  int64_t max_queries = 0;
+  int64_t max_keys = 0;
+  std::optional<Tensor> k_scale{};
+  std::optional<Tensor> v_scale{};
+  const kj_expression* expression = nullptr;
+  std::array<double, 8> expression_arguments{};
+  kj_options options = 0;
+};
+
+struct Conv2dOptions {
+  std::optional<Tensor> bias{};
+  std::optional<Tensor> residual{};
+  std::array<int64_t, 2> stride{1, 1};
+  std::array<int64_t, 2> dilation{1, 1};
+  std::array<int64_t, 4> padding{0, 0, 0, 0};
+  kj_activation activation = KJ_ACTIVATION_NONE;
+  kj_options options = 0;
+};
+
+namespace detail {
+
+inline kj_rms_norm_args rms_norm_args(const Queue& queue, const Tensor& x, const Tensor& out,
+                                      const RmsNormOptions& options) {
+  auto args = queued<kj_rms_norm_args>(queue, options.options);
+  args.x = &x;
+  args.out = &out;
+  args.weight = pointer(options.weight);
+  args.rstd = pointer(options.rstd);
+  args.eps = options.eps;
+  args.weight_offset = options.weight_offset;
+  args.residual = pointer(options.residual);
+  args.residual_out = pointer(options.residual_out);
+  args.gate = pointer(options.gate);
+  args.scale = pointer(options.scale);
+  args.shift = pointer(options.shift);
+  args.static_scale = pointer(options.static_scale);
+  args.dynamic_scales = pointer(options.dynamic_scales);
+  args.group_size = options.group_size;
+  return args;
+}
+
+inline kj_layer_norm_args layer_norm_args(const Queue& queue, const Tensor& x, const Tensor& out,
+                                          const LayerNormOptions& options) {
+  auto args = queued<kj_layer_norm_args>(queue, options.options);
+  args.x = &x;
+  args.out = &out;
+  args.weight = pointer(options.weight);
+  args.bias = pointer(options.bias);
+  args.mean = pointer(options.mean);
+  args.rstd = pointer(options.rstd);
+  args.eps = options.eps;
+  args.weight_offset = options.weight_offset;
+  args.residual = pointer(options.residual);
+  args.residual_out = pointer(options.residual_out);
+  args.gate = pointer(options.gate);
+  args.scale = pointer(options.scale);
+  args.shift = pointer(options.shift);
+  args.static_scale = pointer(options.static_scale);
+  args.dynamic_scales = pointer(options.dynamic_scales);
+  args.group_size = options.group_size;
+  return args;
+}
+
+inline kj_softmax_args softmax_args(const Queue& queue, const Tensor& x, const Tensor& out,
+                                    const SoftmaxOptions& options) {
+  auto args = queued<kj_softmax_args>(queue, options.options);
+  args.x = &x;
+  args.out = &out;
+  args.mask = pointer(options.mask);
+  args.scale = options.scale;
+  return args;
+}
+
+inline kj_rms_norm_backward_args rms_norm_backward_args(const Queue& queue, const Tensor& grad_out,
+                                                        const Tensor& x, const Tensor& rstd,
+                                                        const Tensor& grad_x,
+                                                        const RmsNormBackwardOptions& options) {
+  auto args = queued<kj_rms_norm_backward_args>(queue);
+  args.grad_out = &grad_out;
+  args.x = &x;
+  args.rstd = &rstd;
+  args.grad_x = &grad_x;
+  args.weight = pointer(options.weight);
+  args.grad_residual_out = pointer(options.grad_residual_out);
+  args.grad_residual = pointer(options.grad_residual);
+  args.grad_weight = pointer(options.grad_weight);
+  args.weight_offset = options.weight_offset;
+  return args;
+}
+
+inline kj_layer_norm_backward_args layer_norm_backward_args(const Queue& queue, const Tensor& grad_out,
+                                                            const Tensor& x, const Tensor& mean,
+                                                            const Tensor& rstd, const Tensor& grad_x,
+                                                            const LayerNormBackwardOptions& options) {
+  auto args = queued<kj_layer_norm_backward_args>(queue);
+  args.grad_out = &grad_out;
+  args.x = &x;
+  args.mean = &mean;
+  args.rstd = &rstd;
+  args.grad_x = &grad_x;
+  args.weight = pointer(options.weight);
+  args.grad_residual_out = pointer(options.grad_residual_out);
+  args.grad_residual = pointer(options.grad_residual);
+  args.grad_weight = pointer(options.grad_weight);
+  args.grad_bias = pointer(options.grad_bias);
+  args.weight_offset = options.weight_offset;
+  return args;
+}
+
+inline kj_group_norm_args group_norm_args(const Queue& queue, const Tensor& x, int64_t groups,
+                                          const Tensor& out, const GroupNormOptions& options) {
+  auto args = queued<kj_group_norm_args>(queue, options.options);
+  args.x = &x;
+  args.groups = groups;
+  args.out = &out;
+  args.weight = pointer(options.weight);
+  args.bias = pointer(options.bias);
+  args.add = pointer(options.add);
+  args.mean = pointer(options.mean);
+  args.rstd = pointer(options.rstd);
+  args.eps = options.eps;
+  args.activation = options.activation;
+  return args;
+}
+
+inline kj_attention_args attention_args(const Queue& queue, const Tensor& q, const Tensor& k, const Tensor& v,
+                                        const Tensor& out, const AttentionOptions& options) {
+  auto args = queued<kj_attention_args>(queue, options.options);
+  args.q = &q;
+  args.k = &k;
+  args.v = &v;
+  args.out = &out;
+  args.lse = pointer(options.lse);
+  args.scale = options.scale;
+  args.soft_cap = options.soft_cap;
+  args.window = options.window;
+  args.mask = pointer(options.mask);
+  args.alibi_slopes = pointer(options.alibi_slopes);
+  args.sinks = pointer(options.sinks);
+  args.q_starts = pointer(options.q_starts);
+  args.kv_starts = pointer(options.kv_starts);
+  args.kv_lengths = pointer(options.kv_lengths);
+  args.block_table = pointer(options.block_table);
+  args.max_queries = options.max_queries;
+  args.max_keys = options.max_keys;
+  args.k_scale = pointer(options.k_scale);
+  args.v_scale = pointer(options.v_scale);
+  args.expression = options.expression;
+  args.expression_arguments = options.expression_arguments.data();
+  return args;
+}
+
+inline kj_conv2d_args conv2d_args(const Queue& queue, const Tensor& x, const Conv2dWeights& weight,
+                                  const Tensor& out, const Conv2dOptions& options) {
+  auto args = queued<kj_conv2d_args>(queue, options.options);
+  args.x = &x;
+  args.weight = weight.plain();
+  args.prepared = weight.prepared();
+  args.out = &out;
+  args.bias = pointer(options.bias);
+  args.residual = pointer(options.residual);
+  std::copy(options.stride.begin(), options.stride.end(), args.stride);
+  std::copy(options.dilation.begin(), options.dilation.end(), args.dilation);
+  std::copy(options.padding.begin(), options.padding.end(), args.padding);
+  args.activation = options.activation;
+  return args;
+}
+
+class Ops : public Handle {
+ public:
+  using Handle::Handle;
+
+  void rms_norm(const Queue& queue, const Tensor& x, const Tensor& out,
+                const RmsNormOptions& options = {}) const {
+    run(kj_rms_norm, rms_norm_args(queue, x, out, options));
+  }
+  [[nodiscard]] size_t rms_norm_workspace_size(const Queue& queue, const Tensor& x, const Tensor& out,
+                                               const RmsNormOptions& options = {}) const {
+    return query(kj_rms_norm_workspace_size, rms_norm_args(queue, x, out, options));
+  }
+
+  void layer_norm(const Queue& queue, const Tensor& x, const Tensor& out,
+                  const LayerNormOptions& options = {}) const {
+    run(kj_layer_norm, layer_norm_args(queue, x, out, options));
+  }
+  [[nodiscard]] size_t layer_norm_workspace_size(const Queue& queue, const Tensor& x, const Tensor& out,
+                                                 const LayerNormOptions& options = {}) const {
+    return query(kj_layer_norm_workspace_size, layer_norm_args(queue, x, out, options));
+  }
+
+  void softmax(const Queue& queue, const Tensor& x, const Tensor& out,
+               const SoftmaxOptions& options = {}) const {
+    run(kj_softmax, softmax_args(queue, x, out, options));
+  }
+  [[nodiscard]] size_t softmax_workspace_size(const Queue& queue, const Tensor& x, const Tensor& out,
+                                              const SoftmaxOptions& options = {}) const {
+    return query(kj_softmax_workspace_size, softmax_args(queue, x, out, options));
+  }
+
+  void rms_norm_backward(const Queue& queue, const Tensor& grad_out, const Tensor& x, const Tensor& rstd,
+                         const Tensor& grad_x, const RmsNormBackwardOptions& options = {}) const {
+    run(kj_rms_norm_backward, rms_norm_backward_args(queue, grad_out, x, rstd, grad_x, options));
+  }
+  [[nodiscard]] size_t rms_norm_backward_workspace_size(const Queue& queue, const Tensor& grad_out,
+                                                        const Tensor& x, const Tensor& rstd,
+                                                        const Tensor& grad_x,
+                                                        const RmsNormBackwardOptions& options = {}) const {
+    return query(kj_rms_norm_backward_workspace_size,
+                 rms_norm_backward_args(queue, grad_out, x, rstd, grad_x, options));
+  }
+
+  void layer_norm_backward(const Queue& queue, const Tensor& grad_out, const Tensor& x, const Tensor& mean,
+                           const Tensor& rstd, const Tensor& grad_x,
+                           const LayerNormBackwardOptions& options = {}) const {
+    run(kj_layer_norm_backward, layer_norm_backward_args(queue, grad_out, x, mean, rstd, grad_x, options));
+  }
+  [[nodiscard]] size_t layer_norm_backward_workspace_size(
+      const Queue& queue, const Tensor& grad_out, const Tensor& x, const Tensor& mean, const Tensor& rstd,
+      const Tensor& grad_x, const LayerNormBackwardOptions& options = {}) const {
+    return query(kj_layer_norm_backward_workspace_size,
+                 layer_norm_backward_args(queue, grad_out, x, mean, rstd, grad_x, options));
+  }
+
+  void group_norm(const Queue& queue, const Tensor& x, int64_t groups, const Tensor& out,
+                  const GroupNormOptions& options = {}) const {
+    run(kj_group_norm, group_norm_args(queue, x, groups, out, options));
+  }
+  [[nodiscard]] size_t group_norm_workspace_size(const Queue& queue, const Tensor& x, int64_t groups,
+                                                 const Tensor& out,
+                                                 const GroupNormOptions& options = {}) const {
+    return query(kj_group_norm_workspace_size, group_norm_args(queue, x, groups, out, options));
+  }
+
+  void attention(const Queue& queue, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out,
+                 const AttentionOptions& options = {}) const {
+    run(kj_attention, attention_args(queue, q, k, v, out, options));
+  }
+  [[nodiscard]] size_t attention_workspace_size(const Queue& queue, const Tensor& q, const Tensor& k,
+                                                const Tensor& v, const Tensor& out,
+                                                const AttentionOptions& options = {}) const {
+    return query(kj_attention_workspace_size, attention_args(queue, q, k, v, out, options));
+  }
+
+  void conv2d(const Queue& queue, const Tensor& x, const Conv2dWeights& weight, const Tensor& out,
+              const Conv2dOptions& options = {}) const {
+    run(kj_conv2d, conv2d_args(queue, x, weight, out, options));
+  }
+  [[nodiscard]] size_t conv2d_workspace_size(const Queue& queue, const Tensor& x, const Conv2dWeights& weight,
+                                             const Tensor& out, const Conv2dOptions& options = {}) const {
+    return query(kj_conv2d_workspace_size, conv2d_args(queue, x, weight, out, options));
+  }
+};
+
+}  // namespace detail
+}  // namespace kernjit

@@ -1,0 +1,10 @@
+"""The checked-in files that `./dev generate` writes from the ops' schemas are current."""
+
+
+def test_ops_hpp_follows_the_schemas(machine):
+    generated = machine.text(program=machine.build / "bin/kernjit-generate-cpp")
+    checked_in = (machine.root / "include/kernjit/ops.hpp").read_text()
+    # clang-format has moved the white space.
+    assert "".join(checked_in.split()).split(";") == "".join(generated.split()).split(";"), (
+        "run ./dev generate"
+    )
