@@ -132,7 +132,15 @@ def group_norm(
 ) -> _T: ...
 
 class Expression:
-    def __init__(self, *, score: str = "", mask: str = "", arguments: Sequence[str] = ()) -> None: ...
+    def __init__(
+        self,
+        *,
+        score: str = "",
+        mask: str = "",
+        arguments: Sequence[str] = (),
+        score_mod: str = "",
+        mask_mod: str = "",
+    ) -> None: ...
     @staticmethod
     def load(path: str | PathLike[str]) -> Expression: ...
     @property

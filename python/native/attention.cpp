@@ -88,14 +88,18 @@ nb::object attend(Tensor q, Tensor k, Tensor v, bool causal, std::optional<doubl
 void bind_attention(nb::module_& module) {
   nb::class_<Expression>(
       module, "Expression",
-      "A variant of attention, as C++ that is compiled into the kernel. Trust it as you do code.")
+      "A score_mod, a mask_mod or both, as C++ that is compiled into the kernel. Trust it as you do code.")
       .def(
           "__init__",
           [](Expression* self, const std::string& score, const std::string& mask,
-             const std::vector<std::string>& arguments) {
-            *self = {&attention::add_expression(score, mask, arguments)};
+             const std::vector<std::string>& arguments, const std::string& score_mod,
+             const std::string& mask_mod) {
+            if (!score.empty() && !score_mod.empty()) refuse("{}", given_twice("score", "score_mod"));
+            if (!mask.empty() && !mask_mod.empty()) refuse("{}", given_twice("mask", "mask_mod"));
+            *self = {&attention::add_expression(score + score_mod, mask + mask_mod, arguments)};
           },
-          nb::kw_only(), "score"_a = "", "mask"_a = "", "arguments"_a = nb::tuple())
+          nb::kw_only(), "score"_a = "", "mask"_a = "", "arguments"_a = nb::tuple(), "score_mod"_a = "",
+          "mask_mod"_a = "")
       .def_static(
           "load",
           [](const std::filesystem::path& path) {

@@ -187,17 +187,23 @@ std::optional<JsonNode> JsonNode::find(std::string_view key) const {
   return member(key, *found);
 }
 
+std::optional<JsonNode> JsonNode::find(std::string_view key, std::string_view alias) const {
+  if (alias.empty() || !find(alias)) return find(key);
+  if (find(key)) refuse(given_twice(key, alias));
+  return find(alias);
+}
+
 JsonNode JsonNode::at(std::string_view key) const {
   std::optional<JsonNode> found = find(key);
   if (!found) refuse(format("\"{}\" is missing", key));
   return *std::move(found);
 }
 
-void JsonNode::allow_keys(std::string_view what, const Words& allowed) const {
+void JsonNode::allow_keys(std::string_view what, const Words& allowed, const Words& unlisted) const {
   expect(is_object(), "an object");
   for (const auto& item : value_->items()) {
-    if (std::find(allowed.begin(), allowed.end(), item.key()) == allowed.end()) {
-      refuse(not_one_of(item.key(), what, allowed));
+    if (std::ranges::count(allowed, item.key()) + std::ranges::count(unlisted, item.key()) == 0) {
+      refuse(not_one_of(item.key(), what, allowed, unlisted));
     }
   }
 }

@@ -42,9 +42,11 @@ class JsonNode {
   [[nodiscard]] std::vector<JsonNode> one_or_more() const;
 
   [[nodiscard]] std::optional<JsonNode> find(std::string_view key) const;
+  // Under either name, and refuses both. An empty alias is none.
+  [[nodiscard]] std::optional<JsonNode> find(std::string_view key, std::string_view alias) const;
   [[nodiscard]] JsonNode at(std::string_view key) const;
-  // Refuses any other key. `what` completes "... is not ".
-  void allow_keys(std::string_view what, const Words& allowed) const;
+  // Refuses any other key. `what` completes "... is not ". The message leaves out the `unlisted` keys.
+  void allow_keys(std::string_view what, const Words& allowed, const Words& unlisted = {}) const;
   // For the root of one of our own formats: refuses a "format" that is missing or above `newest`.
   void require_format(int64_t newest) const;
 

@@ -1,4 +1,4 @@
-// What a kernel is compiled for. A target is plain data, so it needs no card.
+// What a kernel is compiled for. A target is plain data, so it needs no GPU.
 #pragma once
 
 #include <kernjit/kernjit.h>
@@ -17,8 +17,8 @@ struct Target {
   kj_backend backend = KJ_BACKEND_HOST;
   std::string arch;  // "sm_90", "gfx942", "host" or "host_wave64"
   int wave_size = 32;
-  std::string card;           // the driver's name for it, or empty; it only selects tuning tables
-  int multiprocessors = 128;  // the card's, once it is known; no kernel depends on it
+  std::string gpu;            // the driver's name for it, or empty; it only selects tuning tables
+  int multiprocessors = 128;  // the GPU's, once it is known; no kernel depends on it
   // A power of two. A MIG slice or a green context may place fewer, and 1 means none.
   int max_cluster_blocks = kMaxClusterBlocks;
 

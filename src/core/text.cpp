@@ -67,12 +67,15 @@ std::string quote(std::string_view text) {
   return format("{:?}{}", text.substr(0, kLongestQuote), text.size() > kLongestQuote ? "..." : "");
 }
 
-std::string not_one_of(std::string_view given, std::string_view what, const Words& allowed) {
+std::string not_one_of(std::string_view given, std::string_view what, const Words& allowed,
+                       const Words& unlisted) {
   std::string message = format("{} is not {} ({})", quote(given), what, join(allowed));
   const std::string lower = lowercase(given.substr(0, kLongestQuote));
   size_t best = lower.size() / 2 + 1;
   std::string_view nearest;
-  for (const std::string_view word : allowed) {
+  Words known = allowed;
+  known.insert(known.end(), unlisted.begin(), unlisted.end());
+  for (const std::string_view word : known) {
     if (const size_t distance = edit_distance(lower, word); distance < best) {
       best = distance;
       nearest = word;
@@ -80,6 +83,10 @@ std::string not_one_of(std::string_view given, std::string_view what, const Word
   }
   if (!nearest.empty()) message += format("; did you mean \"{}\"?", nearest);
   return message;
+}
+
+std::string given_twice(std::string_view name, std::string_view alias) {
+  return format("{} and {} are two names for the same thing; give only one", quote(alias), quote(name));
 }
 
 size_t position_of(std::string_view given, std::string_view what, const Words& allowed) {

@@ -54,8 +54,12 @@ bool is_identifier(std::string_view text);
 // A user's text for a message: in quotes, cut short if long, with control characters escaped.
 std::string quote(std::string_view text);
 
-// `"wrod" is not <what> (word, other); did you mean "word"?`
-std::string not_one_of(std::string_view given, std::string_view what, const Words& allowed);
+// `"wrod" is not <what> (word, other); did you mean "word"?` It may also suggest an `unlisted` word.
+std::string not_one_of(std::string_view given, std::string_view what, const Words& allowed,
+                       const Words& unlisted = {});
+
+// For a setting that was given under both of its names.
+std::string given_twice(std::string_view name, std::string_view alias);
 
 // Where `given` is in `allowed`. Refuses any other word with not_one_of.
 size_t position_of(std::string_view given, std::string_view what, const Words& allowed);

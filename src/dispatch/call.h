@@ -78,7 +78,7 @@ struct Launch {
 class LaunchSink {
  public:
   virtual void submit(Launch launch) = 0;
-  // Of the card. It may shape a grid, but never a kernel.
+  // Of the GPU. It may shape a grid, but never a kernel.
   [[nodiscard]] virtual int multiprocessors() const = 0;
 
  protected:

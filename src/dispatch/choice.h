@@ -51,5 +51,7 @@ struct Choice {
 
 // "persistent threads=256"
 std::string describe(const Choice& choice);
+// The same with no alias. Tuning journals and JSON output hold it, so it must not change.
+std::string key_of(const Choice& choice);
 
 }  // namespace kjit

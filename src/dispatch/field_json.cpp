@@ -22,9 +22,13 @@ int64_t read_value(const JsonNode& node, const Field& field) {
 Choice read_choice(const JsonNode& node, std::string_view op, std::span<const Variant> variants) {
   Choice choice{&variants[node.at("variant").one_of(format("a variant of {}", op), names_of(variants))]};
   if (const auto params = node.find("params")) {
-    params->allow_keys(format("a parameter of {}", choice.variant->name), names_of(choice.variant->params));
+    FieldNames names;
+    names.add_settable(choice.variant->params);
+    params->allow_keys(format("a parameter of {}", choice.variant->name), names.listed, names.unlisted);
     for (const Field& param : choice.variant->params) {
-      if (const auto value = params->find(param.name)) choice.params[param.slot] = read_value(*value, param);
+      if (const auto value = params->find(param.name, param.alias)) {
+        choice.params[param.slot] = read_value(*value, param);
+      }
     }
   }
   return choice;

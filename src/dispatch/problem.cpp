@@ -7,6 +7,26 @@
 #include "dispatch/op.h"
 
 namespace kjit {
+namespace {
+
+std::string spell(const ProblemRange& range, bool with_aliases) {
+  const Problem plain = plain_problem(range.smallest);
+  std::string text(plain.op->name());
+  for (const Field& field : plain.op->fields()) {
+    if (field.stage == Field::Stage::derived ||
+        (!field.required && field.get(plain) == field.get(range.smallest))) {
+      continue;
+    }
+    text +=
+        format(" {}={}", with_aliases ? field.label() : field.name, field.show(field.value(range.smallest)));
+    if (field.get(range.largest) != field.get(range.smallest)) {
+      text += format("..{}", field.get(range.largest));
+    }
+  }
+  return text;
+}
+
+}  // namespace
 
 void ProblemRange::widen(const ProblemRange& other) {
   for (size_t i = 0; i < smallest.sizes.size(); ++i) {
@@ -51,6 +71,17 @@ std::string Field::show(double given) const {
   return stage == Stage::derived ? format("{:.12g}", given) : format("{:.0f}", given);
 }
 
+void FieldNames::add(const Field& field) {
+  listed.push_back(field.label());
+  if (!field.alias.empty()) unlisted.push_back(field.name);
+}
+
+void FieldNames::add_settable(std::span<const Field> fields) {
+  for (const Field& field : fields) {
+    if (field.stage != Field::Stage::derived) add(field);
+  }
+}
+
 Problem blank_problem(const Op& op) {
   Problem problem{&op};
   for (const Field& field : op.fields()) {
@@ -68,20 +99,8 @@ Problem plain_problem(const Problem& problem) {
   return plain;
 }
 
-std::string describe(const ProblemRange& range) {
-  const Problem plain = plain_problem(range.smallest);
-  std::string text(plain.op->name());
-  for (const Field& field : plain.op->fields()) {
-    if (field.stage == Field::Stage::derived ||
-        (!field.required && field.get(plain) == field.get(range.smallest))) {
-      continue;
-    }
-    text += format(" {}={}", field.name, field.show(field.value(range.smallest)));
-    if (field.get(range.largest) != field.get(range.smallest)) {
-      text += format("..{}", field.get(range.largest));
-    }
-  }
-  return text;
-}
+std::string describe(const ProblemRange& range) { return spell(range, /*with_aliases=*/true); }
+
+std::string key_of(const Problem& problem) { return spell({problem, problem}, /*with_aliases=*/false); }
 
 }  // namespace kjit

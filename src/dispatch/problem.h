@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/dtype.h"
+#include "core/text.h"
 
 namespace kjit {
 
@@ -61,6 +62,16 @@ struct Field {
   DtypeSet dtypes{};                          // of Type::dtype, whose min and max are its first and last
   // Derived fields only. It must never rise and then fall, or the reverse, as one size grows.
   double (*derive)(const Problem&) = nullptr;
+  // A second name that every reader takes. What a program reads back, such as JSON output, has `name`.
+  std::string_view alias{};
+
+  [[nodiscard]] constexpr Field aliased(std::string_view other) const {
+    Field field = *this;
+    field.alias = other;
+    return field;
+  }
+  // For text that people read.
+  [[nodiscard]] std::string_view label() const { return alias.empty() ? name : alias; }
 
   [[nodiscard]] int64_t get(const Problem& problem) const {
     return stage == Stage::size ? problem.sizes[slot] : problem.compiled[slot];
@@ -83,6 +94,16 @@ constexpr Field flag_field(std::string_view name, int slot) {
   return {.name = name, .type = Field::Type::flag, .slot = slot, .min = 0, .max = 1};
 }
 
+// What a reader takes for some fields: their labels, which messages list, and the names that aliases hide.
+struct FieldNames {
+  Words listed;
+  Words unlisted{};
+
+  void add(const Field& field);
+  // All but the derived ones, which only a rule can test.
+  void add_settable(std::span<const Field> fields);
+};
+
 // A problem of `op` with every field unset.
 Problem blank_problem(const Op& op);
 
@@ -92,5 +113,7 @@ Problem plain_problem(const Problem& problem);
 // "rms_norm dtype=bf16 cols=4096 rows=1..64", and each other field that a plain call has otherwise.
 std::string describe(const ProblemRange& range);
 inline std::string describe(const Problem& problem) { return describe({problem, problem}); }
+// The same with no alias. Tuning journals store it, so it must not change.
+std::string key_of(const Problem& problem);
 
 }  // namespace kjit

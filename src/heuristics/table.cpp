@@ -34,21 +34,25 @@ Condition read_condition(const JsonNode& node, const Field& field) {
 Rule read_rule(const JsonNode& node, const Op& op) {
   Rule rule{&op, {}, read_choice(node, op.name(), op.variants()), node.location()};
   if (const auto when = node.find("when")) {
-    when->allow_keys(format("a fact of {}", op.name()), names_of(op.fields()));
+    FieldNames names;
+    for (const Field& field : op.fields()) names.add(field);
+    when->allow_keys(format("a fact of {}", op.name()), names.listed, names.unlisted);
     for (const Field& field : op.fields()) {
-      if (const auto test = when->find(field.name)) rule.when.push_back(read_condition(*test, field));
+      if (const auto test = when->find(field.name, field.alias)) {
+        rule.when.push_back(read_condition(*test, field));
+      }
     }
   }
   return rule;
 }
 
 // Words in lower case, each between spaces, so that "H100" is in "NVIDIA H100-PCIe" but not in "GH100".
-std::string card_words(std::string_view name) {
+std::string gpu_words(std::string_view name) {
   return format(" {} ", join(split(lowercase(name), " -_"), " "));
 }
 
 void read_table_target(const JsonNode& node, Table& table) {
-  node.allow_keys("a key of a target", {"arch", "card"});
+  node.allow_keys("a key of a target", {"arch", "gpu"}, {"card"});
   const JsonNode arch = node.at("arch");
   if (const std::string& name = arch.string(); name != "any") {
     try {
@@ -57,10 +61,10 @@ void read_table_target(const JsonNode& node, Table& table) {
       arch.refuse(format("{}, or \"any\"", error.what()));
     }
   }
-  if (const auto card = node.find("card")) {
-    table.card = card->string();
-    if (split(table.card, " -_").empty()) {
-      card->refuse("expected words from the card's name, such as \"H100\"");
+  if (const auto gpu = node.find("card", "gpu")) {
+    table.gpu = gpu->string();
+    if (split(table.gpu, " -_").empty()) {
+      gpu->refuse("expected words from the GPU's name, such as \"H100\"");
     }
   }
 }
@@ -80,12 +84,12 @@ std::string describe_mismatch(const Condition& condition, const Problem& problem
                                                               [&](double other) { return field.show(other); })
                              : value < condition.min   ? format("at least {}", condition.min)
                                                        : format("at most {}", condition.max);
-  return format("{} is {}, not {}", field.name, field.show(value), wanted);
+  return format("{} is {}, not {}", field.label(), field.show(value), wanted);
 }
 
 bool Table::applies_to(const Target& target) const {
   return (arch.empty() || arch == target.arch) &&
-         (card.empty() || card_words(target.card).find(card_words(card)) != std::string::npos);
+         (gpu.empty() || gpu_words(target.gpu).find(gpu_words(gpu)) != std::string::npos);
 }
 
 Table read_table(const JsonNode& root, OpList ops) {

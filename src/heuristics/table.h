@@ -36,7 +36,7 @@ struct Table {
   std::string origin;
   std::string digest;  // of the text
   std::string arch;    // empty: any
-  std::string card;    // empty: any
+  std::string gpu;     // empty: any
   std::vector<Rule> rules;
 
   [[nodiscard]] bool applies_to(const Target& target) const;

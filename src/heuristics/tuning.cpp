@@ -12,7 +12,7 @@ namespace {
 constexpr int kMostCuts = 2000;
 
 bool more_specific(const Table& a, const Table& b) {
-  return std::pair(!a.card.empty(), !a.arch.empty()) > std::pair(!b.card.empty(), !b.arch.empty());
+  return std::pair(!a.gpu.empty(), !a.arch.empty()) > std::pair(!b.gpu.empty(), !b.arch.empty());
 }
 
 // What `explain` names for a choice that no table made.
@@ -157,9 +157,9 @@ Tuning::Tuning(const std::vector<std::string>& user_files, OpList ops) : user_co
 std::vector<const Table*> Tuning::tables_for(const Target& target) const {
   std::vector<const Table*> tables;
   for (const Table& table : tables_) {
-    Target card = target;
-    if (card.card.empty()) card.card = table.card;
-    if (table.applies_to(card)) tables.push_back(&table);
+    Target gpu = target;
+    if (gpu.gpu.empty()) gpu.gpu = table.gpu;
+    if (table.applies_to(gpu)) tables.push_back(&table);
   }
   return tables;
 }

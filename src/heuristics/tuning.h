@@ -38,10 +38,10 @@ class Tuning {
   // The user's files, in their order, and then the shipped tables.
   Tuning(const std::vector<std::string>& user_files, OpList ops);
 
-  // In the order searched: the user's before the shipped, and in each, card before arch before portable.
+  // In the order searched: the user's before the shipped, and in each, GPU before arch before portable.
   [[nodiscard]] const std::vector<Table>& tables() const { return tables_; }
   [[nodiscard]] std::span<const Table> user_tables() const { return std::span(tables_).first(user_count_); }
-  // Those for the target's card or, if it names none, for any card of its arch.
+  // Those for the target's GPU or, if it names none, for any GPU of its arch.
   [[nodiscard]] std::vector<const Table*> tables_for(const Target& target) const;
 
   // For the problem at any sizes, in order. The last takes every call.

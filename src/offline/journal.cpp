@@ -46,9 +46,9 @@ Journal::Journal(std::string path, const Json& setup) : path_(std::move(path)) {
 }
 
 void Journal::add(const Problem& problem, const Times& times) {
-  Json entry{{"problem", describe(problem)}};
+  Json entry{{"problem", key_of(problem)}};
   entry.update(times.json());
-  times_[describe(problem)].add(entry);
+  times_[key_of(problem)].add(entry);
   const std::string line = line_of(entry);
   if (write(file_.get(), line.data(), line.size()) != std::ssize(line)) fail_on_path("write", path_);
 }

@@ -11,7 +11,7 @@
 
 namespace kjit {
 
-// By describe(choice). A choice that gave a wrong result, failed or hung has `dropped` set to why.
+// By key_of(choice). A choice that gave a wrong result, failed or hung has `dropped` set to why.
 struct Times {
   std::map<std::string, double> seconds;
   std::map<std::string, std::string> dropped;
@@ -28,7 +28,7 @@ class Journal {
   // Starts afresh if the file is of another set-up, and refuses a file that is no journal.
   Journal(std::string path, const Json& setup);
 
-  [[nodiscard]] const Times& times_of(const Problem& problem) { return times_[describe(problem)]; }
+  [[nodiscard]] const Times& times_of(const Problem& problem) { return times_[key_of(problem)]; }
   void add(const Problem& problem, const Times& times);
 
  private:

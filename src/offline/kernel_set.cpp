@@ -5,13 +5,13 @@
 namespace kjit {
 namespace {
 
-std::vector<Target> cards_of(const Target& target, const Tuning& tuning) {
-  std::vector<Target> cards{target};
-  if (!target.card.empty()) return cards;
+std::vector<Target> gpus_of(const Target& target, const Tuning& tuning) {
+  std::vector<Target> gpus{target};
+  if (!target.gpu.empty()) return gpus;
   for (const Table* table : tuning.tables_for(target)) {
-    if (!table->card.empty()) cards.emplace_back(target).card = table->card;
+    if (!table->gpu.empty()) gpus.emplace_back(target).gpu = table->gpu;
   }
-  return cards;
+  return gpus;
 }
 
 // Also those of a MIG slice or a green context, which passes over the clusters that it cannot place.
@@ -43,11 +43,11 @@ void KernelSet::add(const Solution& solution, const Target& target, const Proble
 }
 
 void KernelSet::add(const Workload& workload, const Tuning& tuning, const Target& target) {
-  for (const Target& card : cards_of(target, tuning)) {
-    for (const ProblemRange& range : tuning.with_companions(workload, card)) {
-      for (const Choice& choice : reachable_choices(range, tuning, card))
-        add({range.smallest, choice}, card, range);
-      if (const auto generic = range.smallest.op->generic(range.smallest)) add(*generic, card, range);
+  for (const Target& gpu : gpus_of(target, tuning)) {
+    for (const ProblemRange& range : tuning.with_companions(workload, gpu)) {
+      for (const Choice& choice : reachable_choices(range, tuning, gpu))
+        add({range.smallest, choice}, gpu, range);
+      if (const auto generic = range.smallest.op->generic(range.smallest)) add(*generic, gpu, range);
     }
   }
 }

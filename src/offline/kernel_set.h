@@ -25,7 +25,7 @@ class KernelSet {
   // Both refuse to grow past kMaxKernelsPerRun.
   void add(const Solution& solution, const Target& target, const ProblemRange& serves);
   // Every kernel that the tables can pick for the workload, and the generic ones. A target that names
-  // no card stands for every card of its arch that a table names, and for the rest.
+  // no GPU stands for every GPU of its arch that a table names, and for the rest.
   void add(const Workload& workload, const Tuning& tuning, const Target& target);
 
   [[nodiscard]] const std::vector<WantedKernel>& kernels() const { return kernels_; }

@@ -212,7 +212,7 @@ void add_point(Group& group, Point point, const Times& times, const Tuning& curr
   double best = HUGE_VAL;
   for (const auto& [choice, seconds] : times.seconds) best = std::min(best, seconds);
   const auto loss_of = [&](const Choice& choice) {
-    const auto found = times.seconds.find(describe(choice));
+    const auto found = times.seconds.find(key_of(choice));
     return found == times.seconds.end() ? HUGE_VAL : std::log(found->second / best);
   };
   point.current_loss = loss_of(current.explain(problem, target).route.choice);

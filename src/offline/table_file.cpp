@@ -31,10 +31,23 @@ std::string table_text(const Json& table) {
                        join(table["measured"], ",\n  ", one_line), join(table["rules"], ",\n  ", one_line));
 }
 
-// The order of keys does not count.
-bool same_problems(const Json& a, const Json& b) {
-  return a["op"] == b["op"] &&
-         nlohmann::json(a.value("when", Json::object())) == nlohmann::json(b.value("when", Json::object()));
+// A rule's tests in a form where neither their order nor the use of an alias counts.
+nlohmann::json tests_of(const Json& rule, OpList ops) {
+  nlohmann::json when(rule.value("when", Json::object()));
+  for (const Op* op : ops) {
+    if (rule["op"] != op->name()) continue;
+    for (const Field& field : op->fields()) {
+      const std::string alias(field.alias);
+      if (!when.contains(alias)) continue;
+      when[std::string(field.name)] = when[alias];
+      when.erase(alias);
+    }
+  }
+  return when;
+}
+
+bool same_problems(const Json& a, const Json& b, OpList ops) {
+  return a["op"] == b["op"] && tests_of(a, ops) == tests_of(b, ops);
 }
 
 std::string unused_name(const std::string& path) {
@@ -51,7 +64,7 @@ void require_mergeable(const std::string& path, const Target& target, OpList ops
   const Table table = read_table(JsonNode::read(path), ops);
   if (table.arch == target.arch && table.applies_to(target)) return;
   refuse("{} is a table for {} {}, and this device is {} {}; write to another file", path,
-         table.arch.empty() ? "any arch" : table.arch, table.card, target.arch, target.card);
+         table.arch.empty() ? "any arch" : table.arch, table.gpu, target.arch, target.gpu);
 }
 
 std::string merge_into_table(const std::string& path, const Target& target, OpList ops,
@@ -60,7 +73,7 @@ std::string merge_into_table(const std::string& path, const Target& target, OpLi
   const FileLock lock(file + ".lock", 0, kTableLockPatience);
   require_mergeable(file, target, ops);
   Json table{{"format", 1}, {"target", {{"arch", target.arch}}}, {"rules", Json::array()}};
-  if (!update.card.empty()) table["target"]["card"] = update.card;
+  if (!update.gpu.empty()) table["target"]["card"] = update.gpu;
   std::string copy;
   if (is_file(file)) {
     const JsonNode old = JsonNode::read(file);
@@ -71,7 +84,7 @@ std::string merge_into_table(const std::string& path, const Target& target, OpLi
   Json rules = update.rules;
   for (const Json& old : table["rules"]) {
     if (std::none_of(update.rules.begin(), update.rules.end(),
-                     [&](const Json& rule) { return same_problems(rule, old); })) {
+                     [&](const Json& rule) { return same_problems(rule, old, ops); })) {
       rules.push_back(old);
     }
   }

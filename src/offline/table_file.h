@@ -10,7 +10,7 @@ void require_mergeable(const std::string& path, const Target& target, OpList ops
 
 struct TableUpdate {
   std::vector<Json> rules;
-  std::string card;  // for a new table's "target"; empty for the whole arch
+  std::string gpu;  // for a new table's "target"; empty for the whole arch
   const Json& measured;
 };
 

@@ -10,7 +10,7 @@
 namespace kjit {
 namespace {
 
-// Several times any card's L2, so that no call finds its input there.
+// Several times any GPU's L2, so that no call finds its input there.
 constexpr double kRotatedBytes = 400e6;
 // Smaller calls are those of decoding, whose input the kernel before has just written.
 constexpr double kHotBytes = 2 << 20;
@@ -21,7 +21,7 @@ constexpr int kRounds = 7;
 // A choice this far behind the best after two rounds is timed no further.
 constexpr double kHopeless = 1.12;
 
-// By here every card is long since saturated.
+// By here every GPU is long since saturated.
 constexpr double kEnoughBytes = 300e6;
 constexpr double kEnoughFlops = 1e12;
 

@@ -28,7 +28,7 @@ class Tuner {
     const Choice current = runtime_.tuning().explain(problem, run_.device.target).route.choice;
     if (std::find(choices.begin(), choices.end(), current) == choices.end()) choices.push_back(current);
     const Times& known = journal_.times_of(problem);
-    std::erase_if(choices, [&](const Choice& choice) { return known.has(describe(choice)); });
+    std::erase_if(choices, [&](const Choice& choice) { return known.has(key_of(choice)); });
     return {problem, choices};
   }
 
@@ -62,9 +62,9 @@ class Tuner {
     for (const Timing& timing :
          stopwatch_->compare(contest.problem, contest.choices, /*with_copy=*/false).timings) {
       if (timing.verdict.passed()) {
-        times.seconds[describe(timing.choice)] = timing.seconds;
+        times.seconds[key_of(timing.choice)] = timing.seconds;
       } else {
-        times.dropped[describe(timing.choice)] = timing.verdict.failure;
+        times.dropped[key_of(timing.choice)] = timing.verdict.failure;
       }
     }
     return times.json().dump();
@@ -79,7 +79,7 @@ class Tuner {
       if (!result.failed) {
         times.add(Json::parse(result.text));
       } else if (choices.size() == 1) {
-        times.dropped[describe(choices.front())] = result.text;
+        times.dropped[key_of(choices.front())] = result.text;
       } else {
         for (const Choice& choice : choices) retries.push_back({problem, {choice}});
       }
@@ -108,7 +108,7 @@ TunedDevice probe_device(kj_device id) {
     const Target& target = device.target();
     return Json{device.name(),
                 target.arch,
-                target.card,
+                target.gpu,
                 target.multiprocessors,
                 driver_version(target.backend),
                 target.max_cluster_blocks}
@@ -119,7 +119,7 @@ TunedDevice probe_device(kj_device id) {
     if (result.failed) throw Error(KJ_ERROR_UNAVAILABLE, result.text);
     const Json facts = Json::parse(result.text);
     found = {parse_device(facts[0].get<std::string>()), parse_target(facts[1].get<std::string>()), facts[4]};
-    found.target.card = facts[2];
+    found.target.gpu = facts[2];
     found.target.multiprocessors = facts[3];
     found.target.max_cluster_blocks = facts[5];
   });

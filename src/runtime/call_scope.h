@@ -8,7 +8,7 @@ namespace kjit {
 
 // Around every call of a runtime, and every job of its worker. Exit waits for the scopes that are open, and
 // holds up those that open later. It takes no lock, and closes with a plain store: after a launch, an atomic
-// exchange would wait for the driver's writes to the card. Scopes may nest.
+// exchange would wait for the driver's writes to the GPU. Scopes may nest.
 class CallScope {
  public:
   // What a scope does that opens during exit. The worker goes on, to find that it must stop.

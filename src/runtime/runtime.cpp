@@ -70,7 +70,7 @@ Runtime::Runtime(Settings settings, OpList ops)
   if (recorder_) record(*recorder_, device, plan, checked);
   if (slot == nullptr || !slot->ready()) slot = &serve_miss(device, problem, slot, call.stream);
 
-  // Counted first: after the launch, an atomic would wait for the driver's writes to the card.
+  // Counted first: after the launch, an atomic would wait for the driver's writes to the GPU.
   counters_.add(&kj_counters::launches);
   if (slot->route->rule == nullptr) counters_.add(&kj_counters::generic_launches);
   DeviceSink sink(device, *slot->kernels.load(std::memory_order_acquire), call);
@@ -118,7 +118,7 @@ Kernels Runtime::load(Device& device, const Solution& solution) {
   for (const Table& table : tuning_.user_tables()) {
     if (table.applies_to(target)) continue;
     settings_.log(KJ_LOG_INFO, "skipping {} for {}: it is not for {} {}", table.origin, describe(problem),
-                  target.arch, target.card);
+                  target.arch, target.gpu);
   }
   return memo_.add(device, problem, tuning_.routes(problem, target));
 }

@@ -86,8 +86,7 @@ bool Problems::add_attention(const JsonNode& config, const Json& fields, Most ba
   for (const char* key : {"width", "value_width"}) {
     const int64_t width = fields.value(key, 8);
     if (width % 8 == 0 && width >= 8 && width <= 576) continue;
-    note(config,
-         format("attention is left out: its heads' width of {} is not a multiple of 8 up to 576", width));
+    note(config, format("attention is left out: its head_dim of {} is not a multiple of 8 up to 576", width));
     return false;
   }
   const auto capped = [&](Most most) { return most ? Most(std::min(*most, kMaxLength)) : most; };

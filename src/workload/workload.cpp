@@ -28,10 +28,12 @@ Bounds read_bounds(const JsonNode& node, const Field& field) {
 }
 
 std::vector<Bounds> read_alternatives(const JsonNode& problem, const Field& field) {
-  if (!field.required && !problem.find(field.name)) return {{kUnset, kUnset}};
-  if (field.stage == Field::Stage::size && !problem.find(field.name)) return {{field.min, field.max}};
+  const std::optional<JsonNode> given = problem.find(field.name, field.alias);
+  if (!given && !field.required) return {{kUnset, kUnset}};
+  if (!given && field.stage == Field::Stage::size) return {{field.min, field.max}};
+  if (!given) problem.refuse(format("{} is missing", quote(field.label())));
   std::vector<Bounds> alternatives;
-  for (const JsonNode& value : problem.at(field.name).one_or_more()) {
+  for (const JsonNode& value : given->one_or_more()) {
     alternatives.push_back(read_bounds(value, field));
   }
   return alternatives;
@@ -39,11 +41,9 @@ std::vector<Bounds> read_alternatives(const JsonNode& problem, const Field& fiel
 
 // A list in any field stands for one problem with each of its values.
 void read_problems(const JsonNode& node, const Op& op, Workload& workload) {
-  Words keys{"op", "note"};
-  for (const Field& field : op.fields()) {
-    if (field.stage != Field::Stage::derived) keys.push_back(field.name);
-  }
-  node.allow_keys(format("a field of {}", op.name()), keys);
+  FieldNames keys{{"op", "note"}};
+  keys.add_settable(op.fields());
+  node.allow_keys(format("a field of {}", op.name()), keys.listed, keys.unlisted);
 
   Workload ranges{{blank_problem(op), blank_problem(op)}};
   for (const Field& field : op.fields()) {

@@ -1,4 +1,4 @@
-// The real hipRTC and HIP runtime, and clang for the archs that are newer than them. No card is needed.
+// The real hipRTC and HIP runtime, and clang for the archs that are newer than them. No GPU is needed.
 #include "backend/gpu/api.h"
 #include "backend/hip/api.h"
 #include "backend/hip/code_object.h"
@@ -97,10 +97,10 @@ TEST_CASE("an arch that hipRTC does not know is refused with those it does" * do
   CHECK_REFUSES(hiprtc().compile(source), "gfx942");
 }
 
-TEST_CASE("the real HIP runtime loads and binds, and the host works without a card" *
+TEST_CASE("the real HIP runtime loads and binds, and the host works without a GPU" *
           doctest::test_suite("hiprtc")) {
   hiprtc();
-  // With no card, the back end stops before it binds most of them.
+  // With no GPU, the back end stops before it binds most of them.
   const SharedLibrary library(hip::locate_rocm_library({"libamdhip64.so.7", "libamdhip64.so.6"}));
 #define KJ_CHECK_EXPORTED(member, cuda, hip, ...) CHECK_NOTHROW(std::ignore = library.symbol(#hip));
   KJ_GPU_DRIVER_CALLS(KJ_CHECK_EXPORTED)

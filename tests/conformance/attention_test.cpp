@@ -237,9 +237,9 @@ TEST_CASE("attention refuses bad input with the numbers" * doctest::test_suite("
     return error_of([&] { runtime().call(op, device().id(), call); });
   };
   CHECK(refusal([](Call&, kj_tensor& k) { k.shape[1] = 4; }) == "k: its 4 heads do not divide q's 6");
-  CHECK(refusal([](Call&, kj_tensor& k) { k.shape[3] = 8; }) == "k: its width 8 is not q's width 16");
+  CHECK(refusal([](Call&, kj_tensor& k) { k.shape[3] = 8; }) == "k: its head_dim 8 is not q's head_dim 16");
   CHECK(refusal([](Call&, kj_tensor& k) { k.shape[3] = 12; }) ==
-        "k: its width 12 is not a multiple of 8 from 8 to 576");
+        "k: its head_dim 12 is not a multiple of 8 from 8 to 576");
   CHECK(refusal([](Call&, kj_tensor& k) { k.dtype = KJ_F16; }) ==
         "k: dtype f16 is not q's dtype bf16 or a narrower float");
   CHECK_CONTAINS(refusal([](Call& call, kj_tensor&) { call.workspace_size = 100; }),

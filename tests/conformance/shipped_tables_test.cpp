@@ -1,4 +1,4 @@
-// What the shipped tables pick for AMD cards, run on the host at the arch's wave size.
+// What the shipped tables pick for AMD GPUs, run on the host at the arch's wave size.
 #include <set>
 
 #include "support/random_cases.h"

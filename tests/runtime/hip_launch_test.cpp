@@ -12,7 +12,7 @@ TEST_CASE("a device is known by its arch without the modes") {
   const Target& first = find_device({KJ_BACKEND_HIP, 0}).target();
   CHECK(first.arch == "gfx942");
   CHECK(first.wave_size == 64);
-  CHECK(first.card == "Test Double");
+  CHECK(first.gpu == "Test Double");
   CHECK(first.multiprocessors == 304);
   CHECK(find_device({KJ_BACKEND_HIP, 1}).target().wave_size == 32);
   CHECK(driver_version(KJ_BACKEND_HIP) == 6030);

@@ -26,7 +26,7 @@ TEST_CASE("the key follows every template, option and arch, and nothing else") {
     const std::array<EmbeddedFile, 4> templates{
         {{"device/cuda.h", ""}, {"a.h", "#include \"b.h\"\n"}, {"b.h", included}, {"c.h", unused}}};
     Target target = parse_target(arch);
-    target.card = unused;
+    target.gpu = unused;
     return specialize({"kernel", {"a.h"}, "K", {{"kSize", constant}}}, target, templates).key;
   };
   const std::string original = key("int b;", "sm_90", 1);

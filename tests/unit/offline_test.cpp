@@ -4,6 +4,7 @@
 
 #include "offline/process_pool.h"
 #include "offline/rule_fit.h"
+#include "offline/table_file.h"
 #include "offline/timing.h"
 #include "support/support.h"
 
@@ -37,7 +38,7 @@ TEST_CASE("the harness notices a wrong value, a missing one and a stray write") 
   }
 }
 
-// Times as a made-up card would give them: 1 for every choice, but for what `time_of` says.
+// Times as a made-up GPU would give them: 1 for every choice, but for what `time_of` says.
 std::string fitted(bool generalize,
                    const std::function<double(int64_t rows, const std::string& choice)>& time_of) {
   const Target target = parse_target("sm_80");
@@ -78,6 +79,19 @@ TEST_CASE("a real gain makes one rule, for the rows that have it") {
   CHECK(fitted(true, time_of) == R"({"min":2049} {"max":32} "persistent" {"vectors_per_thread":2})"
                                  "\n"
                                  R"({"min":2049} null "persistent" {"vectors_per_thread":4})");
+}
+
+TEST_CASE("a tuned rule replaces one that has the same tests under their aliases") {
+  const TemporaryDirectory scratch;
+  const std::string path = scratch.path() + "/table.json";
+  replace_file(path, R"({"format": 1, "target": {"arch": "sm_80"}, "rules": [
+      {"op": "attention", "when": {"head_dim": 64}, "variant": "portable"},
+      {"op": "attention", "when": {"head_dim": 128}, "variant": "portable"}]})");
+  const Json tuned = Json::parse(R"({"op": "attention", "when": {"width": 64}, "variant": "decode"})");
+  merge_into_table(path, parse_target("sm_80"), all_ops(), {std::vector<Json>(1, tuned), "", Json::object()});
+  const Json rules = JsonNode::read(path).document_in_order()["rules"];
+  REQUIRE(rules.size() == 2);
+  CHECK(rules[0].dump() == tuned.dump());
 }
 
 }  // namespace

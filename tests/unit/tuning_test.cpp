@@ -27,9 +27,9 @@ std::string looped(int threads, std::string_view when = "") {
                 when, threads);
 }
 
-std::string picked(const Tuning& tuning, const char* arch, std::string_view members, const char* card = "") {
+std::string picked(const Tuning& tuning, const char* arch, std::string_view members, const char* gpu = "") {
   Target target = parse_target(arch);
-  target.card = card;
+  target.gpu = gpu;
   return describe(tuning.explain(problem(format(R"("op": "rms_norm", {})", members)), target).route.choice);
 }
 
@@ -45,7 +45,7 @@ TEST_CASE("the portable default cuts where it says") {
   CHECK_CONTAINS(picked(tuning, "gfx942", R"("dtype": "f16", "rows": 8193, "cols": 1536)"), "multi_row");
 }
 
-TEST_CASE("a user's table beats the shipped ones, and a card's an arch's") {
+TEST_CASE("a user's table beats the shipped ones, and a GPU's an arch's") {
   const Tuning tuning = UserTables()
                             .add(R"("arch": "sm_90")", looped(64))
                             .add(R"("arch": "sm_90", "card": "H200")", looped(128))

@@ -244,7 +244,7 @@ void cache_scaling() {
 
 int main() try {
   kjit::Bench bench;
-  std::printf("%s\n", bench.target().card.c_str());
+  std::printf("%s\n", bench.target().gpu.c_str());
   bench.cold_and_disk();
   bench.background();
   bench.repeated_call();

@@ -60,7 +60,7 @@ Report bench_command(const Options& options) {
 
   Stopwatch stopwatch(runtime, device);
   Report report{
-      {{"device", device.name()}, {"arch", target.arch}, {"card", target.card}, {"results", Json::array()}}};
+      {{"device", device.name()}, {"arch", target.arch}, {"card", target.gpu}, {"results", Json::array()}}};
   std::vector<std::vector<std::string>> rows{{"problem", "us", "GB/s", "of copy", "choice"}};
   for (const auto& [problem, choices] : contests) {
     const auto [timings, copy_seconds] = stopwatch.compare(problem, choices, /*with_copy=*/true);
@@ -84,7 +84,7 @@ Report bench_command(const Options& options) {
     report.json["results"].push_back(result);
     show_progress(report.json["results"].size(), contests.size());
   }
-  report.line("{} ({}) {}", device.name(), target.arch, target.card);
+  report.line("{} ({}) {}", device.name(), target.arch, target.gpu);
   report.text += table_text(rows);
   return report;
 }

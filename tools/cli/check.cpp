@@ -40,7 +40,7 @@ std::string check_file(const std::string& path, Json& json) {
   const size_t count = root.at("rules").elements().size();
   json.update({{"kind", "table"}, {"rules", count}});
   return format("a tuning table of {} rules for {}{}", count, table.arch.empty() ? "any arch" : table.arch,
-                table.card.empty() ? "" : format(" ({})", table.card));
+                table.gpu.empty() ? "" : format(" ({})", table.gpu));
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ struct Options {
   std::vector<std::string> expressions;
   std::string device;
   std::vector<std::string> targets;
-  std::string card;
+  std::string gpu;
 
   std::string op;
   std::string shape;

@@ -10,7 +10,9 @@ enum class FileKind : uint8_t { workload, description, expression, table, other 
 inline FileKind kind_of(const JsonNode& root) {
   if (root.find("problems")) return FileKind::workload;
   if (root.find("source") || root.find("variants")) return FileKind::description;
-  if (root.find("score") || root.find("mask")) return FileKind::expression;
+  for (const char* key : {"score_mod", "mask_mod", "score", "mask"}) {
+    if (root.find(key)) return FileKind::expression;
+  }
   return root.find("rules") ? FileKind::table : FileKind::other;
 }
 

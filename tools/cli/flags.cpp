@@ -53,9 +53,11 @@ Assignments assignments_of(const Options& options) {
 
 // Removes the field's assignment, if there is one, and gives its value.
 std::optional<int64_t> take(Assignments& assignments, const Field& field) {
-  const auto assigned = assignments.extract(std::string(field.name));
+  auto assigned = assignments.extract(std::string(field.label()));
+  if (assigned && assignments.contains(field.name)) refuse("--set: {}", given_twice(field.name, field.alias));
+  if (!assigned) assigned = assignments.extract(std::string(field.name));
   if (!assigned) return std::nullopt;
-  return from_flag(field.name, [&] { return field.parse(assigned.mapped()); });
+  return from_flag(assigned.key(), [&] { return field.parse(assigned.mapped()); });
 }
 
 Problem problem_of(const Options& options, Assignments& assignments) {
@@ -158,7 +160,7 @@ std::vector<Target> targets_of(const Options& options) {
   }
   if (targets.empty()) targets.push_back(device_of(options).target());
   for (Target& target : targets) {
-    if (!options.card.empty()) target.card = options.card;
+    if (!options.gpu.empty()) target.gpu = options.gpu;
   }
   return targets;
 }
@@ -178,6 +180,7 @@ ModelWorkload workload_of(const Options& options) {
 
 Request request_of(const Options& options, const Tuning& tuning, const Target& target) {
   Assignments assignments = assignments_of(options);
+  // Fields go first: attention has a field and a parameter named `keys`, and only `block_n` sets the latter.
   const Problem problem = problem_of(options, assignments);
   const Op& op = *problem.op;
   const Explanation explanation = tuning.explain(problem, target);
@@ -192,14 +195,13 @@ Request request_of(const Options& options, const Tuning& tuning, const Target& t
     choice.params[param.slot] = take(assignments, param).value_or(kUnset);
   }
   if (!assignments.empty()) {
-    Words allowed = names_of(choice.variant->params);
-    for (const Field& field : op.fields()) {
-      if (field.stage != Field::Stage::derived) allowed.push_back(field.name);
-    }
-    refuse(
-        "--set: {}",
-        not_one_of(assignments.begin()->first,
-                   format("a parameter of {} or a field of {}", choice.variant->name, op.name()), allowed));
+    FieldNames allowed;
+    allowed.add_settable(choice.variant->params);
+    allowed.add_settable(op.fields());
+    refuse("--set: {}",
+           not_one_of(assignments.begin()->first,
+                      format("a parameter of {} or a field of {}", choice.variant->name, op.name()),
+                      allowed.listed, allowed.unlisted));
   }
   Choice merged = over_rule(choice, explanation.route);
   const std::string conflict = op.legalize(problem, target, merged);

@@ -16,7 +16,7 @@ void load_user_code(const Options& options);
 Settings settings_of(const Options& options);
 kj_device device_id_of(const Options& options);
 Device& device_of(const Options& options);
-// --target and --card, or else the device's.
+// --target and --gpu, or else the device's.
 std::vector<Target> targets_of(const Options& options);
 size_t jobs_of(const Options& options);
 

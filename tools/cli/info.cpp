@@ -14,9 +14,9 @@ void add_devices(kj_backend backend, Report& report, Json& json) {
       const Target& target = device.target();
       json["devices"].push_back({{"device", device.name()},
                                  {"arch", target.arch},
-                                 {"card", target.card},
+                                 {"card", target.gpu},
                                  {"wave_size", target.wave_size}});
-      report.line("  {}  {}, waves of {}  {}", device.name(), target.arch, target.wave_size, target.card);
+      report.line("  {}  {}, waves of {}  {}", device.name(), target.arch, target.wave_size, target.gpu);
     }
     json["driver"] = driver_version(backend);
     if (backend != KJ_BACKEND_HOST) {

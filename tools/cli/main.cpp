@@ -57,8 +57,8 @@ class CommandLine {
     device_flag(tune);
     jobs_flag(tune);
     tune.add_option("-o,--output", options_.output, "The table to write, or to merge into")->required();
-    tune.add_option("--card", options_.card,
-                    "Make a new table for this card alone, such as H100, not for its whole arch");
+    tune.add_option("--gpu,--card", options_.gpu,
+                    "Make a new table for this GPU alone, such as H100, not for its whole arch");
     tune.add_option("--budget", options_.budget,
                     "Stop after this long, such as 90s or 10m; the same command goes on");
     tune.add_option("--timeout", options_.timeout,
@@ -133,7 +133,8 @@ class CommandLine {
                "A tuning table that goes before the shipped ones (KERNJIT_TUNING)");
     repeatable(app, "--template", options_.templates,
                "The description of a kernel of your own, which becomes an op");
-    repeatable(app, "--expression", options_.expressions, "A variant of attention that a problem names");
+    repeatable(app, "--expression", options_.expressions,
+               "A file with a score_mod or mask_mod for attention");
     return app;
   }
 
@@ -149,7 +150,7 @@ class CommandLine {
   }
 
   CLI::Option* target_flags(CLI::App& app) {
-    app.add_option("--card", options_.card, "The card's name, such as H100, for tables that name one");
+    app.add_option("--gpu,--card", options_.gpu, "The GPU's name, such as H100, for tables that name one");
     device_flag(app);
     return repeatable(app, "--target", options_.targets,
                       "An arch such as sm_90, gfx942 or host; default: the device's")

@@ -30,7 +30,7 @@ std::chrono::milliseconds parse_duration(std::string_view flag, std::string_view
 }
 
 Json setup_of(const TunedDevice& device, KernelStore& store) {
-  return {{"card", device.target.card.empty() ? device.target.arch : device.target.card},
+  return {{"card", device.target.gpu.empty() ? device.target.arch : device.target.gpu},
           {"driver", release_text(device.driver)},
           {"compiler", store.compiler(device.target.backend).open().version()},
           {"kernjit", KERNJIT_VERSION}};
@@ -70,8 +70,8 @@ Report tune_command(const Options& options) {
     if (!smallest.op->default_choices().empty()) std::ignore = smallest.op->example(smallest, 0);
   }
   const TunedDevice device = probe_device(device_id_of(options));
-  if (!options.card.empty() && !Table{.card = options.card}.applies_to(device.target)) {
-    refuse("--card: {} is not part of this card's name, {}", quote(options.card), quote(device.target.card));
+  if (!options.gpu.empty() && !Table{.gpu = options.gpu}.applies_to(device.target)) {
+    refuse("--gpu: {} is not part of this GPU's name, {}", quote(options.gpu), quote(device.target.gpu));
   }
   require_mergeable(options.output, device.target, all_ops());
 
@@ -104,7 +104,7 @@ Report tune_command(const Options& options) {
               setup["card"].get<std::string>());
   if (writes) {
     const std::string copy =
-        merge_into_table(options.output, device.target, all_ops(), {fit.rules, options.card, setup});
+        merge_into_table(options.output, device.target, all_ops(), {fit.rules, options.gpu, setup});
     report.line("{} new rules in {}: the time over the best choice's goes from {:.3f} to {:.3f}",
                 fit.rules.size(), options.output, fit.before, fit.after);
     if (!copy.empty()) report.line("its comments could not be carried over; the old table is in {}", copy);

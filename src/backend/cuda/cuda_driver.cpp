@@ -48,12 +48,12 @@ bool CudaDriver::is_green(void* stream) const {
 Target CudaDriver::target_of(int device) const {
   int major = 0;
   int minor = 0;
-  std::array<char, 256> card{};
+  std::array<char, 256> gpu{};
   check(get_attribute(&major, kAttributeCapabilityMajor, device), "query the device");
   check(get_attribute(&minor, kAttributeCapabilityMinor, device), "query the device");
-  check(get_name(card.data(), card.size() - 1, device), "query the device");
+  check(get_name(gpu.data(), gpu.size() - 1, device), "query the device");
   Target target = parse_target(format("sm_{}{}", major, minor));
-  target.card = card.data();
+  target.gpu = gpu.data();
   check(get_attribute(&target.multiprocessors, kAttributeMultiprocessors, device), "query the device");
   return target;
 }

@@ -52,7 +52,7 @@ struct HipRuntime final : gpu::Driver {
     DeviceProperties properties{};
     check(get_properties(&properties, device), "query the device");
     Target target = parse_target(properties.arch_name.data());
-    target.card = properties.name.data();
+    target.gpu = properties.name.data();
     target.multiprocessors = properties.multiprocessors;
     return target;
   }

@@ -14,15 +14,15 @@ double groups_in_batch(const Problem& problem) {
 
 constexpr std::array<std::string_view, 5> kMaskWords{"none", "f32", "f16", "bf16", "bool"};
 constexpr Field kBatchField = size_field("batch", kBatch, kMaxLength);
-constexpr Field kQueriesField = size_field("queries", kQueries, kMaxLength);
+constexpr Field kQueriesField = size_field("queries", kQueries, kMaxLength).aliased("seqlen_q");
 constexpr std::array kFields{
     kDtypeField,
     kWidthField,
     kHeadsField,
     kQueriesField,
-    size_field("keys", kKeys, kMaxLength),
+    size_field("keys", kKeys, kMaxLength).aliased("seqlen_k"),
     kBatchField,
-    width_field("value_width", kValueWidth, false),
+    width_field("value_width", kValueWidth, false).aliased("head_dim_v"),
     Field{.name = "kv_heads", .slot = kKvHeads, .max = kHeadsField.max},
     dtype_field("kv_dtype", kKvDtype, kKvDtypes),
     flag_field("aligned", kAligned),
@@ -32,7 +32,7 @@ constexpr std::array kFields{
     flag_field("alibi", kAlibi),
     flag_field("sinks", kSinks),
     word_field("mask", kMaskKind, kMaskWords),
-    flag_field("ragged", kRagged),
+    flag_field("ragged", kRagged).aliased("varlen"),
     kPageSizeField,
     flag_field("round_to_16_bits", kRounded),
     Field{.name = "expression", .slot = kExpression, .min = 0, .max = INT32_MAX},
@@ -70,7 +70,7 @@ AttentionOp::AttentionOp()
           /*needs_workspace=*/true}) {}
 
 void AttentionOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  if (shape.size() != 4) refuse("{} is not batch x heads x length x width", format_extents(shape));
+  if (shape.size() != 4) refuse("{} is not batch x heads x seqlen x head_dim", format_extents(shape));
   kBatchField.check(shape[0]);
   kHeadsField.check(shape[1]);
   kQueriesField.check(shape[2]);

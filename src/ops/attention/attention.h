@@ -14,7 +14,7 @@ inline constexpr int64_t kMaxRows = int64_t{1} << 30;
 constexpr Field width_field(std::string_view name, int slot, bool required) {
   return {.name = name, .slot = slot, .min = 8, .max = 576, .step = 8, .required = required};
 }
-inline constexpr Field kWidthField = width_field("width", kWidth, true);
+inline constexpr Field kWidthField = width_field("width", kWidth, true).aliased("head_dim");
 inline constexpr Field kHeadsField{.name = "heads", .slot = kHeads, .max = 1 << 16, .required = true};
 inline constexpr Field kPageSizeField{.name = "page_size", .slot = kPageSize, .min = 0, .max = 1 << 20};
 

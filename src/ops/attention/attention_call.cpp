@@ -33,7 +33,7 @@ Heads checked_heads(const CheckedCall& checked, size_t operand, bool packed, std
     refuse("{}: shape {} is not {}", name, format_extents(shape_of(tensor)), axes);
   const Heads heads = heads_of(tensor, packed);
   if (heads.width % kWidthField.step != 0 || heads.width < kWidthField.min || heads.width > kWidthField.max) {
-    refuse("{}: its width {} is not a multiple of 8 from 8 to {}", name, heads.width, kWidthField.max);
+    refuse("{}: its head_dim {} is not a multiple of 8 from 8 to {}", name, heads.width, kWidthField.max);
   }
   if (heads.heads < 1 || heads.heads > kHeadsField.max)
     refuse("{}: it has {} heads, not 1 to {}", name, heads.heads, kHeadsField.max);
@@ -166,7 +166,7 @@ void check_score_options(const CheckedCall& checked, int64_t width, bool ragged,
   }
 
   const auto mask =
-      broadcast<4>(checked, kMask, "[batch, heads, queries, keys]",
+      broadcast<4>(checked, kMask, "[batch, heads, seqlen_q, seqlen_k]",
                    {args.batch, args.heads, args.max_queries, args.max_keys}, ragged ? 0b1100 : 0);
   args.mask = {data_of(call, kMask), mask[0], mask[1], mask[2]};
   args.mask_key_stride = mask[3];
@@ -197,17 +197,17 @@ void AttentionOp::validate(CheckedCall& checked) const {
   const auto has = [&](size_t operand) { return call.tensors[operand] != nullptr; };
   if (has(kKvStarts) && has(kBlockTable)) refuse("kv_starts: it does not combine with block_table");
   const std::string_view q_axes =
-      has(kQStarts) ? "[tokens, heads, width], as q_starts asks" : "[batch, heads, queries, width]";
-  const std::string_view kv_axes = has(kKvStarts)     ? "[tokens, kv_heads, width], as kv_starts asks"
-                                   : has(kBlockTable) ? "[pages, kv_heads, page_size, width]"
-                                                      : "[batch, kv_heads, keys, width]";
+      has(kQStarts) ? "[tokens, heads, head_dim], as q_starts asks" : "[batch, heads, seqlen_q, head_dim]";
+  const std::string_view kv_axes = has(kKvStarts)     ? "[tokens, kv_heads, head_dim], as kv_starts asks"
+                                   : has(kBlockTable) ? "[pages, kv_heads, page_size, head_dim]"
+                                                      : "[batch, kv_heads, seqlen_k, head_dim]";
   const Heads q = checked_heads(checked, kQ, has(kQStarts), q_axes);
   const Heads k = checked_heads(checked, kK, has(kKvStarts), kv_axes);
   const Heads v = checked_heads(checked, kV, has(kKvStarts), kv_axes);
-  if (k.width != q.width) refuse("k: its width {} is not q's width {}", k.width, q.width);
-  require_shape_like(checked, kV, "k's with its own width", kK, v.width);
-  require_shape_like(checked, kOut, "q's with v's width", kQ, v.width);
-  require_shape_like(checked, kLse, "q's without the width", kQ, 0);
+  if (k.width != q.width) refuse("k: its head_dim {} is not q's head_dim {}", k.width, q.width);
+  require_shape_like(checked, kV, "k's with its own head_dim", kK, v.width);
+  require_shape_like(checked, kOut, "q's with v's head_dim", kQ, v.width);
+  require_shape_like(checked, kLse, "q's without the head_dim", kQ, 0);
   const Heads out = checked_heads(checked, kOut, has(kQStarts), q_axes);
   const kj_dtype dtype = dtype_of(call, kQ);
   const kj_dtype kv_dtype = call.tensors[kK]->dtype;

@@ -138,10 +138,14 @@ const kj_expression& add_expression(std::string_view score, std::string_view mas
 
 const kj_expression& read_expression(const JsonNode& root) {
   root.require_format(kExpressionFormat);
-  root.allow_keys("a key of an expression", {"format", "score", "mask", "arguments", "note"});
-  const auto text = [&](std::string_view key) { return root.find(key) ? root.at(key).string() : ""; };
-  const std::string score = text("score");
-  const std::string mask = text("mask");
+  root.allow_keys("a key of an expression", {"format", "score_mod", "mask_mod", "arguments", "note"},
+                  {"score", "mask"});
+  const auto text = [&](std::string_view key, std::string_view alias) {
+    const std::optional<JsonNode> given = root.find(key, alias);
+    return given ? given->string() : "";
+  };
+  const std::string score = text("score", "score_mod");
+  const std::string mask = text("mask", "mask_mod");
   std::vector<std::string> names;
   if (const auto arguments = root.find("arguments")) {
     for (const JsonNode& name : arguments->elements()) names.push_back(name.string());

@@ -72,7 +72,7 @@ std::string legalize(const Problem& problem, Choice& choice) {
   params[kStages] =
       given_or(params[kStages], std::max(has[kWidth], has[kValueWidth]) <= kSlabColumns ? 3 : 2);
 
-  // Where the lengths are not known, more blocks than fit let the card even out the load.
+  // Where the lengths are not known, more blocks than fit let the GPU even out the load.
   params[kBlocksPerMultiprocessor] = given_or(params[kBlocksPerMultiprocessor], has[kRagged] != 0 ? 4 : 1);
   std::string why;
   for (const int64_t consumers : given_or_any(given.params[kConsumers], {2, 1})) {

@@ -8,7 +8,7 @@ namespace {
 constexpr int64_t kMaxThreads = 256;  // so that each may have all 255 registers
 constexpr int64_t kMaxDataRegisters = 208;
 constexpr int64_t kVoteBytes = 64;  // of shared memory, beside the tiles
-// Keys are split only to fill the card, so the partial results have a fixed bound.
+// Keys are split only to fill the GPU, so the partial results have a fixed bound.
 constexpr int64_t kMaxPartialRows = 16384;
 constexpr int64_t kMaxSplits = 128;
 constexpr int64_t kLeastKeysToSplit = 64;
@@ -66,7 +66,7 @@ int64_t partial_rows(const Problem& problem) {
   return splits < 2 ? 0 : std::min(tokens * problem.compiled[kHeads] * splits, kMaxPartialRows);
 }
 
-// Enough to give the card its blocks, as far as the keys and the workspace reach.
+// Enough to give the GPU its blocks, as far as the keys and the workspace reach.
 int64_t splits_of(const Problem& problem, const kj::attention::Args& args, int64_t blocks, int64_t wanted) {
   const int64_t keys =
       args.window == 0 ? args.max_keys : std::min(args.max_keys, args.window + args.max_queries);

@@ -6,24 +6,28 @@
 namespace kjit::attention {
 namespace {
 
-constexpr Field kRowWarpsParam{.name = "row_warps", .slot = kRowWarps, .max = 8};
-constexpr Field kValueWarpsParam{.name = "value_warps", .slot = kValueWarps, .max = 8};
-constexpr Field kKeysParam{.name = "keys", .slot = kTileKeys, .min = 16, .max = 256, .step = 16};
+constexpr Field kRowWarpsParam{.name = "row_warps", .slot = kRowWarps, .max = 8, .alias = "warps_m"};
+constexpr Field kValueWarpsParam{.name = "value_warps", .slot = kValueWarps, .max = 8, .alias = "warps_n"};
+constexpr Field kKeysParam{
+    .name = "keys", .slot = kTileKeys, .min = 16, .max = 256, .step = 16, .alias = "block_n"};
 constexpr Field kStagesParam{.name = "stages", .slot = kStages, .min = 0, .max = 8};
-constexpr Field kBlocksParam{
-    .name = "blocks_per_multiprocessor", .slot = kBlocksPerMultiprocessor, .max = 64};
-constexpr Field kFragmentsParam{.name = "fragments", .slot = kFragments, .max = 2};
+constexpr Field kBlocksParam{.name = "blocks_per_multiprocessor",
+                             .slot = kBlocksPerMultiprocessor,
+                             .max = 64,
+                             .alias = "blocks_per_sm"};
+constexpr Field kFragmentsParam{.name = "fragments", .slot = kFragments, .max = 2, .alias = "mma_m"};
 
-constexpr std::array kPortableParams{kRowWarpsParam, kValueWarpsParam,
-                                     Field{.name = "keys", .slot = kTileKeys, .min = 8, .max = 64, .step = 8},
-                                     kBlocksParam, kFragmentsParam};
+constexpr std::array kPortableParams{
+    kRowWarpsParam, kValueWarpsParam,
+    Field{.name = "keys", .slot = kTileKeys, .min = 8, .max = 64, .step = 8, .alias = "block_n"},
+    kBlocksParam, kFragmentsParam};
 constexpr std::array kTensorCoreParams{kRowWarpsParam, kValueWarpsParam, kKeysParam, kStagesParam,
                                        kFragmentsParam};
 constexpr std::array kDecodeParams{kRowWarpsParam, kValueWarpsParam, kKeysParam, kStagesParam, kBlocksParam};
 constexpr std::array kHopperParams{
     Field{.name = "consumers", .slot = kConsumers, .max = 3},
-    Field{.name = "columns", .slot = kSliceColumns, .min = 16, .max = 256, .step = 16}, kKeysParam,
-    Field{.name = "stages", .slot = kStages, .min = 2, .max = 8}, kBlocksParam};
+    Field{.name = "columns", .slot = kSliceColumns, .min = 16, .max = 256, .step = 16, .alias = "block_dv"},
+    kKeysParam, Field{.name = "stages", .slot = kStages, .min = 2, .max = 8}, kBlocksParam};
 constexpr std::array kVariants{
     Variant{"portable", kPortableParams}, Variant{"tensor_core", kTensorCoreParams, kNeedsMmaSync},
     Variant{"decode", kDecodeParams, kNeedsMmaSync}, Variant{"hopper", kHopperParams, kNeedsWgmma}};

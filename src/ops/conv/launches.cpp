@@ -236,7 +236,7 @@ class Launcher {
     return across * ceil_div(args.sums.places, pixels) * (form_.winograd != 0 ? args.grid.images : 1);
   }
 
-  // Where the tiles alone would leave the card idle, several blocks share the depth of each.
+  // Where the tiles alone would leave the GPU idle, several blocks share the depth of each.
   [[nodiscard]] int64_t splits_of(const device::ProductArgs& args, int64_t tiles) const {
     if (form_.winograd != 0) return 1;
     const int64_t wanted = sink_.multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);

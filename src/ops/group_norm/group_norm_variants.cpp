@@ -23,8 +23,9 @@ constexpr std::array kPersistentParams{kThreadsParam, kSlotsParam, kPanelParam, 
 constexpr std::array kClusterParams{
     Field{.name = "blocks", .slot = kBlocks, .min = 2, .max = kMaxClusterBlocks}, kThreadsParam, kSlotsParam,
     kPanelParam, kStreamingParam};
-constexpr std::array kSplitParams{Field{.name = "blocks_per_multiprocessor", .slot = kBlocks, .max = 16},
-                                  kThreadsParam, kSlotsParam, kPanelParam, kStreamingParam};
+constexpr std::array kSplitParams{
+    Field{.name = "blocks_per_multiprocessor", .slot = kBlocks, .max = 16, .alias = "blocks_per_sm"},
+    kThreadsParam, kSlotsParam, kPanelParam, kStreamingParam};
 constexpr std::array kVariants{Variant{"persistent", kPersistentParams},
                                Variant{"cluster", kClusterParams, kNeedsClusters},
                                Variant{"split", kSplitParams}};

@@ -27,7 +27,7 @@ constexpr std::array kFields{
     dtype_field("grad_bias_dtype", kGradBiasDtype),
 };
 
-// The block count is the choice's, not the card's, so that a choice gives the same bits on every card.
+// The block count is the choice's, not the GPU's, so that a choice gives the same bits on every GPU.
 constexpr int64_t kMaxBlocks = 2048;
 constexpr int64_t kDefaultBlocks = 256;
 // Wide rows get fewer blocks, to keep each gradient's partial sums to this many floats.

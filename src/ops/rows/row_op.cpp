@@ -6,7 +6,7 @@ namespace kjit::rows {
 namespace {
 
 constexpr int64_t kMaxSplitBlocks = 64;
-// With more rows than this, a block to each fills any card. With fewer columns, one block reads a row at
+// With more rows than this, a block to each fills any GPU. With fewer columns, one block reads a row at
 // once.
 constexpr int64_t kMaxSplitRows = 256;
 constexpr int64_t kMinSplitCols = 16385;

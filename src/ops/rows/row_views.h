@@ -8,7 +8,7 @@ namespace kjit {
 
 // A kernel counts columns in 32 bits, with room to run a tile past the end.
 inline constexpr int64_t kMaxCols = int64_t{1} << 30;
-// What a grid holds on both vendors. No card has the memory for more.
+// What a grid holds on both vendors. No GPU has the memory for more.
 inline constexpr int64_t kMaxRows = int64_t{1} << 36;
 
 // How an operand lies against the first one, which gives the rows.
