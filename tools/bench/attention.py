@@ -189,7 +189,7 @@ def measure(case: Case) -> tuple[contest.Times, float]:
 def main() -> None:
     only = contest.start(__doc__)
     names = [*PEERS, "Flex", "kernjit", *PAGED]
-    contest.print_header("Batch, heads q/kv, length q/kv, width", *names, "Error ratio")
+    contest.print_header("Batch, heads q/kv, seqlen q/k, head_dim", *names, "Error ratio")
     leads: dict[str, list[float]] = {}
     for case in filter(lambda case: only.search(case.label()), CASES):
         times, error = measure(case)
