@@ -10,7 +10,7 @@ SWEEP = [Case(RMS_NORM, ELEMENTS // cols, cols, "bf16") for cols in WIDTHS]
 LABELS = {"kernjit": "kernjit", "compiled": "torch.compile", "liger": "Liger", "eager": "eager PyTorch"}
 
 
-def draw(times_by_width: list[dict[str, float]], card: str, path: Path) -> None:
+def draw(times_by_width: list[dict[str, float]], gpu: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 4), layout="constrained")
@@ -23,7 +23,7 @@ def draw(times_by_width: list[dict[str, float]], card: str, path: Path) -> None:
             list(map(str, WIDTHS)), shares, marker="o", label=label, linewidth=3 if name == "kernjit" else 1.5
         )
     axes.set(
-        title=f"RMSNorm in bf16 over 256 MB, {card}",
+        title=f"RMSNorm in bf16 over 256 MB, {gpu}",
         xlabel="columns",
         ylabel="% of a copy's speed",
         ylim=(0, 105),
