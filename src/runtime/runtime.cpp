@@ -56,9 +56,10 @@ Runtime::Runtime(Settings settings, OpList ops)
 }
 
 [[gnu::hot]] void Runtime::call(const Op& op, kj_device device_id, const Call& call) {
-  const CallScope scope;
   CheckedCall checked(op, call);
   if (!checked.check_memory()) return;
+  // Not before: its atomic waits for the last launch's writes to the GPU, which validation hides.
+  const CallScope scope;
   const Problem& problem = checked.problem;
   Device& device = find_device(device_id, call.stream);
   if (op.needs_workspace()) require_workspace(call, op.workspace_size(problem, device.target()));

@@ -128,9 +128,7 @@ KJ_DEVICE Partial team_total(const Partial& own, u32 turn = 0) {
 // own total has overflowed or that of a team that it shares a wave or a barrier with.
 template <int kTeamSize, int kTeams, class Partial>
 KJ_DEVICE bool any_team_overflowed(const Partial& total) {
-  if constexpr (kTeams == 1) {
-    return total.overflowed();
-  } else if constexpr (kTeamSize <= kWaveSize) {
+  if constexpr (kTeamSize <= kWaveSize) {
     return any_in_wave(total.overflowed());
   } else {
     // A lane adds up one team. The limit leaves room for its other order of additions.

@@ -120,7 +120,7 @@ struct LoopedRow {
 
     const auto total = team_total<kThreads, 1, false>(sweeps.gather());
     if constexpr (Row::kMayOverflow) {
-      if (total.overflowed()) return run_shrunk(row);
+      if (total.overflowed()) return run_shrunk(row.shrunk(/*inputs_are_stored=*/false));
     }
     auto scale = row.scale_from(total);
     if constexpr (Row::kNeedsPeak) scale.peak = team_total<kThreads, 1, false>(sweeps.peak(scale)).magnitude;

@@ -67,6 +67,11 @@ struct ResidentRows {
     edges.store_inputs(exists);
     const auto total = Team::template total<kEven>(partial, 0);
     auto scale = row.scale_from(total);
+    const bool live = exists && !has_overflowed(total);
+    // One branch for a team that has its blocks to itself leaves its epilogue straight-line code.
+    if constexpr (Team::kTeams == 1) {
+      if (!live) return exists ? run_shrunk(row, true) : void();
+    }
     if constexpr (kConvertTwice) tile.drop_conversions();
 
     if constexpr (Row::kNeedsPeak) {
@@ -75,20 +80,31 @@ struct ResidentRows {
       edges.raise(peak, scale);
       scale.peak = Team::template total<kEven>(peak, 0).magnitude;
     }
-    bool live = exists;
-    if constexpr (Row::kMayOverflow) live = exists && !total.overflowed();
     tile.template store<Reuse::normal, Config::kLateWeights>(scale, live);
     edges.store(scale, live);
     if (live && Team::member() == 0) row.store_statistics(scale);
 
+    if constexpr (Team::kTeams > 1 && Row::kMayOverflow) {
+      if (any_team_overflowed<Team::kSize, Team::kTeams>(total)) run_shrunk(row, exists && !live);
+    }
+  }
+
+ private:
+  static KJ_DEVICE bool has_overflowed(const typename Row::Partial& total) {
+    if constexpr (Row::kMayOverflow) return total.overflowed();
+    return false;
+  }
+
+  static KJ_DEVICE void run_shrunk(const Row& given, bool live) {
     if constexpr (Row::kMayOverflow) {
-      if (!any_team_overflowed<Team::kSize, Team::kTeams>(total)) return;
       Team::template assemble<Row>(1);
+      const Row row = given.shrunk(/*inputs_are_stored=*/true);
       ShrunkRow<Row, Team::kSize> shrunk(row, /*inputs_are_stored=*/true, row.body_begin(), row.body_end(),
                                          Team::member(), Team::member());
       Team::await_members();
-      const auto reduce = [](const auto& own) { return Team::template total<false>(own, 1); };
-      shrunk.store(reduce(shrunk.gather()), exists && !live, reduce);
+      shrunk.store(Team::template total<false>(shrunk.gather(), 1), live, [](const Peak& own) {
+        return Team::template total<false>(own, Team::kTeams == 1 ? 0 : 1);
+      });
     }
   }
 };

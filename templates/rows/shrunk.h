@@ -12,9 +12,9 @@ namespace kj {
 template <class Row, int kThreads>
 class ShrunkRow {
  public:
-  // `member` counts this thread among all that work on the row.
+  // `row` is shrunk already. `member` counts this thread among all that work on it.
   KJ_DEVICE ShrunkRow(const Row& row, bool inputs_are_stored, u32 begin, u32 end, u32 nth, u32 member)
-      : row_(row.shrunk(inputs_are_stored)),
+      : row_(row),
         edges_(row_, member),
         stores_inputs_(!inputs_are_stored),
         begin_(begin),
@@ -64,7 +64,7 @@ class ShrunkRow {
     }
   }
 
-  const Row row_;
+  const Row& row_;
   Edges<Row> edges_;
   const bool stores_inputs_;
   const u32 begin_;

@@ -33,7 +33,7 @@ struct SplitRow {
       const Partial total = total_in(1.0F, partials);
       if constexpr (Row::kMayOverflow) {
         if (total.overflowed()) {
-          return Shrunk(row, /*inputs_are_stored=*/false, begin, end, thread_index(), member)
+          return Shrunk(row.shrunk(false), false, begin, end, thread_index(), member)
               .store(total_in(kShrink, partials), true, AsStored{});
         }
       }
@@ -46,7 +46,7 @@ struct SplitRow {
       if constexpr (Row::kMayOverflow) {
         if (!total.overflowed()) return;
         const Partial shrunk = team_total<kThreads, 1, false>(
-            Shrunk(row, /*inputs_are_stored=*/false, begin, end, thread_index(), member).gather(), 1);
+            Shrunk(row.shrunk(false), false, begin, end, thread_index(), member).gather(), 1);
         if (thread_index() == 0) partials[part] = shrunk.marked();
       }
     }
