@@ -217,7 +217,7 @@ enum {
   KJ_MEAN_ONLY = 1 << 6,
   /* GroupNorm: divide by sqrt(variance) + eps. */
   KJ_EPS_OUTSIDE_ROOT = 1 << 7,
-  /* Attention: a query sees no key after its own position. The last query stands at the last key. */
+  /* Attention: the causal mask, aligned bottom-right, so that the last query sees every key. */
   KJ_CAUSAL = 1 << 8,
   /* Attention: f32 operands may be rounded for the tensor cores, to f16 if k is f16 and else to bf16. */
   KJ_ROUND_TO_16_BITS = 1 << 9,
@@ -438,7 +438,7 @@ KJ_API kj_status kj_group_norm_workspace_size(kj_runtime* runtime, const kj_grou
 typedef struct kj_expression_source {
   size_t struct_size;
   const char* score;     /* optional: the new score, which may also use the float `score` */
-  const char* mask;      /* optional: true where the query sees the key */
+  const char* mask;      /* optional mask_mod: true to attend to the key */
   const char* arguments; /* optional: up to 8 names, separated by commas */
 } kj_expression_source;
 
@@ -455,7 +455,7 @@ KJ_API kj_status kj_expression_create(const kj_expression_source* source, const 
  *
  *   s = expression(soft_cap * tanh(scale * q . k / soft_cap)) - alibi_slope * distance + mask
  *
- * Widths are multiples of 8 up to 576, with stride 1. It needs the workspace.
+ * A width (head_dim) is a multiple of 8 up to 576, with stride 1. It needs the workspace.
  */
 typedef struct kj_attention_args {
   size_t struct_size;
@@ -469,19 +469,19 @@ typedef struct kj_attention_args {
                            with block_table, [pages, kv_heads, page_size, width]. q's dtype, or narrower */
   const kj_tensor* v;   /* like k, with a width of its own; may overlap k */
   const kj_tensor* out; /* like q, with v's width */
-  const kj_tensor* lse; /* output: f32, q's shape without the width; the log of each row's sum */
+  const kj_tensor* lse; /* output: f32, q's shape without the width; each row's log-sum-exp */
   double scale;         /* 0 for 1 / sqrt(width) */
   double soft_cap;
-  int64_t window;        /* a query sees the keys that are nearer to its position than this */
-  const kj_tensor* mask; /* broadcasts to [batch, heads, queries, keys]; a float, or bool: true is seen */
+  int64_t window;        /* sliding window: position i attends to key j if |i - j| < window */
+  const kj_tensor* mask; /* broadcasts to [batch, heads, queries, keys]; a float, or bool: true attends */
   const kj_tensor* alibi_slopes; /* f32, [heads] or [batch, heads] */
-  const kj_tensor* sinks;        /* f32, [heads]: a score that joins each row's sum */
-  const kj_tensor* q_starts;     /* i32, [batch + 1]: each sequence's first token, and the last one's end */
-  const kj_tensor* kv_starts;    /* likewise */
-  const kj_tensor* kv_lengths;   /* i32, [batch]; block_table needs it */
+  const kj_tensor* sinks;        /* f32, [heads]: an extra logit in the softmax denominator */
+  const kj_tensor* q_starts;     /* cu_seqlens_q: i32, [batch + 1], the cumulative lengths */
+  const kj_tensor* kv_starts;    /* cu_seqlens_k: likewise */
+  const kj_tensor* kv_lengths;   /* seqused_k: i32, [batch]; block_table needs it */
   const kj_tensor* block_table;  /* i32, [batch, pages of a sequence] */
-  int64_t max_queries;           /* of one sequence; 0 for as many as the tensors hold */
-  int64_t max_keys;              /* likewise */
+  int64_t max_queries;           /* max_seqlen_q; 0 for as many as the tensors hold */
+  int64_t max_keys;              /* max_seqlen_k: likewise */
   const kj_tensor* k_scale;      /* for fp8: f32, one value or [kv_heads], that k is multiplied by */
   const kj_tensor* v_scale;      /* likewise */
   const kj_expression* expression;

@@ -103,7 +103,7 @@ class Context final : public gpu::GpuDevice {
         api_.encode_tile_map(mapping.map, mapping.element_size == 2 ? kTileMapOf16Bits : kTileMapOfTf32,
                              extents.size(), const_cast<void*>(mapping.data), extents.data(), strides.data(),
                              box.data(), steps.data(), 0, kTileMapSwizzle128, kTileMapPromote128, 0),
-        "describe a tensor to the copy engine");
+        "describe a tensor to TMA");
   }
 
   [[gnu::hot]] std::optional<Previous> make_current() override {

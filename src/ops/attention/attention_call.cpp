@@ -46,7 +46,7 @@ Heads checked_heads(const CheckedCall& checked, size_t operand, bool packed, std
   return heads;
 }
 
-// Whether eight elements move at once, and the copy engine can describe it.
+// Whether eight elements move at once, and TMA can describe it.
 bool is_aligned(const Heads& heads, kj_dtype dtype) {
   constexpr int64_t kCopyEngineReach = int64_t{1} << 40;
   const auto& [data, outer, head, token] = heads.view;

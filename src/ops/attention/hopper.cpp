@@ -10,7 +10,7 @@ constexpr int64_t kSharedBytes = 227 << 10;
 constexpr int64_t kBookkeepingBytes = 1024;  // barriers and items
 constexpr int64_t kSlabColumns = 64;
 constexpr int64_t kRowBytes = 128;
-constexpr int64_t kLeastBoxKeys = 8;  // the copy engine permutes the pieces of 8 rows together
+constexpr int64_t kLeastBoxKeys = 8;  // TMA permutes the pieces of 8 rows together
 // Of L2 for a section's keys and values, which leaves room for queries, outputs and the next section.
 constexpr int64_t kSectionBytes = 8 << 20;
 
@@ -59,9 +59,8 @@ TileMapping mapping_of(kj::TileMap& map, const kj::attention::View& view, std::a
 
 std::string legalize(const Problem& problem, Choice& choice) {
   const auto& has = problem.compiled;
-  if (has[kDtype] == KJ_F32 || has[kKvDtype] != has[kDtype])
-    return "the copy engine cannot convert q, k or v";
-  if (has[kAligned] == 0) return "the copy engine needs aligned tensors";
+  if (has[kDtype] == KJ_F32 || has[kKvDtype] != has[kDtype]) return "TMA cannot convert q, k or v";
+  if (has[kAligned] == 0) return "TMA needs aligned tensors";
   if (has[kPageSize] % kLeastBoxKeys != 0)
     return format("pages of {} are not a multiple of {}", has[kPageSize], kLeastBoxKeys);
 

@@ -87,7 +87,7 @@ int64_t output_side(const Call& call, const Problem& problem, int axis) {
   return (padded - span_of(problem, axis)) / problem.compiled[kStrideY + axis] + 1;
 }
 
-// Whether vectors can start where the kernels would use them, and the copy engine can describe the input.
+// Whether vectors can start where the kernels would use them, and TMA can describe the input.
 bool is_aligned(const Call& call, const Problem& problem) {
   const kj_tensor& x = *call.tensors[kX];
   const bool reads_vectors = is_channels_last(problem) && problem.compiled[kInChannels] % 8 == 0;

@@ -47,7 +47,7 @@ std::string legalize_hopper(const Problem& problem, Choice& choice) {
   const auto& has = problem.compiled;
   auto& params = choice.params;
   if (std::max(has[kStrideY], has[kStrideX]) > kMaxCopyStride)
-    return format("the copy engine takes strides up to {}", kMaxCopyStride);
+    return format("TMA takes strides up to {}", kMaxCopyStride);
   params[kTilePixels] = given_or(params[kTilePixels], 128);
   const int64_t sums_per_channel = params[kTilePixels] / 128 * form_of(problem, choice).parts();
   const int64_t most =
