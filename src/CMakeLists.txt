@@ -15,7 +15,7 @@ function(sources_in variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-# Everything below the C ABI. The command and the tests link it directly.
+# What an engine's library has below the C ABI. The command and the tests link it directly.
 sources_in(sources core dispatch specialize backend cache heuristics workload runtime ops)
 add_library(kernjit_internal STATIC ${sources})
 set_source_files_properties(core/text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # it alone holds fmt
@@ -44,7 +44,8 @@ if(KERNJIT_SANITIZE MATCHES "address")
 endif()
 target_compile_definitions(kernjit_internal PRIVATE KERNJIT_HOST_KERNEL_FLAGS="${host_kernel_flags}")
 
-sources_in(sources offline)
+# What only the command and the tests need.
+sources_in(sources models harness offline)
 add_library(kernjit_offline STATIC ${sources})
 target_link_libraries(kernjit_offline PUBLIC kernjit_internal)
 

@@ -125,9 +125,8 @@ PreparedWeights prepare_conv2d(Tensor weight, Tensor like, const Sides& stride, 
   args.x = frame.input("like", like);
   kj_tensor out{};
   if (args.x != nullptr) {
-    out = example_images(args.x->dtype, output_shape(args, args.weight->shape),
-                         args.x->rank == 4 ? meant_layout(*args.x) : Layout::nchw)
-              .view;
+    out = images_view(args.x->dtype, output_shape(args, args.weight->shape),
+                      args.x->rank == 4 ? meant_layout(*args.x) : Layout::nchw);
     args.out = &out;
   }
   PreparedWeights prepared{{}, {sizeof(kj_conv2d_weights)}};

@@ -55,20 +55,6 @@ std::vector<Choice> Op::choices(const Problem& problem, const Target& target) co
   return legal;
 }
 
-Problem Op::stand_in(const Problem& problem) const {
-  constexpr double kCheckedBytes = 128 << 10;
-  Problem small = problem;
-  for (const Field& field : fields()) {
-    if (field.stage != Field::Stage::size || !field.follows_batch) continue;
-    const int64_t given = field.get(problem);
-    field.set(small, std::min<int64_t>(given, 3));
-    while (field.get(small) < given && work(small).bytes < kCheckedBytes) {
-      field.set(small, std::min(2 * field.get(small) + 1, given));
-    }
-  }
-  return small;
-}
-
 std::vector<std::string_view> op_names(OpList ops) {
   Words names;
   for (const Op* op : ops) names.push_back(op->name());

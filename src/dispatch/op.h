@@ -1,4 +1,4 @@
-// The one interface behind every op. The runtime, the command and the conformance suite know no other.
+// The one interface through which the runtime knows an op. What checks and measures one is an OpHarness.
 #pragma once
 
 #include <functional>
@@ -7,7 +7,6 @@
 #include "core/target.h"
 #include "dispatch/checked_call.h"
 #include "dispatch/choice.h"
-#include "dispatch/example.h"
 #include "dispatch/kernel_spec.h"
 #include "dispatch/schema.h"
 
@@ -53,6 +52,11 @@ class Op {
   }
   // The reverse: the options that set the problem's flags.
   [[nodiscard]] kj_options options_of(const Problem& problem) const;
+  // Whether the call asks that a row's bits not depend on the rest of the batch.
+  [[nodiscard]] bool is_batch_invariant(const Problem& problem) const {
+    return (compiled_options_ & KJ_BATCH_INVARIANT) != 0 &&
+           problem.compiled[option_slots_[std::countr_zero(kj_options{KJ_BATCH_INVARIANT})]] != 0;
+  }
   // Gives a kernel the constant of each row that names one.
   void add_option_constants(const Problem& problem, std::vector<KernelSpec::Constant>& config) const;
 
@@ -65,14 +69,10 @@ class Op {
   // Under the check_indices setting: refuses a length or an index in device memory that a kernel would clamp.
   virtual void check_indices(CheckedCall& /*checked*/, const ReadDevice& /*read*/) const {}
 
-  // Sets the fields that the shape of the main input, as in `--shape 64x4096`, stands for.
-  virtual void apply_shape(std::span<const int64_t> shape, Problem& problem) const = 0;
   // Gives unset fields the values they have in a plain call, so that the problem equals that call's.
   virtual void complete(Problem& problem) const = 0;
   // Completes a range. An op that compiles in a class of some size cuts the range where that class changes.
   [[nodiscard]] virtual std::vector<ProblemRange> cover(const ProblemRange& stated) const;
-  // Whether the call asks that a row's bits not depend on the rest of the batch.
-  [[nodiscard]] virtual bool is_batch_invariant(const Problem& /*problem*/) const { return false; }
 
   // ---- From a problem to launches. Only recipes, launch and workspace_size look at sizes. ----
 
@@ -108,22 +108,6 @@ class Op {
   }
   // Whether a call with no workspace should pass over this choice, which would fall back on a slow way.
   [[nodiscard]] virtual bool prefers_workspace(const Choice& /*choice*/) const { return false; }
-
-  // ---- Checking and measuring ----
-
-  // Seed 0 is the plainest call that has this problem. Others vary what the problem leaves open.
-  [[nodiscard]] virtual Example example(const Problem& problem, uint64_t seed) const = 0;
-  // A problem that a choice serves with like kernels, and that is small enough for the reference.
-  [[nodiscard]] virtual Problem stand_in(const Problem& problem) const;
-  // The choice whose outputs stand for the reference, if the op has none of its own.
-  [[nodiscard]] virtual std::optional<Choice> reference_choice() const { return std::nullopt; }
-  // Computes in fp64, from the inputs in `values`, every output that the call has.
-  virtual void reference(const Call& call, Values& values) const = 0;
-  // The same, for an op whose calls can bring a user's code.
-  virtual void reference_with(const RunOnDevice& /*run*/, const Call& call, Values& values) const {
-    reference(call, values);
-  }
-  [[nodiscard]] virtual Work work(const Problem& problem) const = 0;
 
  private:
   Declaration declared_;

@@ -60,7 +60,7 @@ void fill_exactly(Device& device, std::byte* memory, const ExampleTensor& tensor
 // A call's tensors in `sets` copies, which calls take in turn. Vectors, such as weights, have just one.
 class Rotation {
  public:
-  Rotation(Device& device, const Problem& problem, int64_t sets) : example_(problem.op->example(problem, 0)) {
+  Rotation(Device& device, const Problem& problem, int64_t sets) : example_(example_of(problem)) {
     call_.scalars = example_.scalars;
     call_.options = example_.options;
     for (size_t operand = 0; operand < kMaxOperands; ++operand) {
@@ -164,7 +164,7 @@ std::vector<Problem> samples_of(const ProblemRange& range) {
       along.push_back(problem);
       while (problem.sizes[size] < range.largest.sizes[size]) {
         problem.sizes[size] = std::min(4 * problem.sizes[size], range.largest.sizes[size]);
-        const Work work = problem.op->work(problem);
+        const Work work = work_of(problem);
         if (work.bytes > kEnoughBytes || work.flops > kEnoughFlops) break;
         along.push_back(problem);
       }
@@ -175,14 +175,13 @@ std::vector<Problem> samples_of(const ProblemRange& range) {
 }
 
 std::vector<Timing> Stopwatch::check(const Problem& problem, const std::vector<Choice>& choices) {
-  const Problem small = problem.op->stand_in(problem);
+  const Problem small = stand_in_for(problem);
   std::optional<Trial> trial;
   std::vector<Timing> timings;
   for (const Choice& choice : choices) {
     const std::string key = describe(small) + describe(choice);
     if (!verdicts_.contains(key)) {
-      if (!trial)
-        trial.emplace(device_, *small.op, small.op->example(small, 0), 0).prepare_reference(runtime_);
+      if (!trial) trial.emplace(device_, *small.op, example_of(small), 0).prepare_reference(runtime_);
       launch(device_, *small.op, trial->call(), choice, runtime_.load(device_, {small, choice}));
       Verdict verdict = trial->judge();
       verdict.checked = !trial->is_reference(choice);
@@ -196,7 +195,7 @@ std::vector<Timing> Stopwatch::check(const Problem& problem, const std::vector<C
 Comparison Stopwatch::compare(const Problem& problem, const std::vector<Choice>& choices, bool with_copy) {
   Device& device = device_;
   const Op& op = *problem.op;
-  const auto [bytes, flops] = op.work(problem);
+  const auto [bytes, flops] = work_of(problem);
   const bool on_host = device.target().backend == KJ_BACKEND_HOST;
   const int64_t sets = on_host || bytes < kHotBytes ? 1 : std::llround(std::ceil(kRotatedBytes / bytes));
   const int64_t rotations = flops * static_cast<double>(sets) > kEnoughFlops / 4 ? 1 : kRotationsPerReplay;

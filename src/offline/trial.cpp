@@ -123,7 +123,7 @@ void Trial::set_input(size_t operand, const std::function<double(int64_t)>& valu
 
 void Trial::prepare_reference(Runtime& runtime) {
   run_on_device_ = DeviceRunner(runtime, device_);
-  std::optional<Choice> choice = op_.reference_choice();
+  std::optional<Choice> choice = harness_of(op_)->reference_choice();
   if (!choice) return;
   const Problem problem = CheckedCall(op_, call_).problem;
   if (const std::string why = op_.legalize(problem, device_.target(), *choice); !why.empty()) {
@@ -152,7 +152,7 @@ Verdict Trial::judge() {
   }
   if (!std::exchange(has_reference_, true)) {
     for (const size_t output : outputs) expected_[output].clear();
-    op_.reference_with(run_on_device_, call_, expected_);
+    harness_of(op_)->reference(call_, expected_, run_on_device_);
   }
 
   Verdict verdict;

@@ -1,6 +1,7 @@
 // An op's example on a device: inputs filled, outputs poisoned, every tensor between guard bytes.
 #pragma once
 
+#include "harness/harness.h"
 #include "runtime/runtime.h"
 
 namespace kjit {

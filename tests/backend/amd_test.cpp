@@ -112,9 +112,8 @@ TEST_CASE("the real HIP runtime loads and binds, and the host works without a GP
           "without one");
   }
   const Problem small = problem(R"("op": "rms_norm", "dtype": "f16", "rows": 2, "cols": 64)");
-  check_case({small,
-              small.op->example(small, 0),
-              {small, runtime().tuning().explain(small, device().target()).route.choice}});
+  check_case(
+      {small, example_of(small), {small, runtime().tuning().explain(small, device().target()).route.choice}});
 }
 
 TEST_CASE("clang compiles every op and variant for the newest archs" * doctest::test_suite("amd_code")) {

@@ -15,7 +15,7 @@ void check_probe_compiles(const Target& target) {
   one_row.compiled[attention::kExpression] =
       attention::add_expression("tanh(score) * a", "key <= query", {"a"}).id;
   const Op& op = *one_row.op;
-  const Trial trial(device(), op, op.example(one_row, 0), 0);
+  const Trial trial(device(), op, example_of(one_row), 0);
 
   Values values;
   values.fill(std::vector<double>(8));
@@ -23,7 +23,7 @@ void check_probe_compiles(const Target& target) {
   const auto compile = [&](const KernelSpec& spec, uint32_t, std::span<std::byte>) {
     code_bytes = compiler.open().compile(specialize(spec, target)).code.size();
   };
-  op.reference_with(compile, trial.call(), values);
+  harness_of(op)->reference(trial.call(), values, compile);
   CHECK(code_bytes > 0);
 }
 

@@ -136,7 +136,7 @@ void check_expression(std::string_view score, std::string_view mask, double size
   const Op& op = attention_op();
   Trial trial(
       device(), op,
-      op.example(problem(attention_with(
+      example_of(problem(attention_with(
                      R"("width": 8, "heads": 1, "batch": 1, "queries": 200, "keys": 200, "mask": "f32")")),
                  0),
       1);
@@ -177,7 +177,7 @@ TEST_CASE("an expression gives what its mask would, on every variant" * doctest:
   const Op& op = attention_op();
   const Problem masked = problem(attention_with(
       R"("width": 16, "heads": 2, "kv_heads": 1, "batch": 2, "queries": 150, "keys": 400, "mask": "f32")"));
-  Example example = op.example(masked, 0);
+  Example example = example_of(masked);
   example.tensors[attention::kMask] =
       ExampleTensor{kj_contiguous(nullptr, KJ_F32, 4, std::array<int64_t, 4>{2, 2, 150, 400}.data())};
   Trial trial(device(), op, example, 1);
@@ -207,7 +207,7 @@ TEST_CASE("a recorded call is right for any lengths below its maximum" * doctest
       R"("width": 16, "heads": 4, "kv_heads": 1, "batch": 3, "queries": 9, "keys": 640, "causal": true, "page_size": 16)"));
   for (const Solution& solution : one_of_each_variant(wanted)) {
     INFO(describe(solution.choice));
-    Trial trial(device(), op, op.example(wanted, 0), 1);
+    Trial trial(device(), op, example_of(wanted), 1);
     const Kernels kernels = runtime().load(device(), solution);
     const auto replay = device().record([&](void* stream) {
       Call call = trial.call();
@@ -226,7 +226,7 @@ TEST_CASE("attention refuses bad input with the numbers" * doctest::test_suite("
   const Op& op = attention_op();
   const Trial trial(
       device(), op,
-      op.example(problem(attention_with(R"("width": 16, "heads": 6, "batch": 1, "queries": 1, "keys": 256)")),
+      example_of(problem(attention_with(R"("width": 16, "heads": 6, "batch": 1, "queries": 1, "keys": 256)")),
                  0),
       0);
   const auto refusal = [&](auto change) {

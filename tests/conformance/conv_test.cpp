@@ -28,7 +28,7 @@ void check_every_way(std::initializer_list<const char*> problems) {
   std::vector<Case> cases;
   for (const char* members : problems) {
     const Problem wanted = conv_with(members);
-    for (const Case& one : every_way(wanted, wanted.op->example(wanted, cases.size()))) cases.push_back(one);
+    for (const Case& one : every_way(wanted, example_of(wanted, cases.size()))) cases.push_back(one);
   }
   compile_all(cases, device().target());
   for (const Case& one : cases) check_case(one);
@@ -55,7 +55,7 @@ TEST_CASE("deep sums, many tiles and several slabs keep the bound" * doctest::te
 TEST_CASE("f16 activations near the largest do not overflow in a transform" * doctest::test_suite("cases")) {
   const Problem wanted = conv_with(
       R"("dtype": "f16", "allow_winograd_4x4": true, "in_channels": 16, "out_channels": 32, "batch": 1, "height": 9, "width": 9)");
-  Example example = wanted.op->example(wanted, 0);
+  Example example = example_of(wanted);
   example.tensors[conv::kX].value().value_of = [](int64_t, double drawn) {
     return std::copysign(65000, drawn);
   };
@@ -74,7 +74,7 @@ TEST_CASE("a convolution reaches past 2^31 elements" * doctest::test_suite("larg
         R"("dtype": "f16", "in_channels": {0}, "batch": 1, "height": {1}, "width": {1}, "bias_dtype": "none", "layout": "{2}")",
         kChannels, kSide, kLayoutWords[static_cast<size_t>(layout)]));
     const Op& op = *wanted.op;
-    Example example = op.example(wanted, 0);
+    Example example = example_of(wanted);
     Call call{.scalars = example.scalars, .workspace_size = op.workspace_size(wanted, device().target())};
     std::vector<std::shared_ptr<std::byte>> memory;
     for (const size_t operand : {conv::kX, conv::kWeight, conv::kOut}) {
@@ -117,7 +117,7 @@ TEST_CASE("f16 weights up to the documented limit stay finite in Winograd's doma
           doctest::test_suite("cases")) {
   const Problem wanted = conv_with(
       R"("dtype": "f16", "allow_winograd_4x4": true, "in_channels": 16, "out_channels": 32, "batch": 1, "height": 9, "width": 9)");
-  Example example = wanted.op->example(wanted, 0);
+  Example example = example_of(wanted);
   example.tensors[conv::kX].value().deviation = 0.02;
   for (Case one : every_way(wanted, example)) {
     one.example.tensors[conv::kWeight].value().value_of = [winograd = one.solution.choice.params[0]](int64_t,

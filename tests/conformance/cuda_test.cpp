@@ -28,7 +28,7 @@ TEST_CASE("contexts share one binary, with a handle each, also where one takes a
   Runtime fresh(settings_with_cache(cache.path()), all_ops());
   const Problem wanted = problem(R"("op": "rms_norm", "dtype": "bf16", "rows": 8, "cols": 4096)");
   const auto run = [&] {
-    Trial trial(device(), *wanted.op, wanted.op->example(wanted, 0), 0);
+    Trial trial(device(), *wanted.op, example_of(wanted), 0);
     fresh.call(*wanted.op, device().id(), trial.call());
     CHECK(trial.judge().failure == "");
   };
@@ -50,7 +50,7 @@ TEST_CASE("a first call during graph capture works, under either waiting policy"
     Runtime fresh(settings, all_ops());
     const Problem wanted =
         problem(format(R"("op": "layer_norm", "dtype": "f16", "rows": 8, "cols": {})", 2008 + 8 * policy));
-    Trial trial(device(), *wanted.op, wanted.op->example(wanted, 0), 0);
+    Trial trial(device(), *wanted.op, example_of(wanted), 0);
     Call call = trial.call();
     const auto replay = device().record([&](void* stream) {
       call.stream = stream;
@@ -65,7 +65,7 @@ TEST_CASE("a first call during graph capture works, under either waiting policy"
 // Each call reads what the one before wrote. Softmax of a softmax differs, so a read that came early shows.
 TEST_CASE("a chain of dependent launches gives the bits of a plain one") {
   const Problem wanted = problem(R"("op": "softmax", "dtype": "f32", "rows": 512, "cols": 2048)");
-  Example example = wanted.op->example(wanted, 0);
+  Example example = example_of(wanted);
   example.scalars[0].real = 700;
   Trial trial(device(), *wanted.op, example, 0);
   const auto chain = [&](kj_options options) {

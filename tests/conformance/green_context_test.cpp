@@ -45,7 +45,7 @@ struct GreenContext {
 
 void run_in(const GreenContext& green, bool make_current, const Problem& wanted) {
   INFO(describe(wanted), make_current ? ", current" : ", by its stream");
-  Trial trial(device(), *wanted.op, wanted.op->example(wanted, 0), 0);
+  Trial trial(device(), *wanted.op, example_of(wanted), 0);
   Call call = trial.call();
   call.stream = make_current ? nullptr : green.stream;
   const kj_device id = device().id();

@@ -84,7 +84,7 @@ TEST_CASE("GroupNorm refuses bad input with the numbers" * doctest::test_suite("
   const Op& op = group_norm_op();
   const Problem wanted =
       problem(group_norm_with(R"("dtype": "f32", "channels": 6, "groups": 2, "pixels": 8)", "nchw"));
-  const Trial trial(device(), op, op.example(wanted, 0), 0);
+  const Trial trial(device(), op, example_of(wanted), 0);
   const auto refusal = [&](auto change) {
     Call call = trial.call();
     kj_tensor x = *call.tensors[0];

@@ -73,7 +73,7 @@ TEST_CASE("no grid or shared-memory limit shows" * doctest::test_suite("cases"))
     EveryVariant(format(R"("op": "layer_norm", "dtype": "f32", "rows": 3, "cols": {})", cols)).check();
   }
   const Problem tall = problem(R"("op": "rms_norm", "dtype": "f32", "rows": 65536, "cols": 32)");
-  Example example = tall.op->example(tall, 0);
+  Example example = example_of(tall);
   for (const char* name : {"x", "out"}) {
     example.tensors[operand(*tall.op, name)].value().view = {nullptr, KJ_F32, 3, {65536, 1, 32}, {32, 32, 1}};
   }
@@ -92,7 +92,7 @@ TEST_CASE("a batch-invariant row has the same bits in any batch and at any addre
         const Problem wanted =
             problem(format(R"("op": "{}", "dtype": "f32", "rows": {}, "cols": {}, "batch_invariant": true)",
                            op, rows, cols));
-        Example example = wanted.op->example(wanted, 0);
+        Example example = example_of(wanted);
         example.tensors[0].value().misalignment = misalignment;
         Trial trial(device(), *wanted.op, example, 0);
         for (size_t input = 0; input < kMaxOperands; ++input) {

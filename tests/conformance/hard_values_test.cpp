@@ -60,7 +60,7 @@ TEST_CASE("values whose squares overflow f32 are normalized") {
 
 TEST_CASE("teams of several waves in one block take a second turn together") {
   const Problem wanted = problem(R"("op": "layer_norm", "dtype": "bf16", "rows": 7, "cols": 1024)");
-  Example example = wanted.op->example(wanted, 0);
+  Example example = example_of(wanted);
   example.tensors[operand(*wanted.op, "x")].value().value_of = [](int64_t i, double drawn) {
     return i / 1024 % 3 == 1 ? 1e25 * drawn : drawn;
   };
@@ -90,7 +90,7 @@ TEST_CASE("every NaN among f32 weights is a NaN in a bf16 output") {
   const Problem wanted =
       problem(R"("op": "rms_norm", "dtype": "bf16", "rows": 1, "cols": 512, "weight_dtype": "f32")");
   const Op& op = *wanted.op;
-  Trial trial(device(), op, op.example(wanted, 0), 1);
+  Trial trial(device(), op, example_of(wanted), 1);
   constexpr std::array<uint32_t, 4> kNans{0xFFFFFFFF, 0x7FFFFFFF, 0x7FC00000, 0x7F800001};
   for (const Solution& solution : one_of_each_variant(wanted)) {
     device().upload(trial.call().tensors[operand(op, "weight")]->data, kNans.data(), sizeof kNans);

@@ -23,7 +23,7 @@ std::vector<Case> cases_for(const Target& target) {
         const Route route = runtime().tuning().explain(with_rows(rows), target).route;
         const Problem few = with_rows(cols > 4096 ? 2 : 37);
         if (reached.insert(route.rule).second) {
-          cases.push_back({few, op->example(few, 0), {few, route.choice}});
+          cases.push_back({few, example_of(few), {few, route.choice}});
         }
       }
     }

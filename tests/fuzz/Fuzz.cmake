@@ -1,9 +1,10 @@
 # Each runs briefly from the fixtures. For a longer run, start build/address/bin/fuzz-<reader> by hand.
 target_compile_options(kernjit_internal PRIVATE -fsanitize=fuzzer-no-link)
+target_compile_options(kernjit_offline PRIVATE -fsanitize=fuzzer-no-link)
 foreach(reader IN ITEMS entry table workload config description)
   add_executable(fuzz-${reader} fuzz/readers.cpp)
   target_compile_definitions(fuzz-${reader} PRIVATE READER=${reader} KERNJIT_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-  target_link_libraries(fuzz-${reader} PRIVATE kernjit_internal)
+  target_link_libraries(fuzz-${reader} PRIVATE kernjit_offline)
   target_link_options(fuzz-${reader} PRIVATE -fsanitize=fuzzer)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/corpus-${reader})
   suite(fuzz-${reader} fuzz-${reader} -seed=1 -max_total_time=5 -timeout=20 corpus-${reader} ${CMAKE_CURRENT_SOURCE_DIR}/fixtures)

@@ -3,9 +3,9 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "heuristics/table.h"
+#include "models/model.h"
 #include "ops/registry.h"
 #include "ops/user/description.h"
-#include "workload/model.h"
 
 namespace kjit::fuzz {
 

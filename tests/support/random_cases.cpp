@@ -63,9 +63,9 @@ class Generator {
       field.set(wanted, is_option(field) ? any_value(field) : any_size(field));
     }
     if (error_of([&] { op_.complete(wanted); }) != "no error") return std::nullopt;
-    if (const Work work = op_.work(wanted); work.bytes > kMostBytes || work.flops > kMostFlops)
+    if (const Work work = work_of(wanted); work.bytes > kMostBytes || work.flops > kMostFlops)
       return std::nullopt;
-    const Example example = op_.example(wanted, 1 + random_() % 1000);
+    const Example example = example_of(wanted, 1 + random_() % 1000);
     Example hollow = example;
     const Call call = hollow_call(hollow);
     CheckedCall checked(op_, call);

@@ -1,7 +1,7 @@
 // Seeded calls for any op, made from nothing but what the Op interface publishes.
 #pragma once
 
-#include "dispatch/op.h"
+#include "harness/harness.h"
 
 namespace kjit::test {
 

@@ -26,7 +26,7 @@ inline std::vector<Solution> one_of_each_variant(const Problem& problem) {
 class EveryVariant {
  public:
   explicit EveryVariant(std::string_view members, uint64_t seed = 0)
-      : problem_(problem(members)), example(op().example(problem_, seed)) {}
+      : problem_(problem(members)), example(example_of(problem_, seed)) {}
 
   ExampleTensor& tensor(std::string_view name) { return example.tensors[operand(op(), name)].value(); }
   void set(std::string_view name, std::function<double(int64_t)> value_at) {

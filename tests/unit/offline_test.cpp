@@ -27,7 +27,7 @@ TEST_CASE("a job that throws, crashes or hangs fails alone") {
 
 TEST_CASE("the harness notices a wrong value, a missing one and a stray write") {
   const Problem wanted = problem(R"("op": "rms_norm", "dtype": "f16", "rows": 2, "cols": 64)");
-  Trial trial(device(), *wanted.op, wanted.op->example(wanted, 0), 0);
+  Trial trial(device(), *wanted.op, example_of(wanted), 0);
   CHECK_CONTAINS(trial.judge().failure, "out: element 0 is nan");
   auto* out = static_cast<uint16_t*>(trial.call().tensors[1]->data);
   for (const auto& [element, failure] :

@@ -1,7 +1,7 @@
 #include <set>
 
+#include "models/model.h"
 #include "support/support.h"
-#include "workload/model.h"
 
 namespace kjit::test {
 namespace {

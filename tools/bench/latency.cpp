@@ -111,7 +111,7 @@ class Bench {
     const Problem problem = rms_norms({4096}).front().smallest;
     const Choice choice = internals.tuning().explain(problem, device_.target()).route.choice;
     KernelHandle kernel = internals.load(device_, {problem, choice}).front();
-    const Trial trial(device_, *problem.op, problem.op->example(problem, 0), 0);
+    const Trial trial(device_, *problem.op, example_of(problem), 0);
     KeptLaunch kept;
     CheckedCall checked(*problem.op, trial.call());
     problem.op->launch(checked, choice, kept);

@@ -64,7 +64,7 @@ Report bench_command(const Options& options) {
   std::vector<std::vector<std::string>> rows{{"problem", "us", "GB/s", "of copy", "choice"}};
   for (const auto& [problem, choices] : contests) {
     const auto [timings, copy_seconds] = stopwatch.compare(problem, choices, /*with_copy=*/true);
-    const double bytes = problem.op->work(problem).bytes;
+    const double bytes = work_of(problem).bytes;
     Json result{{"problem", problem_json({problem, problem})}, {"copy_microseconds", copy_seconds * 1e6}};
     result.update(timing_json(timings.front(), bytes, copy_seconds));
     for (const Timing& timing : timings) {

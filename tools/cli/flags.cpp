@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "harness/harness.h"
 #include "offline/process_pool.h"
 #include "ops/attention/expression.h"
 #include "ops/attention/schema.h"
@@ -64,7 +65,7 @@ Problem problem_of(const Options& options, Assignments& assignments) {
   const Op& op = *all_ops()[position_of(options.op, "an op", op_names(all_ops()))];
   Problem problem = blank_problem(op);
   const std::vector<int64_t> shape = parse_extents("--shape", options.shape, KJ_MAX_RANK, INT64_MAX);
-  from_flag("--shape", [&] { op.apply_shape(shape, problem); });
+  from_flag("--shape", [&] { harness_of(op)->apply_shape(shape, problem); });
   assignments.emplace("dtype", options.dtype.empty()
                                    ? dtype_name(static_cast<kj_dtype>(op.fields().front().min))
                                    : options.dtype);

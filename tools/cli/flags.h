@@ -2,8 +2,8 @@
 #pragma once
 
 #include "commands.h"
+#include "models/model.h"
 #include "runtime/runtime.h"
-#include "workload/model.h"
 
 namespace kjit::cli {
 

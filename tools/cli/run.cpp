@@ -12,7 +12,7 @@ namespace {
 // Past the machine's memory the check would be killed halfway instead of refused.
 void require_room_to_check(const Problem& problem) {
   constexpr double kHostBytesPerByte = 10;  // each tensor, its copies, and its values in fp64
-  const double needed = problem.op->work(problem).bytes * kHostBytesPerByte;
+  const double needed = work_of(problem).bytes * kHostBytesPerByte;
   const double installed =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
   if (needed > installed) {
@@ -31,7 +31,7 @@ Report run_command(const Options& options) {
   const Op& op = *problem.op;
   require_room_to_check(problem);
 
-  Trial trial(device, op, op.example(problem, 0), 0);
+  Trial trial(device, op, example_of(problem), 0);
   trial.prepare_reference(runtime);
   if (request.explanation) {
     runtime.call(op, device.id(), trial.call());
@@ -63,7 +63,7 @@ Report run_command(const Options& options) {
         "not checked: this is the reference variant itself. It wrote all its outputs, and nothing else");
   } else if (verdict.passed()) {
     report.line("passed: relative L2 error {:.2g} against {}", verdict.relative_l2,
-                op.reference_choice() ? "the reference variant" : "fp64");
+                harness_of(op)->reference_choice() ? "the reference variant" : "fp64");
   } else {
     report.json["failure"] = verdict.failure;
     report.line("FAILED: {}", verdict.failure);

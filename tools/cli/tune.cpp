@@ -67,7 +67,7 @@ Report tune_command(const Options& options) {
   const Workload workload = workload_of(options).workload;
   // A user's template that cannot be checked is refused here, and not dropped choice by choice.
   for (const auto& [smallest, largest] : workload) {
-    if (!smallest.op->default_choices().empty()) std::ignore = smallest.op->example(smallest, 0);
+    if (!smallest.op->default_choices().empty()) std::ignore = example_of(smallest);
   }
   const TunedDevice device = probe_device(device_id_of(options));
   if (!options.gpu.empty() && !Table{.gpu = options.gpu}.applies_to(device.target)) {

@@ -13,15 +13,13 @@ double groups_in_batch(const Problem& problem) {
 }
 
 constexpr std::array<std::string_view, 5> kMaskWords{"none", "f32", "f16", "bf16", "bool"};
-constexpr Field kBatchField = size_field("batch", kBatch, kMaxLength);
-constexpr Field kQueriesField = size_field("queries", kQueries, kMaxLength).aliased("seqlen_q");
 constexpr std::array kFields{
     kDtypeField,
     kWidthField,
     kHeadsField,
-    kQueriesField,
+    size_field("queries", kQueries, kMaxLength).aliased("seqlen_q"),
     size_field("keys", kKeys, kMaxLength).aliased("seqlen_k"),
-    kBatchField,
+    size_field("batch", kBatch, kMaxLength),
     width_field("value_width", kValueWidth, false).aliased("head_dim_v"),
     Field{.name = "kv_heads", .slot = kKvHeads, .max = kHeadsField.max},
     dtype_field("kv_dtype", kKvDtype, kKvDtypes),
@@ -68,17 +66,6 @@ void require_consistent(const Problem& problem) {
 AttentionOp::AttentionOp()
     : Op({kSchema<kj_attention_args>, kFields, all_variants(),
           /*needs_workspace=*/true}) {}
-
-void AttentionOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  if (shape.size() != 4) refuse("{} is not batch x heads x seqlen x head_dim", format_extents(shape));
-  kBatchField.check(shape[0]);
-  kHeadsField.check(shape[1]);
-  kQueriesField.check(shape[2]);
-  kWidthField.check(shape[3]);
-  problem.sizes = {shape[0], shape[2], shape[2]};
-  problem.compiled[kHeads] = static_cast<int32_t>(shape[1]);
-  problem.compiled[kWidth] = static_cast<int32_t>(shape[3]);
-}
 
 void AttentionOp::complete(Problem& problem) const {
   auto& has = problem.compiled;

@@ -49,7 +49,6 @@ class AttentionOp final : public Op {
 
   void validate(CheckedCall& checked) const override;
   void check_indices(CheckedCall& checked, const ReadDevice& read) const override;
-  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
   void complete(Problem& problem) const override;
 
   [[nodiscard]] std::string legalize(const Problem& problem, const Target& target,
@@ -58,12 +57,6 @@ class AttentionOp final : public Op {
   [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override;
   void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
   [[nodiscard]] size_t workspace_size(const Problem& problem, const Target& target) const override;
-
-  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
-  [[nodiscard]] Problem stand_in(const Problem& problem) const override;
-  void reference(const Call& call, Values& values) const override;
-  void reference_with(const RunOnDevice& run, const Call& call, Values& values) const override;
-  [[nodiscard]] Work work(const Problem& problem) const override;
 };
 
 }  // namespace kjit::attention

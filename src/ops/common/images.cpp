@@ -48,9 +48,8 @@ Layout common_layout(const CheckedCall& checked, std::initializer_list<size_t> o
   return found.value_or(preferred);
 }
 
-ExampleTensor example_images(kj_dtype dtype, std::span<const int64_t> shape, Layout layout, int64_t gap) {
-  ExampleTensor tensor = dense_example(dtype, shape);
-  kj_tensor& view = tensor.view;
+kj_tensor images_view(kj_dtype dtype, std::span<const int64_t> shape, Layout layout, int64_t gap) {
+  kj_tensor view = kj_contiguous(nullptr, dtype, static_cast<int32_t>(shape.size()), shape.data());
   int64_t stride = 1;
   for (int position = 0; position + 1 < view.rank; ++position) {
     const int axis = axis_at(position, view.rank, layout);
@@ -58,7 +57,7 @@ ExampleTensor example_images(kj_dtype dtype, std::span<const int64_t> shape, Lay
     stride *= shape[axis];
   }
   view.strides[0] = stride + gap;
-  return tensor;
+  return view;
 }
 
 }  // namespace kjit

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ops/common/checks.h"
-#include "ops/common/examples.h"
 #include "ops/common/fields.h"
 
 namespace kjit {
@@ -37,7 +36,7 @@ inline int32_t checked_activation(int64_t given) {
   return static_cast<int32_t>(given);
 }
 
-// For an example: with `gap` elements between its images.
-ExampleTensor example_images(kj_dtype dtype, std::span<const int64_t> shape, Layout layout, int64_t gap = 0);
+// A view with no data, and with `gap` elements between its images.
+kj_tensor images_view(kj_dtype dtype, std::span<const int64_t> shape, Layout layout, int64_t gap = 0);
 
 }  // namespace kjit

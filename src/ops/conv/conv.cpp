@@ -11,18 +11,13 @@ double pixels_of(const Problem& problem) {
          static_cast<double>(problem.sizes[kHeight] * problem.sizes[kWidth]);
 }
 
-constexpr Field kInChannelsField{
-    .name = "in_channels", .slot = kInChannels, .max = kMaxChannels, .required = true};
-constexpr std::array kSizeFields{size_field("batch", kBatch, kMaxBatch),
-                                 size_field("height", kHeight, kMaxSide),
-                                 size_field("width", kWidth, kMaxSide)};
 constexpr std::array kFields{
     kDtypeField,
-    kInChannelsField,
+    Field{.name = "in_channels", .slot = kInChannels, .max = kMaxChannels, .required = true},
     Field{.name = "out_channels", .slot = kOutChannels, .max = kMaxChannels},
-    kSizeFields[kHeight],
-    kSizeFields[kWidth],
-    kSizeFields[kBatch],
+    size_field("height", kHeight, kMaxSide),
+    size_field("width", kWidth, kMaxSide),
+    size_field("batch", kBatch, kMaxBatch),
     Field{.name = "kernel_height", .slot = kKernelHeight, .max = kMaxKernelSide},
     Field{.name = "kernel_width", .slot = kKernelWidth, .max = kMaxKernelSide},
     Field{.name = "stride_y", .slot = kStrideY, .max = kMaxStride},
@@ -170,15 +165,6 @@ void ConvOp::validate(CheckedCall& checked) const {
   require_dense(checked, kBias);
   has[kLayout] = static_cast<int32_t>(common_layout(checked, {kX, kOut, kResidualInput}, meant_layout(x)));
   has[kAligned] = static_cast<int32_t>(is_aligned(call, problem));
-}
-
-// The image's size is taken for the output's, as it is for a kernel with stride 1 and the usual padding.
-void ConvOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  if (shape.size() != 4) refuse("{} is not batch x channels x height x width", format_extents(shape));
-  kInChannelsField.check(shape[1]);
-  problem.compiled[kInChannels] = static_cast<int32_t>(shape[1]);
-  problem.sizes = {shape[0], shape[2], shape[3]};
-  for (const Field& size : kSizeFields) size.check(size.get(problem));
 }
 
 void ConvOp::complete(Problem& problem) const {

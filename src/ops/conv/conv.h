@@ -53,7 +53,6 @@ class ConvOp final : public Op {
   ConvOp();
 
   void validate(CheckedCall& checked) const override;
-  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
   void complete(Problem& problem) const override;
 
   [[nodiscard]] std::string legalize(const Problem& problem, const Target& target,
@@ -66,11 +65,6 @@ class ConvOp final : public Op {
 
   [[nodiscard]] std::vector<ProblemRange> companions(const ProblemRange& range,
                                                      const Choice& choice) const override;
-
-  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
-  [[nodiscard]] Problem stand_in(const Problem& problem) const override;
-  void reference(const Call& call, Values& values) const override;
-  [[nodiscard]] Work work(const Problem& problem) const override;
 };
 
 }  // namespace kjit::conv

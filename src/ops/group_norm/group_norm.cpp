@@ -19,15 +19,12 @@ double groups_in_batch(const Problem& problem) {
   return static_cast<double>(problem.sizes[kBatch] * problem.compiled[kGroups]);
 }
 
-constexpr Field kChannelsField{.name = "channels", .slot = kChannels, .max = kMaxChannels, .required = true};
-constexpr Field kBatchField = size_field("batch", kBatch, kMaxGroupsInBatch);
-constexpr Field kPixelsField = size_field("pixels", kPixels, kMaxGroupElements);
 constexpr std::array kFields{
     kDtypeField,
-    kChannelsField,
+    Field{.name = "channels", .slot = kChannels, .max = kMaxChannels, .required = true},
     Field{.name = "groups", .slot = kGroups, .max = kMaxGroupsInBatch, .required = true},
-    kPixelsField,
-    kBatchField,
+    size_field("pixels", kPixels, kMaxGroupElements),
+    size_field("batch", kBatch, kMaxGroupsInBatch),
     word_field("layout", kLayout, kLayoutWords),
     align_field(kAlign),
     dtype_field("weight_dtype", kWeightDtype),
@@ -157,21 +154,6 @@ void GroupNormOp::validate(CheckedCall& checked) const {
       .rstd = static_cast<float*>(data_of(call, kRstd)),
       .eps = static_cast<float>(call.scalars[kEps].real),
       .scaling = scaling_of(call)};
-}
-
-void GroupNormOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  constexpr int64_t kUsualGroups = 32;
-  if (shape.size() < 2) refuse("{} is not batch x channels x height x width", format_extents(shape));
-  int64_t pixels = 1;
-  for (const int64_t extent : shape.subspan(2)) {
-    kPixelsField.check(extent);
-    kPixelsField.check(pixels *= extent);
-  }
-  kBatchField.check(shape[0]);
-  kChannelsField.check(shape[1]);
-  problem.sizes = {shape[0], pixels};
-  problem.compiled[kChannels] = static_cast<int32_t>(shape[1]);
-  problem.compiled[kGroups] = static_cast<int32_t>(std::gcd(shape[1], kUsualGroups));
 }
 
 void GroupNormOp::complete(Problem& problem) const {

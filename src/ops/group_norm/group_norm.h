@@ -14,6 +14,11 @@ inline Layout layout_of(const Problem& problem) { return static_cast<Layout>(pro
 inline int64_t group_channels(const Problem& problem) {
   return problem.compiled[kGroups] == 0 ? 0 : problem.compiled[kChannels] / problem.compiled[kGroups];
 }
+// Read once and written once.
+inline double bytes_moved(const Problem& problem) {
+  return 2 * static_cast<double>(problem.sizes[kBatch]) * problem.compiled[kChannels] *
+         static_cast<double>(problem.sizes[kPixels] * element_size(problem));
+}
 
 std::span<const Variant> all_variants();
 
@@ -22,7 +27,6 @@ class GroupNormOp final : public Op {
   GroupNormOp();
 
   void validate(CheckedCall& checked) const override;
-  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
   void complete(Problem& problem) const override;
   [[nodiscard]] std::vector<ProblemRange> cover(const ProblemRange& stated) const override;
 
@@ -33,10 +37,6 @@ class GroupNormOp final : public Op {
   [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override;
   void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
   [[nodiscard]] size_t workspace_size(const Problem& problem, const Target& target) const override;
-
-  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
-  void reference(const Call& call, Values& values) const override;
-  [[nodiscard]] Work work(const Problem& problem) const override;
 };
 
 }  // namespace kjit::group_norm

@@ -132,8 +132,8 @@ std::vector<Choice> GroupNormOp::recipes(const Problem& problem, const Target& /
   std::vector<Choice> recipes{recipe(Kind::persistent, {512, 4, 16, kUnset, 0, kUnset})};
   add_resident_recipes(problem, 16, recipes);
   if (channels_last) add_resident_recipes(problem, 64, recipes);
-  const bool large = work(problem).bytes > kBeyondL2;
-  const int64_t streams = work(problem).bytes > kBeyondL2 / 2 ? 1 : 0;
+  const bool large = bytes_moved(problem) > kBeyondL2;
+  const int64_t streams = bytes_moved(problem) > kBeyondL2 / 2 ? 1 : 0;
   using Shapes = std::vector<std::array<int64_t, 3>>;  // threads, slots and blocks
   const Shapes shapes =
       large ? Shapes{{256, 4, 4}, {256, 8, 2}, {512, 2, 2}, {512, 4, 2}, {512, 8, 1}, {1024, 4, 1}}

@@ -156,10 +156,6 @@ NormOp::NormOp(bool centred)
   }
 }
 
-void NormOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  set_rows_and_cols(shape, kColsField, problem);
-}
-
 void NormOp::complete(Problem& problem) const {
   const auto& compiled = problem.compiled;
   const int32_t weight = compiled[kWeightDtype] == kUnset ? compiled[kDtype] : compiled[kWeightDtype];

@@ -103,10 +103,6 @@ void BackwardOp::validate(CheckedCall& checked) const {
   check_combination(problem);
 }
 
-void BackwardOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  set_rows_and_cols(shape, kColsField, problem);
-}
-
 void BackwardOp::complete(Problem& problem) const {
   const auto& compiled = problem.compiled;
   const int32_t weight = compiled[kWeightDtype] == kUnset ? compiled[kDtype] : compiled[kWeightDtype];

@@ -7,10 +7,6 @@ namespace kjit::rows {
 
 class RowOp : public Op {
  public:
-  [[nodiscard]] bool is_batch_invariant(const Problem& problem) const final {
-    return problem.compiled[kBatchInvariant] != 0;
-  }
-
   [[nodiscard]] std::string legalize(const Problem& problem, const Target& target,
                                      Choice& choice) const final;
   [[nodiscard]] std::vector<Choice> recipes(const Problem& problem, const Target& target) const final;

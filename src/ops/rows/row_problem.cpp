@@ -2,19 +2,6 @@
 
 namespace kjit::rows {
 
-void set_rows_and_cols(std::span<const int64_t> shape, const Field& cols, Problem& problem) {
-  int64_t rows = 1;
-  for (const int64_t extent : shape.first(shape.size() - 1)) {
-    if (__builtin_mul_overflow(rows, extent, &rows)) {
-      refuse("shape {} has too many rows", format_extents(shape));
-    }
-  }
-  cols.check(shape.back());
-  cols.set(problem, shape.back());
-  kRowsField.check(rows);
-  kRowsField.set(problem, rows);
-}
-
 void complete_fields(Problem& problem, int64_t cols,
                      std::initializer_list<std::pair<int, int32_t>> defaults) {
   auto& compiled = problem.compiled;

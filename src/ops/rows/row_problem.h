@@ -31,8 +31,6 @@ inline void set_common_fields(CheckedCall& checked, const RowViews& views) {
   problem.sizes[kRows] = std::max<int64_t>(views.rows, 1);
 }
 
-void set_rows_and_cols(std::span<const int64_t> shape, const Field& cols, Problem& problem);
-
 // Settles the alignment, and then does as fill_unset.
 void complete_fields(Problem& problem, int64_t cols, std::initializer_list<std::pair<int, int32_t>> defaults);
 

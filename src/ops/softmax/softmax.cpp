@@ -73,10 +73,6 @@ void SoftmaxOp::validate(CheckedCall& checked) const {
   classify(problem);
 }
 
-void SoftmaxOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  set_rows_and_cols(shape, kWidthField, problem);
-}
-
 void SoftmaxOp::complete(Problem& problem) const {
   complete_fields(problem, problem.sizes[kWidth], {});
   classify(problem);

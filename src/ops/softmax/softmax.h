@@ -11,14 +11,9 @@ class SoftmaxOp final : public RowOp {
   SoftmaxOp();
 
   void validate(CheckedCall& checked) const override;
-  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
   void complete(Problem& problem) const override;
   [[nodiscard]] std::vector<ProblemRange> cover(const ProblemRange& stated) const override;
   void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
-
-  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
-  void reference(const Call& call, Values& values) const override;
-  [[nodiscard]] Work work(const Problem& problem) const override;
 
  private:
   [[nodiscard]] Shape shape(const Problem& problem) const override;

@@ -4,14 +4,24 @@
 
 #include "core/file.h"
 #include "ops/common/checks.h"
-#include "ops/common/examples.h"
 #include "ops/common/fields.h"
 #include "ops/registry.h"
 
 namespace kjit::user {
 namespace {
 
-Variables variables_of(const Problem& problem, const Choice& choice = {}) {
+void check_scalar(const ScalarArgument& scalar, double value, Problem& problem) {
+  using enum ScalarArgument::Type;
+  if (scalar.type == real && !std::isinf(value)) require_finite(scalar.name, value);
+  if (scalar.type == flag && value != 0 && value != 1) refuse("{}: {} is not 0 or 1", scalar.name, value);
+  if (scalar.type == integer && !(value == std::floor(value) && std::abs(value) < 0x1p53))
+    refuse("{}: {} is not a whole number below 2^53", scalar.name, value);
+  if (scalar.compiled) set_checked(*scalar.compiled, static_cast<int64_t>(value), problem);
+}
+
+}  // namespace
+
+Variables variables_of(const Problem& problem, const Choice& choice) {
   Variables variables{};
   std::copy_n(problem.compiled.begin(), kMostCompiled, variables.begin());
   std::copy_n(problem.sizes.begin(), kMostSizes, variables.begin() + kFirstSize);
@@ -39,17 +49,6 @@ void set_checked(const Field& field, int64_t value, Problem& problem) {
   }
   field.set(problem, value);
 }
-
-void check_scalar(const ScalarArgument& scalar, double value, Problem& problem) {
-  using enum ScalarArgument::Type;
-  if (scalar.type == real && !std::isinf(value)) require_finite(scalar.name, value);
-  if (scalar.type == flag && value != 0 && value != 1) refuse("{}: {} is not 0 or 1", scalar.name, value);
-  if (scalar.type == integer && !(value == std::floor(value) && std::abs(value) < 0x1p53))
-    refuse("{}: {} is not a whole number below 2^53", scalar.name, value);
-  if (scalar.compiled) set_checked(*scalar.compiled, static_cast<int64_t>(value), problem);
-}
-
-}  // namespace
 
 UserOp::UserOp(std::unique_ptr<const Description> description)
     : Op({{description->name, description->operands}, description->fields, description->variants}),
@@ -104,22 +103,6 @@ void UserOp::validate(CheckedCall& checked) const {
   }
   for (size_t i = 0; i < own_->scalars.size(); ++i)
     check_scalar(own_->scalars[i], checked.call.scalars[i].real, problem);
-}
-
-void UserOp::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
-  const kj_tensor first = dense_example(KJ_F32, shape).view;
-  const TensorArgument& tensor = own_->tensors.front();
-  Variables variables{};
-  const uint32_t found = own_->deduce(decltype(Call::tensors){&first}, variables);
-  const auto fits = [&](const Formula& axis, int64_t extent) {
-    return (axis.uses() & ~found) != 0 || axis(variables) == extent;
-  };
-  if (!std::ranges::equal(tensor.shape, shape, fits))
-    refuse("{} is not {}'s {}", format_extents(shape), tensor.name, axes_of(tensor));
-  for (const Field& dimension : own_->dimensions) {
-    if ((found >> place_of(dimension) & 1) != 0)
-      set_checked(dimension, variables[place_of(dimension)], problem);
-  }
 }
 
 void UserOp::complete(Problem& problem) const {
@@ -216,59 +199,6 @@ void UserOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink
                .threads = static_cast<uint32_t>(variant.threads(variables)),
                .args = args.data(),
                .args_size = 8 * count});
-}
-
-Example UserOp::example(const Problem& problem, uint64_t /*seed*/) const {
-  const auto range_of = [&](const ValueRange& range, std::string_view list, size_t i) {
-    if (!range)
-      refuse("{}: {}[{}]: it needs a \"range\" for its random values, to be run, timed or tuned",
-             own_->origin, list, i);
-    return *range;
-  };
-  if (!own_->reference)
-    refuse("{}: it needs a \"reference\" variant to check the others against, to be run, timed or tuned",
-           own_->origin);
-  Example example;
-  for (size_t i = 0; i < own_->tensors.size(); ++i) {
-    ExampleTensor& tensor = example.tensors[i].emplace(
-        ExampleTensor{view_of(own_->tensors[i], problem.compiled[0], variables_of(problem))});
-    const kj_dtype dtype = tensor.view.dtype;
-    tensor.misalignment = problem.compiled[kAligned] != 0 ? 0 : dtype_size(dtype);
-    if (operands()[i].access == Operand::Access::write) {
-      const double usual = dtype == KJ_F32   ? 1e-5
-                           : is_float(dtype) ? unit_in_last_place(dtype, 1) / 2
-                                             : DBL_MIN;
-      tensor.tolerance = {.relative_l2 = own_->tolerance != 0 ? own_->tolerance : usual};
-    } else {
-      std::tie(tensor.least, tensor.most) = range_of(own_->tensors[i].range, "tensors", i);
-      tensor.mean = tensor.least / 2 + tensor.most / 2;
-      tensor.deviation = std::max(tensor.most / 4 - tensor.least / 4, DBL_MIN);
-    }
-  }
-  for (size_t i = 0; i < own_->scalars.size(); ++i) {
-    const ScalarArgument& scalar = own_->scalars[i];
-    const auto [least, most] = scalar.compiled ? std::pair<double, double>(scalar.compiled->get(problem),
-                                                                           scalar.compiled->get(problem))
-                                               : range_of(scalar.range, "scalars", i);
-    example.scalars[i].real =
-        scalar.type == ScalarArgument::Type::real ? least / 2 + most / 2 : std::ceil(least / 2 + most / 2);
-  }
-  return example;
-}
-
-void UserOp::reference(const Call& /*call*/, Values& /*values*/) const {
-  fail(KJ_ERROR_INTERNAL, "{} is checked against its reference variant, which has not run", name());
-}
-
-Work UserOp::work(const Problem& problem) const {
-  Work work;
-  for (const TensorArgument& tensor : own_->tensors) {
-    const kj_tensor view = view_of(tensor, problem.compiled[0], variables_of(problem));
-    auto bytes = static_cast<double>(dtype_size(view.dtype));
-    for (const int64_t extent : shape_of(view)) bytes *= static_cast<double>(extent);
-    work.bytes += bytes;
-  }
-  return work;
 }
 
 const UserOp& load_template(const std::string& path) {

@@ -7,6 +7,14 @@
 
 namespace kjit::user {
 
+Variables variables_of(const Problem& problem, const Choice& choice = {});
+// The dense view that a tensor must have.
+kj_tensor view_of(const TensorArgument& tensor, kj_dtype call_dtype, const Variables& variables);
+// "[rows, 2 * cols]"
+std::string axes_of(const TensorArgument& tensor);
+// Refuses, by the field's name, a value that it cannot hold.
+void set_checked(const Field& field, int64_t value, Problem& problem);
+
 class UserOp final : public Op {
  public:
   explicit UserOp(std::unique_ptr<const Description> description);
@@ -16,7 +24,6 @@ class UserOp final : public Op {
   void require_ranks(std::span<const kj_tensor* const> given) const;
 
   void validate(CheckedCall& checked) const override;
-  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
   void complete(Problem& problem) const override;
 
   [[nodiscard]] std::string legalize(const Problem& problem, const Target& target,
@@ -28,11 +35,6 @@ class UserOp final : public Op {
   [[nodiscard]] size_t workspace_size(const Problem& /*problem*/, const Target& /*target*/) const override {
     return 0;
   }
-
-  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
-  [[nodiscard]] std::optional<Choice> reference_choice() const override { return own_->reference; }
-  void reference(const Call& call, Values& values) const override;
-  [[nodiscard]] Work work(const Problem& problem) const override;
 
  private:
   void require_dtype_served(kj_dtype dtype) const;

@@ -4,7 +4,8 @@
 #include <random>
 #include <span>
 
-#include "dispatch/example.h"
+#include "harness/example.h"
+#include "ops/common/images.h"
 
 namespace kjit {
 
@@ -23,6 +24,11 @@ class Dice {
 
 inline ExampleTensor dense_example(kj_dtype dtype, std::span<const int64_t> shape) {
   return {kj_contiguous(nullptr, dtype, static_cast<int32_t>(shape.size()), shape.data())};
+}
+
+inline ExampleTensor example_images(kj_dtype dtype, std::span<const int64_t> shape, Layout layout,
+                                    int64_t gap = 0) {
+  return {images_view(dtype, shape, layout, gap)};
 }
 
 // What rounding once to `dtype` allows. The absolute terms cover results that cancel.

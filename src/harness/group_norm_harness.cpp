@@ -1,6 +1,8 @@
 // What GroupNorm must compute, and calls to try it on.
 #include <numeric>
 
+#include "harness/example_parts.h"
+#include "harness/registry.h"
 #include "ops/group_norm/group_norm.h"
 
 namespace kjit::group_norm {
@@ -19,9 +21,32 @@ std::vector<int64_t> example_shape(const Problem& problem, size_t axes) {
   return shape;
 }
 
-}  // namespace
+class GroupNormHarness final : public OpHarness {
+ public:
+  using OpHarness::OpHarness;
 
-Example GroupNormOp::example(const Problem& problem, uint64_t seed) const {
+  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
+  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
+  void reference(const Call& call, Values& values, const RunOnDevice& run) const override;
+  [[nodiscard]] Work work(const Problem& problem) const override;
+};
+
+void GroupNormHarness::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
+  constexpr int64_t kUsualGroups = 32;
+  if (shape.size() < 2) refuse("{} is not batch x channels x height x width", format_extents(shape));
+  // Each factor is checked first, so that the product cannot overflow.
+  int64_t pixels = 1;
+  for (const int64_t extent : shape.subspan(2)) {
+    set_field("pixels", extent, problem);
+    set_field("pixels", pixels *= extent, problem);
+  }
+  set_field("pixels", pixels, problem);
+  set_field("batch", shape[0], problem);
+  set_field("channels", shape[1], problem);
+  set_field("groups", std::gcd(shape[1], kUsualGroups), problem);
+}
+
+Example GroupNormHarness::example(const Problem& problem, uint64_t seed) const {
   const auto& has = problem.compiled;
   Dice dice(seed);
   const int64_t vector = has[kAlign] / element_size(problem);
@@ -62,7 +87,7 @@ Example GroupNormOp::example(const Problem& problem, uint64_t seed) const {
   return example;
 }
 
-void GroupNormOp::reference(const Call& call, Values& values) const {
+void GroupNormHarness::reference(const Call& call, Values& values, const RunOnDevice& /*run*/) const {
   const auto channels = static_cast<size_t>(call.tensors[kX]->shape[1]);
   const size_t pixels = values[kX].size() / channels / call.tensors[kX]->shape[0];
   const size_t length = channels / call.scalars[kGroupCount].integer * pixels;
@@ -94,10 +119,15 @@ void GroupNormOp::reference(const Call& call, Values& values) const {
   }
 }
 
-Work GroupNormOp::work(const Problem& problem) const {
-  const double elements = static_cast<double>(problem.sizes[kBatch]) * problem.compiled[kChannels] *
-                          static_cast<double>(problem.sizes[kPixels]);
-  return {.bytes = 2 * elements * static_cast<double>(element_size(problem)), .flops = 6 * elements};
+Work GroupNormHarness::work(const Problem& problem) const {
+  const double bytes = bytes_moved(problem);
+  const double elements = bytes / 2 / static_cast<double>(element_size(problem));
+  return {.bytes = bytes, .flops = 6 * elements};
 }
 
+}  // namespace
 }  // namespace kjit::group_norm
+
+std::unique_ptr<kjit::OpHarness> kjit::group_norm_harness(const Op& op) {
+  return std::make_unique<group_norm::GroupNormHarness>(op);
+}

@@ -1,4 +1,4 @@
-#include "ops/rows/row_example.h"
+#include "harness/row_example.h"
 
 #include <algorithm>
 

@@ -2,17 +2,31 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/rows/row_example.h"
+#include "harness/registry.h"
+#include "harness/row_example.h"
 #include "ops/softmax/softmax.h"
 
 namespace kjit::softmax {
+namespace {
 
-Example SoftmaxOp::example(const Problem& problem, uint64_t seed) const {
+class SoftmaxHarness final : public OpHarness {
+ public:
+  using OpHarness::OpHarness;
+
+  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override {
+    set_rows_and_cols(shape, problem);
+  }
+  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
+  void reference(const Call& call, Values& values, const RunOnDevice& run) const override;
+  [[nodiscard]] Work work(const Problem& problem) const override;
+};
+
+Example SoftmaxHarness::example(const Problem& problem, uint64_t seed) const {
   const auto& has = problem.compiled;
   Layouts layouts(problem, problem.sizes[kWidth], seed);
   Example example;
   example.scalars[kScale].real = layouts.sometimes() ? -0.375 : 1;
-  example.options = options_of(problem);
+  example.options = op_.options_of(problem);
 
   ExampleTensor& x = example.tensors[kX].emplace(layouts.first(has[kDtype]));
   x.deviation = 3;
@@ -22,7 +36,7 @@ Example SoftmaxOp::example(const Problem& problem, uint64_t seed) const {
   return example;
 }
 
-void SoftmaxOp::reference(const Call& call, Values& values) const {
+void SoftmaxHarness::reference(const Call& call, Values& values, const RunOnDevice& /*run*/) const {
   const kj_tensor& view = *call.tensors[kX];
   const auto cols = static_cast<size_t>(view.shape[view.rank - 1]);
   std::vector<double> logits(cols);
@@ -42,11 +56,16 @@ void SoftmaxOp::reference(const Call& call, Values& values) const {
   }
 }
 
-Work SoftmaxOp::work(const Problem& problem) const {
+Work SoftmaxHarness::work(const Problem& problem) const {
   const double elements =
       static_cast<double>(problem.sizes[kRows]) * static_cast<double>(problem.sizes[kWidth]);
   const int64_t bytes = 2 * dtype_size(problem.compiled[kDtype]) + dtype_size(problem.compiled[kMaskDtype]);
   return {.bytes = elements * static_cast<double>(bytes), .flops = elements * 5};
 }
 
+}  // namespace
 }  // namespace kjit::softmax
+
+std::unique_ptr<kjit::OpHarness> kjit::softmax_harness(const Op& op) {
+  return std::make_unique<softmax::SoftmaxHarness>(op);
+}

@@ -1,5 +1,5 @@
 // The problems of language models and other transformers.
-#include "workload/model_problems.h"
+#include "models/model_problems.h"
 
 namespace kjit::model {
 namespace {

@@ -1,10 +1,12 @@
 // Calls to try attention on.
 #include <numeric>
 
+#include "core/error.h"
 #include "core/tensor.h"
-#include "ops/attention/attention.h"
+#include "harness/attention_harness.h"
+#include "harness/example_parts.h"
+#include "harness/registry.h"
 #include "ops/attention/expression.h"
-#include "ops/common/examples.h"
 
 namespace kjit::attention {
 namespace {
@@ -190,11 +192,20 @@ class Maker {
 
 }  // namespace
 
-Example AttentionOp::example(const Problem& problem, uint64_t seed) const {
+void AttentionHarness::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
+  if (shape.size() != 4) refuse("{} is not batch x heads x seqlen x head_dim", format_extents(shape));
+  set_field("batch", shape[0], problem);
+  set_field("heads", shape[1], problem);
+  set_field("queries", shape[2], problem);
+  set_field("keys", shape[2], problem);
+  set_field("width", shape[3], problem);
+}
+
+Example AttentionHarness::example(const Problem& problem, uint64_t seed) const {
   return Maker(problem, seed).make();
 }
 
-Problem AttentionOp::stand_in(const Problem& problem) const {
+Problem AttentionHarness::stand_in(const Problem& problem) const {
   Problem small = problem;
   small.compiled[kHeads] = static_cast<int32_t>(group_of(problem));
   small.compiled[kKvHeads] = 1;
@@ -204,3 +215,7 @@ Problem AttentionOp::stand_in(const Problem& problem) const {
 }
 
 }  // namespace kjit::attention
+
+std::unique_ptr<kjit::OpHarness> kjit::attention_harness(const Op& op) {
+  return std::make_unique<attention::AttentionHarness>(op);
+}

@@ -1,6 +1,6 @@
 // A transformer's attention, in each way that engines hold its keys: dense, packed and paged.
 #include "core/dtype.h"
-#include "workload/model_problems.h"
+#include "models/model_problems.h"
 
 namespace kjit::model {
 namespace {

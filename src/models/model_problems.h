@@ -3,8 +3,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "workload/model.h"
-#include "workload/model_family.h"
+#include "models/model.h"
+#include "models/model_family.h"
 
 namespace kjit::model {
 

@@ -1,11 +1,11 @@
-#include "workload/model_problems.h"
+#include "models/model_problems.h"
 
 #include "core/text.h"
+#include "ops/attention/attention.h"
+#include "ops/rows/row_views.h"
 
 namespace kjit::model {
 namespace {
-
-constexpr int64_t kMaxTokens = int64_t{1} << 36;
 
 Words head_keys() {
   return {"num_attention_heads", "num_heads", "n_head", "n_heads", "encoder_attention_heads"};
@@ -50,7 +50,7 @@ int64_t kv_head_count(const JsonNode& config) {
       .value_or(head_count(config));
 }
 
-Most times(Most count, int64_t factor) { return count ? Most(std::min(*count, kMaxTokens) * factor) : count; }
+Most times(Most count, int64_t factor) { return count ? Most(std::min(*count, kMaxRows) * factor) : count; }
 
 Json& Problems::add(std::string_view op, const Json& fields,
                     std::initializer_list<std::pair<const char*, Most>> sizes) {
@@ -63,7 +63,7 @@ Json& Problems::add(std::string_view op, const Json& fields,
 }
 
 Json& Problems::add_rows(std::string_view op, int64_t cols, Most rows) {
-  return add(op, {{"cols", cols}}, {{"rows", rows ? Most(std::min(*rows, kMaxTokens)) : rows}});
+  return add(op, {{"cols", cols}}, {{"rows", rows ? Most(std::min(*rows, kMaxRows)) : rows}});
 }
 
 Json& Problems::add_norm(Family::Norm norm, int64_t cols, Most rows) {
@@ -82,14 +82,15 @@ void Problems::add_head_norm(const JsonNode& config, int64_t head_width, Most to
 
 bool Problems::add_attention(const JsonNode& config, const Json& fields, Most batch, Most queries,
                              Most keys) {
-  constexpr int64_t kMaxLength = 1 << 29;
+  const Field& allowed = attention::kWidthField;
   for (const char* key : {"width", "value_width"}) {
-    const int64_t width = fields.value(key, 8);
-    if (width % 8 == 0 && width >= 8 && width <= 576) continue;
-    note(config, format("attention is left out: its head_dim of {} is not a multiple of 8 up to 576", width));
+    const int64_t width = fields.value(key, allowed.min);
+    if (width % allowed.step == 0 && width >= allowed.min && width <= allowed.max) continue;
+    note(config, format("attention is left out: its head_dim of {} is not a multiple of {} up to {}", width,
+                        allowed.step, allowed.max));
     return false;
   }
-  const auto capped = [&](Most most) { return most ? Most(std::min(*most, kMaxLength)) : most; };
+  const auto capped = [&](Most most) { return most ? Most(std::min(*most, attention::kMaxLength)) : most; };
   add("attention", fields, {{"batch", capped(batch)}, {"queries", capped(queries)}, {"keys", capped(keys)}});
   return true;
 }

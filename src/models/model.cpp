@@ -1,9 +1,9 @@
-#include "workload/model.h"
+#include "models/model.h"
 
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/file.h"
-#include "workload/model_problems.h"
+#include "models/model_problems.h"
 
 namespace kjit {
 namespace {
@@ -25,7 +25,7 @@ Json dtypes_of(const JsonNode& root, const JsonNode& text, model::Problems& prob
     return {"f32", "f16", "bf16"};
   }
   const kj_dtype dtype = parse_dtype(stated->string()).value_or(kNoDtype);
-  if (dtype == kNoDtype)
+  if (!kFloats.has(dtype))
     stated->refuse(format("{} is not f32, f16 or bf16; give --dtype", quote(stated->string())));
   return Json::array({dtype_name(dtype)});
 }

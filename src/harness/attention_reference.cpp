@@ -6,7 +6,7 @@
 
 #include "attention/probe_args.h"
 #include "core/error.h"
-#include "ops/attention/attention.h"
+#include "harness/attention_harness.h"
 #include "ops/attention/expression.h"
 
 namespace kjit::attention {
@@ -135,15 +135,13 @@ class Reference {
 
 }  // namespace
 
-void AttentionOp::reference(const Call& call, Values& values) const { reference_with({}, call, values); }
-
-void AttentionOp::reference_with(const RunOnDevice& run, const Call& call, Values& values) const {
+void AttentionHarness::reference(const Call& call, Values& values, const RunOnDevice& run) const {
   if (expression_of(call) != nullptr && !run)
     fail(KJ_ERROR_INTERNAL, "the reference needs a device to evaluate an expression on");
   Reference(call, values, run).run();
 }
 
-Work AttentionOp::work(const Problem& problem) const {
+Work AttentionHarness::work(const Problem& problem) const {
   const auto& has = problem.compiled;
   const auto size = [&](Size slot) { return static_cast<double>(problem.sizes[slot]); };
   const auto bytes_of = [](kj_dtype dtype) { return static_cast<double>(dtype_size(dtype)); };

@@ -3,8 +3,10 @@
 #include <numeric>
 
 #include "core/tensor.h"
+#include "harness/registry.h"
+#include "harness/row_example.h"
 #include "ops/norm/norm.h"
-#include "ops/rows/row_example.h"
+#include "ops/registry.h"
 
 namespace kjit::norm {
 namespace {
@@ -46,16 +48,29 @@ void add_quantization(const Problem& problem, Layouts& layouts, Example& example
   }
 }
 
-}  // namespace
+class NormHarness final : public OpHarness {
+ public:
+  using OpHarness::OpHarness;
 
-Example NormOp::example(const Problem& problem, uint64_t seed) const {
+  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override {
+    set_rows_and_cols(shape, problem);
+  }
+  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
+  void reference(const Call& call, Values& values, const RunOnDevice& run) const override;
+  [[nodiscard]] Work work(const Problem& problem) const override;
+
+ private:
+  bool centred_ = &op_ == &layer_norm_op();
+};
+
+Example NormHarness::example(const Problem& problem, uint64_t seed) const {
   const auto& has = problem.compiled;
   Layouts layouts(problem, has[kCols], seed);
   Example example;
   auto& tensors = example.tensors;
   example.scalars[kEps].real = layouts.sometimes() ? 1e-2 : KJ_DEFAULT_EPS;
   example.scalars[kWeightOffset].real = has[kOffsetWeight];
-  example.options = options_of(problem);
+  example.options = op_.options_of(problem);
   if (has[kGating] == kGateBefore) example.options |= KJ_GATE_BEFORE_NORM;
 
   ExampleTensor& x = tensors[kX].emplace(layouts.first(has[kDtype]));
@@ -94,7 +109,7 @@ Example NormOp::example(const Problem& problem, uint64_t seed) const {
   return example;
 }
 
-void NormOp::reference(const Call& call, Values& values) const {
+void NormHarness::reference(const Call& call, Values& values, const RunOnDevice& /*run*/) const {
   const kj_tensor& x = *call.tensors[kX];
   const auto cols = static_cast<size_t>(x.shape[x.rank - 1]);
   const bool early_gate = call.has(KJ_GATE_BEFORE_NORM);
@@ -135,7 +150,7 @@ void NormOp::reference(const Call& call, Values& values) const {
   }
 }
 
-Work NormOp::work(const Problem& problem) const {
+Work NormHarness::work(const Problem& problem) const {
   const auto size = [&](int field) { return static_cast<double>(dtype_size(problem.compiled[field])); };
   const auto rows = static_cast<double>(problem.sizes[kRows]);
   const double streamed = size(kDtype) * (problem.compiled[kGating] == kUngated ? 1 : 2) + size(kOutDtype) +
@@ -144,4 +159,9 @@ Work NormOp::work(const Problem& problem) const {
           .flops = rows * problem.compiled[kCols] * (centred_ ? 8 : 4)};
 }
 
+}  // namespace
 }  // namespace kjit::norm
+
+std::unique_ptr<kjit::OpHarness> kjit::norm_harness(const Op& op) {
+  return std::make_unique<norm::NormHarness>(op);
+}

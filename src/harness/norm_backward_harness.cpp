@@ -2,13 +2,31 @@
 #include <cmath>
 #include <numeric>
 
+#include "harness/registry.h"
+#include "harness/row_example.h"
 #include "ops/norm_backward/norm_backward.h"
-#include "ops/rows/row_example.h"
+#include "ops/registry.h"
 
 namespace kjit::norm_backward {
+namespace {
+
+class BackwardHarness final : public OpHarness {
+ public:
+  using OpHarness::OpHarness;
+
+  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override {
+    set_rows_and_cols(shape, problem);
+  }
+  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
+  void reference(const Call& call, Values& values, const RunOnDevice& run) const override;
+  [[nodiscard]] Work work(const Problem& problem) const override;
+
+ private:
+  bool centred_ = &op_ == &layer_norm_backward_op();
+};
 
 // The saved statistics need not be x's own for the formulas to hold, so they are drawn near them.
-Example BackwardOp::example(const Problem& problem, uint64_t seed) const {
+Example BackwardHarness::example(const Problem& problem, uint64_t seed) const {
   const auto& has = problem.compiled;
   Layouts layouts(problem, has[kCols], seed);
   Example example;
@@ -37,7 +55,7 @@ Example BackwardOp::example(const Problem& problem, uint64_t seed) const {
   return example;
 }
 
-void BackwardOp::reference(const Call& call, Values& values) const {
+void BackwardHarness::reference(const Call& call, Values& values, const RunOnDevice& /*run*/) const {
   const kj_tensor& view = *call.tensors[kX];
   const auto cols = static_cast<size_t>(view.shape[view.rank - 1]);
   const auto width = static_cast<double>(cols);
@@ -71,11 +89,16 @@ void BackwardOp::reference(const Call& call, Values& values) const {
   if (call.tensors[kGradBias] != nullptr) values[kGradBias] = grad_bias;
 }
 
-Work BackwardOp::work(const Problem& problem) const {
+Work BackwardHarness::work(const Problem& problem) const {
   const auto& has = problem.compiled;
   const double elements = static_cast<double>(problem.sizes[kRows]) * has[kCols];
   const int64_t bytes = 2 * dtype_size(has[kDtype]) + (1 + has[kResidual]) * dtype_size(has[kXDtype]);
   return {.bytes = elements * static_cast<double>(bytes), .flops = elements * (centred_ ? 14 : 9)};
 }
 
+}  // namespace
 }  // namespace kjit::norm_backward
+
+std::unique_ptr<kjit::OpHarness> kjit::norm_backward_harness(const Op& op) {
+  return std::make_unique<norm_backward::BackwardHarness>(op);
+}

@@ -2,6 +2,8 @@
 #include <numeric>
 
 #include "conv/winograd.h"
+#include "harness/example_parts.h"
+#include "harness/registry.h"
 #include "ops/conv/conv.h"
 
 namespace kjit::conv {
@@ -119,8 +121,8 @@ class Reference {
 Tolerance contract_of(const Problem& problem) {
   const double bound = needs_all_of_f32(problem) ? 2e-5 : operand_dtype(problem) == KJ_BF16 ? 6e-3 : 1e-3;
   const double allowed = problem.compiled[kAllows4x4] != 0 && !needs_all_of_f32(problem) ? 5 * bound : bound;
-  const double outputs = problem.op->work(problem).flops / 2 /
-                         static_cast<double>(taps_of(problem) * problem.compiled[kInChannels]);
+  const double outputs =
+      work_of(problem).flops / 2 / static_cast<double>(taps_of(problem) * problem.compiled[kInChannels]);
   return {.relative_l2 = allowed, .absolute = outputs < 64 ? allowed : 0};
 }
 
@@ -144,17 +146,35 @@ ExampleTensor example_weight(const Problem& problem, Dice& dice) {
   return weight;
 }
 
-}  // namespace
+class ConvHarness final : public OpHarness {
+ public:
+  using OpHarness::OpHarness;
 
-void ConvOp::reference(const Call& call, Values& values) const {
-  Reference(call, CheckedCall(*this, call).problem, values).run();
+  void apply_shape(std::span<const int64_t> shape, Problem& problem) const override;
+  [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override;
+  [[nodiscard]] Problem stand_in(const Problem& problem) const override;
+  void reference(const Call& call, Values& values, const RunOnDevice& run) const override;
+  [[nodiscard]] Work work(const Problem& problem) const override;
+};
+
+// The image's size is taken for the output's, as it is for a kernel with stride 1 and the usual padding.
+void ConvHarness::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
+  if (shape.size() != 4) refuse("{} is not batch x channels x height x width", format_extents(shape));
+  set_field("in_channels", shape[1], problem);
+  set_field("batch", shape[0], problem);
+  set_field("height", shape[2], problem);
+  set_field("width", shape[3], problem);
 }
 
-Example ConvOp::example(const Problem& problem, uint64_t seed) const {
+void ConvHarness::reference(const Call& call, Values& values, const RunOnDevice& /*run*/) const {
+  Reference(call, CheckedCall(op_, call).problem, values).run();
+}
+
+Example ConvHarness::example(const Problem& problem, uint64_t seed) const {
   const auto& has = problem.compiled;
   Dice dice(seed);
   Example example;
-  example.options = options_of(problem);
+  example.options = op_.options_of(problem);
   const auto set = [&](int slot, int64_t value) { example.scalars[slot].integer = value; };
   std::array<int64_t, 4> in{problem.sizes[kBatch], has[kInChannels]};
   for (const int axis : {0, 1}) {
@@ -195,7 +215,7 @@ Example ConvOp::example(const Problem& problem, uint64_t seed) const {
 }
 
 // Kernels take channel counts at run time, all but what they are multiples of.
-Problem ConvOp::stand_in(const Problem& problem) const {
+Problem ConvHarness::stand_in(const Problem& problem) const {
   Problem small = problem;
   for (const int slot : {kInChannels, kOutChannels}) {
     small.compiled[slot] =
@@ -206,7 +226,7 @@ Problem ConvOp::stand_in(const Problem& problem) const {
   return small;
 }
 
-Work ConvOp::work(const Problem& problem) const {
+Work ConvHarness::work(const Problem& problem) const {
   const auto& has = problem.compiled;
   const double pixels = static_cast<double>(problem.sizes[kBatch]) *
                         static_cast<double>(problem.sizes[kHeight] * problem.sizes[kWidth]);
@@ -218,4 +238,9 @@ Work ConvOp::work(const Problem& problem) const {
           .flops = 2 * pixels * weights};
 }
 
+}  // namespace
 }  // namespace kjit::conv
+
+std::unique_ptr<kjit::OpHarness> kjit::conv2d_harness(const Op& op) {
+  return std::make_unique<conv::ConvHarness>(op);
+}

@@ -1,4 +1,4 @@
-#include "workload/model_family.h"
+#include "models/model_family.h"
 
 #include <algorithm>
 #include <array>

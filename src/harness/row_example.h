@@ -1,7 +1,7 @@
 // Made-up layouts for the tensors of a problem over rows.
 #pragma once
 
-#include "ops/common/examples.h"
+#include "harness/example_parts.h"
 #include "ops/rows/row_problem.h"
 
 namespace kjit::rows {

@@ -1,6 +1,7 @@
 // The problems of diffusion models: transformers, UNets and autoencoders, as diffusers builds them.
 #include "core/text.h"
-#include "workload/model_problems.h"
+#include "models/model_problems.h"
+#include "ops/group_norm/group_norm.h"
 
 namespace kjit::model {
 namespace {
@@ -52,14 +53,13 @@ class Blocks {
 
   // Engines differ in whether they fuse the SiLU, so both are taken.
   Json& normalize() {
-    constexpr int64_t kMaxPixels = (int64_t{1} << 31) - 1;
     const Most most = pixels();
     return problems_.add("group_norm",
                          {{"channels", channels},
                           {"groups", setting({"norm_num_groups"}, 32)},
                           {"layout", layouts()},
                           {"activation", {"none", "silu"}}},
-                         {{"pixels", most ? Most(std::min(*most, kMaxPixels)) : most},
+                         {{"pixels", most ? Most(std::min(*most, group_norm::kMaxGroupElements)) : most},
                           {"batch", most ? Most(kImagesPerBatch) : most}});
   }
 
