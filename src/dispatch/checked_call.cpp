@@ -48,7 +48,7 @@ void check_address(const Operand& operand, const kj_tensor& tensor) {
 #pragma GCC unroll 4
   for (size_t i = operands.size(); i-- > 0;)
     given += given + static_cast<uint32_t>(call.tensors[i] != nullptr);
-  present = given;
+  present = used_ = given;
   if (const uint32_t missing = op.required() & ~given; missing != 0) {
     refuse("{}: this tensor is required, but it is null", operands[std::countr_zero(missing)].name);
   }
@@ -56,7 +56,8 @@ void check_address(const Operand& operand, const kj_tensor& tensor) {
     const kj_tensor& tensor = *call.tensors[i];
     facts[i] = check_view(operands[i].name, tensor);
     if (!operands[i].dtypes.has(tensor.dtype)) refuse_dtype(operands[i], tensor.dtype);
-    if (!facts[i].empty) used_ |= 1U << i;
+    if (facts[i].empty) [[unlikely]]
+      used_ &= ~(1U << i);
   });
   op.set_option_flags(call.options, problem);
   op.validate(*this);

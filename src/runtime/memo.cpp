@@ -29,10 +29,10 @@ Memo::~Memo() {
 size_t Memo::bucket_of(const Device& device, const Problem& problem) {
   constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
   uint64_t mixed = reinterpret_cast<uintptr_t>(&device) ^ reinterpret_cast<uintptr_t>(problem.op);
-  for (const uint64_t pair :
-       std::bit_cast<std::array<uint64_t, sizeof problem.compiled / sizeof(uint64_t)>>(problem.compiled)) {
-    mixed = std::rotl(mixed, 5) + pair;
-  }
+  // The second half is mostly zeros, so it is added to the first and takes no rounds of its own.
+  const auto pairs = std::bit_cast<std::array<uint64_t, kMaxCompiled / 2>>(problem.compiled);
+  constexpr size_t kHalf = kMaxCompiled / 4;
+  for (size_t i = 0; i < kHalf; ++i) mixed = std::rotl(mixed, 5) + pairs[i] + pairs[kHalf + i];
   return (mixed ^ mixed >> 32) * kGoldenRatio >> (64 - kBucketBits);
 }
 
