@@ -21,7 +21,7 @@ class AnyArgs {
 
   template <class T>
   void set(size_t offset, T value) {
-    std::memcpy(&bytes_[offset], &value, sizeof value);
+    std::memcpy(&bytes_[offset], static_cast<const void*>(&value), sizeof value);
   }
   template <class T>
   [[nodiscard]] T get(size_t offset) const {
