@@ -152,7 +152,6 @@ class Maker {
     const int64_t keys = problem_.sizes[kKeys];
     const int64_t count = has_[kHeads];
     auto& scalars = example_.scalars;
-    example_.options = problem_.op->options_of(problem_);
     scalars[kScale].real = dice_.sometimes() ? 0.05 : 0;
     scalars[kCapValue].real = has_[kSoftCap] == 0 ? 0 : dice_.sometimes() ? 2 : 30;
     scalars[kWindowSize].integer = has_[kWindow] == 0 ? 0 : 1 + (varied_ ? dice_.below(keys) : keys / 2);

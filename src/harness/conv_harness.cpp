@@ -174,7 +174,6 @@ Example ConvHarness::example(const Problem& problem, uint64_t seed) const {
   const auto& has = problem.compiled;
   Dice dice(seed);
   Example example;
-  example.options = op_.options_of(problem);
   const auto set = [&](int slot, int64_t value) { example.scalars[slot].integer = value; };
   std::array<int64_t, 4> in{problem.sizes[kBatch], has[kInChannels]};
   for (const int axis : {0, 1}) {

@@ -34,4 +34,10 @@ void OpHarness::set_rows_and_cols(std::span<const int64_t> shape, Problem& probl
   set_field("rows", rows, problem);
 }
 
+Example example_of(const Problem& problem, uint64_t seed) {
+  Example example = harness_of(*problem.op)->example(problem, seed);
+  example.options |= problem.op->options_of(problem);
+  return example;
+}
+
 }  // namespace kjit

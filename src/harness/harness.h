@@ -17,6 +17,7 @@ class OpHarness {
   // Sets the fields that the shape of the main input, as in `--shape 64x4096`, stands for.
   virtual void apply_shape(std::span<const int64_t> shape, Problem& problem) const = 0;
   // Seed 0 is the plainest call that has this problem. Others vary what the problem leaves open.
+  // example_of() adds the bits of the compiled options.
   [[nodiscard]] virtual Example example(const Problem& problem, uint64_t seed) const = 0;
   // A problem that a choice serves with like kernels, and that is small enough for the reference.
   [[nodiscard]] virtual Problem stand_in(const Problem& problem) const;
@@ -38,9 +39,7 @@ class OpHarness {
 
 std::unique_ptr<OpHarness> harness_of(const Op& op);
 
-inline Example example_of(const Problem& problem, uint64_t seed = 0) {
-  return harness_of(*problem.op)->example(problem, seed);
-}
+Example example_of(const Problem& problem, uint64_t seed = 0);
 inline Problem stand_in_for(const Problem& problem) { return harness_of(*problem.op)->stand_in(problem); }
 inline Work work_of(const Problem& problem) { return harness_of(*problem.op)->work(problem); }
 

@@ -70,7 +70,6 @@ Example NormHarness::example(const Problem& problem, uint64_t seed) const {
   auto& tensors = example.tensors;
   example.scalars[kEps].real = layouts.sometimes() ? 1e-2 : KJ_DEFAULT_EPS;
   example.scalars[kWeightOffset].real = has[kOffsetWeight];
-  example.options = op_.options_of(problem);
   if (has[kGating] == kGateBefore) example.options |= KJ_GATE_BEFORE_NORM;
 
   ExampleTensor& x = tensors[kX].emplace(layouts.first(has[kDtype]));

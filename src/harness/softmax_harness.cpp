@@ -26,7 +26,6 @@ Example SoftmaxHarness::example(const Problem& problem, uint64_t seed) const {
   Layouts layouts(problem, problem.sizes[kWidth], seed);
   Example example;
   example.scalars[kScale].real = layouts.sometimes() ? -0.375 : 1;
-  example.options = op_.options_of(problem);
 
   ExampleTensor& x = example.tensors[kX].emplace(layouts.first(has[kDtype]));
   x.deviation = 3;

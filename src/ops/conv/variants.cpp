@@ -191,6 +191,7 @@ std::vector<KernelSpec> ConvOp::kernels(const Solution& solution) const {
                                    "kj::conv::Finish<Config>",
                                    {{"kWinograd", form.winograd}}}};
   add_output(problem, true, kernels.back());
+  for (KernelSpec& kernel : kernels) add_option_constants(problem, kernel.config);
   if (stages(problem, form)) {
     KernelSpec& stage = kernels.emplace_back(KernelSpec{"conv2d_stage_" + images,
                                                         {"conv/stage.h"},

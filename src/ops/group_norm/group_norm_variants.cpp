@@ -163,7 +163,7 @@ std::vector<KernelSpec> GroupNormOp::kernels(const Solution& solution) const {
     const auto if_applies = [&](int slot) {
       return applies ? element_type(problem, slot) : KernelSpec::ElementType{};
     };
-    return KernelSpec{format("group_norm_{}_{}_{}", step, dtype_name(problem.compiled[kDtype]),
+    KernelSpec kernel{format("group_norm_{}_{}_{}", step, dtype_name(problem.compiled[kDtype]),
                              kLayoutWords[problem.compiled[kLayout]]),
                       {kind == Kind::cluster ? "group_norm/cluster.h" : "group_norm/kernels.h"},
                       format("kj::group_norm::{}<Config>", type),
@@ -181,6 +181,8 @@ std::vector<KernelSpec> GroupNormOp::kernels(const Solution& solution) const {
                        {"kSlots", choice.params[kSlots]},
                        {"kBlocks", kind == Kind::cluster ? choice.params[kBlocks] : 1},
                        {"kStreaming", applies && choice.params[kStreaming] != 0}}};
+    add_option_constants(problem, kernel.config);
+    return kernel;
   };
   if (kind == Kind::split) return {spec("gather", "Gather", false), spec("apply", "Apply", true)};
   return {spec(choice.variant->name, kind == Kind::cluster ? "Cluster" : "Persistent", true)};

@@ -159,6 +159,7 @@ std::vector<KernelSpec> BackwardOp::kernels(const Solution& solution) const {
                                {"kCentred", centred_},
                                {"kOffsetWeight", problem.compiled[kOffsetWeight] != 0},
                                {"kResidual", problem.compiled[kResidual] != 0}});
+  add_option_constants(problem, config);
   std::vector<KernelSpec> specs{
       {format("{}_{}_{}_{}", name(), solution.choice.variant->name, dtype, problem.compiled[kCols]),
        {"norm_backward/kernels.h"},
