@@ -51,7 +51,7 @@ struct Call {
 };
 
 // A tensor whose boxes TMA moves into slabs. Axes go from the fastest, which has stride 1.
-struct TileMapping {
+struct TensorMapping {
   void* map;  // in the kernel's arguments: the back end encodes it there
   const void* data;
   int64_t element_size;
@@ -71,7 +71,7 @@ struct Launch {
       1;  // neighbouring blocks along x that run together; the kernel has the same number compiled in
   bool dependent = false;     // it may start before the kernel ahead of it ends, and waits for that itself
   uint32_t shared_bytes = 0;  // as in its KernelSpec
-  std::span<const TileMapping> mappings{};
+  std::span<const TensorMapping> mappings{};
 };
 
 // Takes a call's launches one by one, so that an op needs no memory to hold them.

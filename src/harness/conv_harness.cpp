@@ -48,8 +48,8 @@ class Reference {
       return all[(out_channel * has_[kInChannels] + channel) * taps_of(problem_) + position];
     const int64_t* shape = call_.tensors[kWeight]->shape;
     const double* row = &all[(out_channel * shape[1] + position) * shape[2]];
-    const int64_t high = channel + channel / kj::conv::kSplitRun * kj::conv::kSplitRun;
-    return form_.split ? row[high] + row[high + kj::conv::kSplitRun] : row[channel];
+    const int64_t high = channel + channel / kj::conv::kBf16x3Run * kj::conv::kBf16x3Run;
+    return form_.split ? row[high] + row[high + kj::conv::kBf16x3Run] : row[channel];
   }
 
   // How much of the weight at a position reaches a tap, for this pixel of a tile.
@@ -140,7 +140,7 @@ ExampleTensor example_weight(const Problem& problem, Dice& dice) {
   weight.deviation = 1 / std::sqrt(static_cast<double>(taps_of(problem) * has[kInChannels]));
   if (form.split) {
     weight.value_of = [](int64_t position, double drawn) {
-      return position / kj::conv::kSplitRun % 2 == 0 ? drawn : drawn / 1024;
+      return position / kj::conv::kBf16x3Run % 2 == 0 ? drawn : drawn / 1024;
     };
   }
   return weight;

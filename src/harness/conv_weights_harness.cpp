@@ -58,9 +58,9 @@ class WeightsHarness final : public OpHarness {
                            : form.winograd == 2 ? transformed<2>(kernel, position)
                                                 : transformed<4>(kernel, position);
       const int64_t column =
-          form.split ? channel + channel / kj::conv::kSplitRun * kj::conv::kSplitRun : channel;
+          form.split ? channel + channel / kj::conv::kBf16x3Run * kj::conv::kBf16x3Run : channel;
       row[column] = value;
-      if (form.split) row[column + kj::conv::kSplitRun] = value - rounded(KJ_BF16, value);
+      if (form.split) row[column + kj::conv::kBf16x3Run] = value - rounded(KJ_BF16, value);
     }
   }
 

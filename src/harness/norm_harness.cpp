@@ -21,7 +21,7 @@ void quantize(const Call& call, std::span<double> row, Values& values) {
                            ? row.size()
                            : static_cast<size_t>(call.scalars[kGroupSize].integer);
   for (; !row.empty(); row = row.subspan(group)) {
-    double peak = kSmallestPeak;
+    double peak = kSmallestAmax;
     for (const double y : row.first(group)) peak = std::isnan(y) ? y : std::max(peak, std::abs(y));
     const bool dynamic = call.tensors[kDynamicScales] != nullptr;
     const double scale =

@@ -26,7 +26,7 @@ struct PerHead {
 
 // A row's weights sum to `sum` times e^offset. One logarithm would lose the sum beside a huge offset.
 struct alignas(8) Partial {
-  float offset;
+  float row_max;
   float sum;
 };
 
@@ -34,16 +34,16 @@ struct Args {
   View q, k, v, out, lse, mask;
   i64 mask_key_stride;
   PerHead alibi_slopes, sinks, k_scale, v_scale;
-  const int* q_starts;
-  const int* kv_starts;
-  const int* kv_lengths;
+  const int* cu_seqlens_q;
+  const int* cu_seqlens_k;
+  const int* seqused_k;
   const int* block_table;
   i64 block_table_stride;
   int batch;
   int heads;
   int kv_heads;
-  int max_queries;
-  int max_keys;
+  int max_seqlen_q;
+  int max_seqlen_k;
   int q_tokens;   // of all sequences
   int kv_extent;  // the packed tokens, or the pages
   int window;
@@ -51,16 +51,16 @@ struct Args {
   float soft_cap;
   float arguments[kMaxExpressionArguments];
 
-  u32 items;       // the pieces of work that the blocks share
-  u32 row_blocks;  // of one head: in a sequence, or in all of them if they are packed
-  u32 splits;      // of the keys
-  u32 section;     // the heads, over the batch, whose keys are in L2 together
+  u32 work_tiles;     // the pieces of work that the blocks share
+  u32 m_blocks;       // of one head: in a sequence, or in all of them if they are packed
+  u32 splits;         // of the keys
+  u32 swizzle_heads;  // the heads, over the batch, whose keys are in L2 together
   float* partial_out;
   Partial* partials;
 };
 
 struct HopperArgs {
-  TileMap q, k, v;
+  TensorMap q, k, v;
   Args rest;
 };
 

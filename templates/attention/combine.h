@@ -18,15 +18,15 @@ struct Combine {
   static KJ_DEVICE void run(const Args& args) {
     u32 index = block_index() * kThreads + thread_index();
     const u32 lane = take_axis(index, kCombineLanes);
-    const u32 column = take_axis(index, Config::kValueWidth / kColumns) * kColumns;
+    const u32 column = take_axis(index, Config::kHeadDimV / kColumns) * kColumns;
     const u32 first_partial = index * args.splits;
     const int head = take_axis(index, args.heads);
     const int token = index;
 
-    follow_earlier_kernel();
-    const bool packed = args.q_starts != nullptr;
+    pdl_wait();
+    const bool packed = args.cu_seqlens_q != nullptr;
     const bool exists = token < args.q_tokens &&
-                        (!packed || (token >= args.q_starts[0] && token < args.q_starts[args.batch]));
+                        (!packed || (token >= args.cu_seqlens_q[0] && token < args.cu_seqlens_q[args.batch]));
     Total total;
     for (u32 split = lane; exists && split < args.splits; split += kAtOnce * kCombineLanes) {
       add_splits(args, first_partial, split, column, total);
@@ -38,8 +38,8 @@ struct Combine {
     for (float& value : total.out.at)
       value = lane_sum<kCombineLanes>(value) * (sum == 0.0F ? 0.0F : approximate_reciprocal(sum));
     if (!exists || lane != 0) return;
-    const int batch = packed ? 0 : token / args.max_queries;
-    const int query = token - batch * args.max_queries;
+    const int batch = packed ? 0 : token / args.max_seqlen_q;
+    const int query = token - batch * args.max_seqlen_q;
     Vector<Out, kColumns>::round(total.out).template store<Config::kAligned ? kColumns : 1, Reuse::normal>(
         address_in<Out>(args.out, batch, head, query) + column);
     if (column == 0 && args.lse.data != nullptr)
@@ -68,17 +68,17 @@ struct Combine {
     KJ_UNROLL
     for (int i = 0; i < kAtOnce; ++i, split += kCombineLanes) {
       const u32 partial = first_partial + split;
-      partials[i] = split < args.splits ? args.partials[partial] : Partial{hidden_score(), 0};
+      partials[i] = split < args.splits ? args.partials[partial] : Partial{masked_score(), 0};
       if (split < args.splits)
-        outs[i] = Vector<f32, kColumns>::load<kColumns, Reuse::normal>(
-            args.partial_out + partial * Config::kValueWidth + column);
+        outs[i] = Vector<f32, kColumns>::load<kColumns, Reuse::normal>(args.partial_out +
+                                                                       partial * Config::kHeadDimV + column);
     }
     KJ_UNROLL
-    for (const Partial& partial : partials) top = maximum(top, partial.offset);
+    for (const Partial& partial : partials) top = maximum(top, partial.row_max);
     total.move_to(top);
     KJ_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {
-      const float weight = partials[i].sum * exponential(partials[i].offset - top);
+      const float weight = partials[i].sum * exponential(partials[i].row_max - top);
       total.sum += weight;
       KJ_UNROLL
       for (int j = 0; j < kColumns; ++j) total.out[j] = fma(weight, outs[i].floats()[j], total.out[j]);

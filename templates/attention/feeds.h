@@ -12,16 +12,16 @@ namespace kj::attention {
 
 template <class Config>
 struct Shape {
-  static constexpr int kThreads = Config::kRowWarps * Config::kValueWarps * kWarpSize;
-  static constexpr int kRows = Config::kRowWarps * Config::kFragments * kFragmentRows;
-  static constexpr int kDepth = round_up(Config::kWidth, 16);  // of a dot product, with zeros at its end
+  static constexpr int kThreads = Config::kWarpsM * Config::kWarpsN * kWarpSize;
+  static constexpr int kRows = Config::kWarpsM * Config::kMmaM * kFragmentRows;
+  static constexpr int kDepth = round_up(Config::kHeadDim, 16);  // of a dot product, with zeros at its end
 
   template <class T>
   using Queries = SharedTile<T, kRows, kDepth>;
   template <class T>
-  using Keys = SharedTile<T, Config::kKeys, kDepth>;
+  using Keys = SharedTile<T, Config::kBlockN, kDepth>;
   template <class T>
-  using Values = SharedTile<T, Config::kKeys, Config::kValueWarps * Config::kWarpColumns>;
+  using Values = SharedTile<T, Config::kBlockN, Config::kWarpsN * Config::kWarpDv>;
 };
 
 // Where a head's keys and values lie. What is past the sequence's end is never read, and counts as zeros.
@@ -34,23 +34,23 @@ struct KvSource {
   int head;
   int end_tile;
 
-  KJ_DEVICE auto keys(int tile) const { return pieces<Config::kWidth>(args.k, tile); }
-  KJ_DEVICE auto values(int tile) const { return pieces<Config::kValueWidth>(args.v, tile); }
+  KJ_DEVICE auto keys(int tile) const { return pieces<Config::kHeadDim>(args.k, tile); }
+  KJ_DEVICE auto values(int tile) const { return pieces<Config::kHeadDimV>(args.v, tile); }
 
  private:
   // A stretch of a tile lies in one page. Its address depends on nothing else, so pieces share the lookup.
-  template <int kWidth>
+  template <int kHeadDim>
   KJ_DEVICE auto pieces(const View& view, int tile) const {
     return [this, &view, tile](u32 row, int column) -> const Kv* {
-      const u32 first = tile * Config::kKeys + row / Config::kStretch * Config::kStretch;
+      const u32 first = tile * Config::kBlockN + row / Config::kPageRun * Config::kPageRun;
       const Kv* stretch =
           Config::kPageSize == 0
               ? address_in<Kv>(view, sequence.batch, head, sequence.first_key + first)
               : address_in<Kv>(view, sequence.page_of(args, lesser<u32>(first, sequence.keys - 1)), head,
                                first % greater(Config::kPageSize, 1));
-      const Kv* piece = stretch + row % Config::kStretch * view.token_stride + column;
-      return static_cast<int>(row) < sequence.keys - tile * Config::kKeys && column < kWidth ? piece
-                                                                                             : nullptr;
+      const Kv* piece = stretch + row % Config::kPageRun * view.token_stride + column;
+      return static_cast<int>(row) < sequence.keys - tile * Config::kBlockN && column < kHeadDim ? piece
+                                                                                                 : nullptr;
     };
   }
 };
@@ -85,7 +85,7 @@ class Carried {
 
 // Through registers, which works on every back end and can convert. Keys and values take turns in one place.
 template <class Config, class Keys, class Values>
-class CarryingFeed {
+class RegisterLoader {
  public:
   static constexpr int kDepth = 1;
   union Storage {
@@ -93,7 +93,7 @@ class CarryingFeed {
     Values values;
   };
 
-  KJ_DEVICE CarryingFeed(Storage& storage, const KvSource<Config>& source)
+  KJ_DEVICE RegisterLoader(Storage& storage, const KvSource<Config>& source)
       : storage_(storage), source_(source) {}
 
   KJ_DEVICE void request_keys(int tile) {

@@ -22,12 +22,12 @@ class Consumer {
     if (index_ == Config::kConsumers - 1) end_turn();
     start_scores();
     end_turn();
-    await_products<0>();
+    wgmma_wait<0>();
     weigh_scores();
     round_to_operand<T>(scores_, weights_);
 
     bool continues = false;  // whether the weights in hand add to an output that has begun
-    Item<Config> ended;
+    WorkTile<Config> ended;
     Softmax ended_softmax;
     KJ_NO_UNROLL
     while (true) {
@@ -40,14 +40,14 @@ class Consumer {
       start_scores();
       start_mixing(continues);
       end_turn();
-      await_products<1>();
-      const Correction correction = weigh_scores();
+      wgmma_wait<1>();
+      const Rescale rescale = weigh_scores();
       await_mixing();
       round_to_operand<T>(scores_, weights_);
       if (ends) {
         store(ended, ended_softmax);
       } else {
-        correction.apply(out_);
+        rescale.apply(out_);
       }
       continues = !ends;
     }
@@ -58,22 +58,23 @@ class Consumer {
 
  private:
   using T = typename Config::Operand;
-  using Softmax = RunningSoftmax<Config, OwnScores>;
+  using Softmax = OnlineSoftmax<Config, OwnScores>;
   static constexpr int kSlabColumns = OwnBuffers::kSlabColumns;
   static constexpr bool kTakesTurns = Config::kConsumers > 1;
 
   KJ_DEVICE void await_turn() const {
-    if constexpr (kTakesTurns) meet_at(1 + index_, 2 * kWarpgroupSize);
+    if constexpr (kTakesTurns) named_barrier_sync(1 + index_, 2 * kWarpgroupSize);
   }
   KJ_DEVICE void end_turn() const {
-    if constexpr (kTakesTurns) pass_by(index_ + 1 == Config::kConsumers ? 1 : 2 + index_, 2 * kWarpgroupSize);
+    if constexpr (kTakesTurns)
+      named_barrier_arrive(index_ + 1 == Config::kConsumers ? 1 : 2 + index_, 2 * kWarpgroupSize);
   }
 
-  KJ_DEVICE int first_query(const Item<Config>& item) const {
+  KJ_DEVICE int first_query(const WorkTile<Config>& item) const {
     return item.sequence.first_row + index_ * kWarpgroupRows;
   }
 
-  KJ_DEVICE Row row_of(const Item<Config>& item, int half) const {
+  KJ_DEVICE Row row_of(const WorkTile<Config>& item, int half) const {
     return {first_query(item) + warp_index() % 4 * kFragmentRows + fragment_row(half), item.head};
   }
 
@@ -90,73 +91,72 @@ class Consumer {
   }
 
   KJ_DEVICE void start_scores() {
-    const SlabOperand queries(buffers_.queries[queries_.stage][0].at[index_ * kWarpgroupRows]);
-    const SlabOperand keys(buffers_.keys[keys_.stage]);
+    const SmemDescriptor queries(buffers_.queries[queries_.stage][0].at[index_ * kWarpgroupRows]);
+    const SmemDescriptor keys(buffers_.keys[keys_.stage]);
     buffers_.key_ring.await_filled(keys_);
     tile_ = OwnScores::kMasked ? uniform(buffers_.tiles[keys_.stage]) : tile_ + 1;
     await_turn();
-    begin_products();
+    wgmma_fence();
     KJ_UNROLL
-    for (int depth = 0; depth < Config::kWidth; depth += 16) {
+    for (int depth = 0; depth < Config::kHeadDim; depth += 16) {
       const u32 slab = depth / kSlabColumns;
       const u32 within = depth % kSlabColumns * sizeof(T);
-      start_product<T>(scores_, queries + (slab * sizeof buffers_.queries[0][0] + within),
-                       keys + (slab * sizeof buffers_.keys[0][0] + within), depth != 0);
+      wgmma_ss<T>(scores_, queries + (slab * sizeof buffers_.queries[0][0] + within),
+                  keys + (slab * sizeof buffers_.keys[0][0] + within), depth != 0);
     }
-    end_products();
+    wgmma_commit();
   }
 
-  KJ_DEVICE Correction weigh_scores() {
+  KJ_DEVICE Rescale weigh_scores() {
     pin(scores_);
     buffers_.key_ring.release(keys_);
     if (tile_ + 1 == item_.tiles.end) buffers_.query_ring.release(queries_);
     OwnScores{args_, item_.sequence}.adjust(scores_, {row_of(item_, 0), row_of(item_, 1)}, tile_,
                                             tile_ >= whole_.begin && tile_ < whole_.end,
                                             item_.rows_from(first_query(item_), kWarpgroupRows));
-    const Correction correction = softmax_.weigh(args_, scores_);
+    const Rescale rescale = softmax_.weigh(args_, scores_);
     pin(scores_);
     pin_order();
-    return correction;
+    return rescale;
   }
 
   KJ_DEVICE void start_mixing(bool continues) {
-    const SlabOperand values(buffers_.values[values_.stage], sizeof buffers_.values[0][0]);
+    const SmemDescriptor values(buffers_.values[values_.stage], sizeof buffers_.values[0][0]);
     buffers_.value_ring.await_filled(values_);
     pin(out_);
-    begin_products();
+    wgmma_fence();
     KJ_UNROLL
-    for (int key = 0; key < Config::kKeys; key += 16) {
-      start_product_across<T>(out_, weights_ + key / 4, values + key * kSlabColumns * sizeof(T),
-                              continues || key != 0);
+    for (int key = 0; key < Config::kBlockN; key += 16) {
+      wgmma_rs<T>(out_, weights_ + key / 4, values + key * kSlabColumns * sizeof(T), continues || key != 0);
     }
-    end_products();
+    wgmma_commit();
   }
 
   KJ_DEVICE void await_mixing() {
-    await_products<0>();
+    wgmma_wait<0>();
     pin(out_);
     buffers_.value_ring.release(values_);
   }
 
-  KJ_DEVICE void store(const Item<Config>& item, const Softmax& softmax) const {
+  KJ_DEVICE void store(const WorkTile<Config>& item, const Softmax& softmax) const {
     softmax.template store<FragmentRuns>(args_, item.sequence, {row_of(item, 0), row_of(item, 1)}, out_,
-                                         Item<Config>::kSlices == 1 ? 0 : item.first_column, 0);
+                                         WorkTile<Config>::kSlices == 1 ? 0 : item.first_column, 0);
   }
 
   const Args& args_;
   OwnBuffers& buffers_;
   const int index_;
-  Cursor<Config::kQueryStages> queries_;
-  Cursor<Config::kStages> keys_;
-  Cursor<Config::kStages> values_;
-  Item<Config> item_;
+  PipelineState<Config::kQueryStages> queries_;
+  PipelineState<Config::kStages> keys_;
+  PipelineState<Config::kStages> values_;
+  WorkTile<Config> item_;
   Range whole_;
   int tile_;
   Softmax softmax_;
   // Before NVRTC 13, accumulators that start undefined make ptxas serialize every wgmma.
-  float scores_[Config::kKeys / 2] = {};
-  u32 weights_[Config::kKeys / 4];
-  float out_[Config::kSliceColumns / 2] = {};
+  float scores_[Config::kBlockN / 2] = {};
+  u32 weights_[Config::kBlockN / 4];
+  float out_[Config::kBlockDv / 2] = {};
 };
 
 template <class Config, class Expression>
@@ -177,14 +177,14 @@ struct Hopper {
       buffers.last_values.open(1);
     }
     sync_block();
-    follow_earlier_kernel();
+    pdl_wait();
 
     const int warpgroup = uniform(thread_index() / kWarpgroupSize);
     if (warpgroup == 0) {
-      share_out_registers<Config::kConsumers, true>();
+      set_max_registers<Config::kConsumers, true>();
       Producer<Config, OwnScores>(args, buffers).run();
     } else {
-      share_out_registers<Config::kConsumers, false>();
+      set_max_registers<Config::kConsumers, false>();
       Consumer<Config, OwnScores>(args.rest, buffers, warpgroup - 1).run();
     }
   }

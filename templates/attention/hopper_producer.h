@@ -17,7 +17,7 @@ class Producer {
   KJ_DEVICE void run() {
     const int role = uniform(warp_index());
     if (role > kValues && !OwnScores::kMasked) return;
-    Item<Config>::for_each(args_, [&](const Item<Config>& item) {
+    WorkTile<Config>::for_each(args_, [&](const WorkTile<Config>& item) {
       if (role == kQueries) fetch_queries(item);
       if (role == kQueries && !OwnScores::kMasked) return;
       KJ_NO_UNROLL
@@ -28,7 +28,7 @@ class Producer {
       }
     });
     if (role == kQueries && warp_lane() == 0) {
-      Barrier& filled = buffers_.query_ring.await_empty(query_cursor_);
+      Mbarrier& filled = buffers_.query_ring.await_empty(query_cursor_);
       buffers_.items[query_cursor_.stage].tiles = {};
       filled.arrive();
     }
@@ -42,24 +42,24 @@ class Producer {
   // A map has one position along an axis that is broadcast.
   static KJ_DEVICE int along(i64 stride, int position) { return stride == 0 ? 0 : position; }
 
-  KJ_DEVICE bool shows_any(const Item<Config>& item, int tile) const {
+  KJ_DEVICE bool shows_any(const WorkTile<Config>& item, int tile) const {
     if constexpr (!OwnScores::kMasked) return true;
-    return OwnScores{args_, item.sequence}.template shows_any<Item<Config>::kRows, kWarpgroupSize>(
-        tile, item.rows_from(item.sequence.first_row, Item<Config>::kRows),
+    return OwnScores{args_, item.sequence}.template shows_any<WorkTile<Config>::kRows, kWarpgroupSize>(
+        tile, item.rows_from(item.sequence.first_row, WorkTile<Config>::kRows),
         [&](int nth) { return Row{item.sequence.first_row + nth, item.head}; },
         [](bool vote) { return any_in_warpgroup(kVoteBarrier, vote); });
   }
 
-  KJ_DEVICE void fetch_queries(const Item<Config>& item) {
+  KJ_DEVICE void fetch_queries(const WorkTile<Config>& item) {
     const Sequence<Config>& sequence = item.sequence;
     if (warp_lane() == 0) {
       auto& slabs = buffers_.queries[query_cursor_.stage];
-      Barrier& filled = buffers_.query_ring.await_empty(query_cursor_);
+      Mbarrier& filled = buffers_.query_ring.await_empty(query_cursor_);
       buffers_.items[query_cursor_.stage] = item;
       filled.arrive_expecting(sizeof slabs);
       KJ_UNROLL
       for (int i = 0; i < OwnBuffers::kKeySlabs; ++i) {
-        copy_box(slabs + i, maps_.q, filled, i * kColumns, sequence.first_query + sequence.first_row,
+        tma_load(slabs + i, maps_.q, filled, i * kColumns, sequence.first_query + sequence.first_row,
                  along(args_.q.head_stride, item.head), along(args_.q.outer_stride, sequence.batch));
       }
     }
@@ -67,32 +67,32 @@ class Producer {
     query_cursor_.advance();
   }
 
-  KJ_DEVICE void fetch_keys(const Item<Config>& item, int tile) {
+  KJ_DEVICE void fetch_keys(const WorkTile<Config>& item, int tile) {
     const Box box = box_of(item, tile, args_.k);
-    Barrier& filled = buffers_.key_ring.await_empty(cursor_);
+    Mbarrier& filled = buffers_.key_ring.await_empty(cursor_);
     if (OwnScores::kMasked && warp_lane() == 0) buffers_.tiles[cursor_.stage] = tile;
     copy_tile(buffers_.keys[cursor_.stage], maps_.k, filled, 0, box);
     cursor_.advance();
   }
 
   // Values past the sequence's end get no weight, but they may be NaN, so they are zeroed.
-  KJ_DEVICE void fetch_values(const Item<Config>& item, int tile) {
+  KJ_DEVICE void fetch_values(const WorkTile<Config>& item, int tile) {
     const Box box = box_of(item, tile, args_.v);
     auto& slabs = buffers_.values[cursor_.stage];
-    Barrier& filled = buffers_.value_ring.await_empty(cursor_);
+    Mbarrier& filled = buffers_.value_ring.await_empty(cursor_);
     cursor_.advance();
-    const int rows = greater(item.sequence.keys - tile * Config::kKeys, 0);
-    const bool zeroes = rows < (Config::kRagged ? Config::kKeys : 1);
+    const int rows = greater(item.sequence.keys - tile * Config::kBlockN, 0);
+    const bool zeroes = rows < (Config::kVarlen ? Config::kBlockN : 1);
     copy_tile(slabs, maps_.v, zeroes ? buffers_.last_values : filled, item.first_column, box);
     if (!zeroes) return;
 
     buffers_.last_values.await(zeroed_tiles_++ % 2);
     for (auto& slab : slabs) {
       auto* pieces = reinterpret_cast<uint4*>(slab.at);
-      for (int piece = 8 * rows + warp_lane(); piece < 8 * Config::kKeys; piece += kWarpSize)
+      for (int piece = 8 * rows + warp_lane(); piece < 8 * Config::kBlockN; piece += kWarpSize)
         pieces[piece] = {};
     }
-    publish_shared_stores();
+    fence_proxy_async();
     sync_warp();
     if (warp_lane() == 0) filled.arrive();
   }
@@ -104,12 +104,12 @@ class Producer {
     int outer;
   };
 
-  KJ_DEVICE Box box_of(const Item<Config>& item, int tile, const View& view) const {
+  KJ_DEVICE Box box_of(const WorkTile<Config>& item, int tile, const View& view) const {
     const Sequence<Config>& sequence = item.sequence;
-    const int key = tile * Config::kKeys + warp_lane() * Config::kStretch;
-    Box box{sequence.first_key + key, along(view.head_stride, item.head / Config::kGroup), sequence.batch};
+    const int key = tile * Config::kBlockN + warp_lane() * Config::kPageRun;
+    Box box{sequence.first_key + key, along(view.head_stride, item.head / Config::kGqaGroup), sequence.batch};
     if constexpr (Config::kPageSize != 0) {
-      const bool exists = key < lesser(sequence.keys, (tile + 1) * Config::kKeys);
+      const bool exists = key < lesser(sequence.keys, (tile + 1) * Config::kBlockN);
       box = {exists ? key % Config::kPageSize : Config::kPageSize, box.head,
              exists ? sequence.page_of(args_, key) : 0};
     }
@@ -118,14 +118,14 @@ class Producer {
   }
 
   template <class Slabs>
-  static KJ_DEVICE void copy_tile(Slabs& slabs, const TileMap& map, Barrier& filled, int first_column,
+  static KJ_DEVICE void copy_tile(Slabs& slabs, const TensorMap& map, Mbarrier& filled, int first_column,
                                   const Box& box) {
     if (warp_lane() == 0) filled.arrive_expecting(sizeof slabs);
     sync_warp();
-    if (warp_lane() >= Config::kKeys / Config::kStretch) return;
+    if (warp_lane() >= Config::kBlockN / Config::kPageRun) return;
     KJ_UNROLL
     for (u32 i = 0; i < sizeof slabs / sizeof *slabs; ++i) {
-      copy_box(slabs[i].at[warp_lane() * Config::kStretch], map, filled, first_column + i * kColumns,
+      tma_load(slabs[i].at[warp_lane() * Config::kPageRun], map, filled, first_column + i * kColumns,
                box.token, box.head, box.outer);
     }
   }
@@ -133,8 +133,8 @@ class Producer {
   const HopperArgs& maps_;
   const Args& args_;
   OwnBuffers& buffers_;
-  Cursor<Config::kQueryStages> query_cursor_;
-  Cursor<Config::kStages> cursor_;  // of this warp's keys or values
+  PipelineState<Config::kQueryStages> query_cursor_;
+  PipelineState<Config::kStages> cursor_;  // of this warp's keys or values
   u32 zeroed_tiles_ = 0;
 };
 

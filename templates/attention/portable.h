@@ -10,8 +10,8 @@ struct PlainEngine {
   using Queries = typename Shape<Config>::template Queries<typename Config::Q>;
   using Keys = typename Shape<Config>::template Keys<typename Config::Kv>;
   using Values = typename Shape<Config>::template Values<typename Config::Kv>;
-  using Feed = CarryingFeed<Config, Keys, Values>;
-  static constexpr int kFragments = Config::kFragments;
+  using Feed = RegisterLoader<Config, Keys, Values>;
+  static constexpr int kMmaM = Config::kMmaM;
 
   // A lane has four neighbouring columns of every 16, so that it reads them at once.
   struct Runs {
@@ -25,14 +25,14 @@ struct PlainEngine {
   };
 
   template <int N>
-  static KJ_DEVICE void dot(float (&scores)[kFragments][N], const Queries& queries, const Keys& keys,
+  static KJ_DEVICE void dot(float (&scores)[kMmaM][N], const Queries& queries, const Keys& keys,
                             int first_row) {
     constexpr int kStep = 8;
     KJ_NO_UNROLL
-    for (int depth = 0; depth < Config::kWidth; depth += kStep) {
-      Floats<kStep> rows[2 * kFragments];
+    for (int depth = 0; depth < Config::kHeadDim; depth += kStep) {
+      Floats<kStep> rows[2 * kMmaM];
       KJ_UNROLL
-      for (int row = 0; row < 2 * kFragments; ++row) {
+      for (int row = 0; row < 2 * kMmaM; ++row) {
         rows[row] = queries.template read<kStep>(first_row + fragment_row(row), depth).floats();
       }
       KJ_UNROLL
@@ -40,7 +40,7 @@ struct PlainEngine {
         if (half_of(i) != 0) continue;
         const Floats<kStep> key = keys.template read<kStep>(fragment_column() + column_of(i), depth).floats();
         KJ_UNROLL
-        for (int row = 0; row < 2 * kFragments; ++row) {
+        for (int row = 0; row < 2 * kMmaM; ++row) {
           float& score = scores[row / 2][i + row % 2 * 2];
           KJ_UNROLL
           for (int j = 0; j < kStep; ++j) score = fma(rows[row][j], key[j], score);
@@ -51,8 +51,8 @@ struct PlainEngine {
 
   // A row's weights are spread over its quad, so they go round it.
   template <int M, int N>
-  static KJ_DEVICE void mix(float (&out)[kFragments][M], float (&weights)[kFragments][N],
-                            const Values& values, int first_column) {
+  static KJ_DEVICE void mix(float (&out)[kMmaM][M], float (&weights)[kMmaM][N], const Values& values,
+                            int first_column) {
     int owner = quad_lane();
     KJ_NO_UNROLL
     for (int turn = 0; turn < 4; ++turn) {
@@ -65,7 +65,7 @@ struct PlainEngine {
               values.template read<4>(2 * owner + column_of(i), first_column + 2 * sum + Runs::column())
                   .floats();
           KJ_UNROLL
-          for (int j = 0; j < 8 * kFragments; ++j) {
+          for (int j = 0; j < 8 * kMmaM; ++j) {
             const int half = j / 4 % 2;
             float& total = out[j / 8][sum + Runs::sum_of(half, j % 4)];
             total = fma(weights[j / 8][i + 2 * half], value[j % 4], total);
@@ -74,7 +74,7 @@ struct PlainEngine {
       }
       owner ^= 1 + turn % 2;
       KJ_UNROLL
-      for (int i = 0; i < kFragments * N; ++i) {
+      for (int i = 0; i < kMmaM * N; ++i) {
         float& weight = weights[i / N][i % N];
         weight = turn % 2 == 0 ? exchange<1>(weight) : exchange<2>(weight);
       }

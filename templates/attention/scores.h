@@ -36,7 +36,7 @@ struct Scores {
   // `whole` says that no length or position hides any of this tile from `all`, the rows that go together.
   template <int N>
   KJ_DEVICE void adjust(float (&sums)[N], const Row (&rows)[2], int tile, bool whole, const Rows& all) const {
-    const int first_key = tile * Config::kKeys + fragment_column();
+    const int first_key = tile * Config::kBlockN + fragment_column();
     if (!whole || (kHasIntervals && !expression_shows(tile, all).always)) {
       adjust_where<false>(sums, rows, first_key);
     } else if constexpr (kScaled || kMasked) {
@@ -48,22 +48,22 @@ struct Scores {
   // that have something. `any` is a vote of the kThreads that call this.
   template <int kRows, int kThreads, class RowAt, class Any>
   KJ_DEVICE bool shows_any(int tile, const Rows& all, RowAt row_at, Any any) const {
-    constexpr int kCount = kRows * Config::kKeys;
+    constexpr int kCount = kRows * Config::kBlockN;
     const user::Truth shown = expression_shows(tile, all);
     if (!shown.sometimes || (shown.always && !kPresent<Mask>)) return shown.sometimes;
 
     const auto look = [&](u32 nth_row, u32 nth_key) {
       const Row row = row_at(nth_row);
-      const int key = tile * Config::kKeys + static_cast<int>(nth_key);
+      const int key = tile * Config::kBlockN + static_cast<int>(nth_key);
       const Range keys = sequence.keys_of(args, row.query);
       return row.query < sequence.queries && key >= keys.begin && key < keys.end &&
-             added_to<true>(row, key) != hidden_score();
+             added_to<true>(row, key) != masked_score();
     };
     const u32 thread = thread_index() % kThreads;
-    if (any(look(kRows - 1 - thread % kRows, thread % Config::kKeys))) return true;
+    if (any(look(kRows - 1 - thread % kRows, thread % Config::kBlockN))) return true;
     bool found = false;
     KJ_UNROLL_BY_4
-    for (u32 i = thread; i < kCount; i += kThreads) found |= look(i / Config::kKeys, i % Config::kKeys);
+    for (u32 i = thread; i < kCount; i += kThreads) found |= look(i / Config::kBlockN, i % Config::kBlockN);
     return any(found);
   }
 
@@ -76,7 +76,7 @@ struct Scores {
     if constexpr (kHasIntervals) {
       return Expression::shows_in(0, static_cast<const float*>(args.arguments), sequence.batch, rows.heads,
                                   rows.queries,
-                                  user::Integers{tile * Config::kKeys, (tile + 1) * Config::kKeys - 1},
+                                  user::Integers{tile * Config::kBlockN, (tile + 1) * Config::kBlockN - 1},
                                   sequence.queries, sequence.keys);
     }
     return {!Expression::kMasks, true};
@@ -85,15 +85,15 @@ struct Scores {
   // What the masks add to a score.
   template <bool kAsksExpression>
   KJ_DEVICE float added_to(const Row& row, int key) const {
-    if (kAsksExpression && !expression_at(row, key).shows(args.arguments)) return hidden_score();
+    if (kAsksExpression && !expression_at(row, key).shows(args.arguments)) return masked_score();
     if constexpr (kPresent<Mask>) {
       const Mask* element =
-          address_in<Mask>(args.mask, sequence.batch, row.head, lesser(row.query, args.max_queries - 1)) +
+          address_in<Mask>(args.mask, sequence.batch, row.head, lesser(row.query, args.max_seqlen_q - 1)) +
           key * args.mask_key_stride;
       if constexpr (kAddsMask) {
         return value_at(element);
       } else if (element->bits == 0) {
-        return hidden_score();
+        return masked_score();
       }
     }
     return 0.0F;
@@ -103,7 +103,7 @@ struct Scores {
   KJ_DEVICE void adjust_where(float (&sums)[N], const Row (&rows)[2], int first_key) const {
     float scale = args.scale;
     if (kScaledKeys && args.k_scale.data != nullptr)
-      scale *= value_for(args.k_scale, 0, rows[0].head / Config::kGroup);
+      scale *= value_for(args.k_scale, 0, rows[0].head / Config::kGqaGroup);
     if constexpr (Config::kSoftCap) scale *= approximate_reciprocal(args.soft_cap);
 
     KJ_UNROLL
@@ -122,7 +122,7 @@ struct Scores {
         sums[i] = within ? score_of<!(kWhole && kHasIntervals)>(
                                kScaled ? sums[i] * scale : sums[i], row, first_key + column,
                                slope * absolute(distance - static_cast<float>(column)))
-                         : hidden_score();
+                         : masked_score();
       }
     }
   }
@@ -134,7 +134,7 @@ struct Scores {
     score = expression_at(row, key).score_of(score, args.arguments);
     if constexpr (Config::kAlibi) score -= alibi;
     const float added = added_to<kAsksExpression>(row, key);
-    return added == hidden_score() ? added : kAddsMask ? score + added : score;
+    return added == masked_score() ? added : kAddsMask ? score + added : score;
   }
 };
 

@@ -16,7 +16,7 @@ struct Row {
   int head;
 };
 
-KJ_DEVICE float hidden_score() { return float_from_bits(0xFF800000); }
+KJ_DEVICE float masked_score() { return float_from_bits(0xFF800000); }
 
 template <class T>
 KJ_DEVICE T* address_in(const View& view, int outer, int head, int token) {
@@ -38,18 +38,18 @@ struct Sequence {
   int first_key;
   int first_row;  // of the block
 
-  // For a block of kRows rows, where each query has kGroup of them.
-  template <int kRows, int kGroup>
+  // For a block of kRows rows, where each query has kGqaGroup of them.
+  template <int kRows, int kGqaGroup>
   static KJ_DEVICE Sequence of_block(const Args& args, int batch, int row_block) {
-    Sequence own{batch, args.max_queries, args.max_keys, 0, 0, row_block * kRows};
-    if constexpr (Config::kRagged) {
-      if (args.q_starts != nullptr) own.find_among_packed<kRows, kGroup>(args, row_block);
-      if (args.kv_starts != nullptr) {
-        own.first_key = clamp(args.kv_starts[own.batch], 0, args.kv_extent);
-        own.keys = clamp(args.kv_starts[own.batch + 1], own.first_key, args.kv_extent) - own.first_key;
+    Sequence own{batch, args.max_seqlen_q, args.max_seqlen_k, 0, 0, row_block * kRows};
+    if constexpr (Config::kVarlen) {
+      if (args.cu_seqlens_q != nullptr) own.find_among_packed<kRows, kGqaGroup>(args, row_block);
+      if (args.cu_seqlens_k != nullptr) {
+        own.first_key = clamp(args.cu_seqlens_k[own.batch], 0, args.kv_extent);
+        own.keys = clamp(args.cu_seqlens_k[own.batch + 1], own.first_key, args.kv_extent) - own.first_key;
       }
-      own.keys = clamp(args.kv_lengths != nullptr ? args.kv_lengths[own.batch] : own.keys, 0,
-                       lesser(own.keys, args.max_keys));
+      own.keys = clamp(args.seqused_k != nullptr ? args.seqused_k[own.batch] : own.keys, 0,
+                       lesser(own.keys, args.max_seqlen_k));
     }
     return own;
   }
@@ -65,12 +65,12 @@ struct Sequence {
 
   // The tiles that any of these queries sees.
   KJ_DEVICE Range tiles_of(const Args& args, int first, int last) const {
-    return {keys_of(args, first).begin / Config::kKeys, ceil_div(keys_of(args, last).end, Config::kKeys)};
+    return {keys_of(args, first).begin / Config::kBlockN, ceil_div(keys_of(args, last).end, Config::kBlockN)};
   }
 
   // Those that all of them see in full.
   KJ_DEVICE Range whole_tiles_of(const Args& args, int first, int last) const {
-    return {ceil_div(keys_of(args, last).begin, Config::kKeys), keys_of(args, first).end / Config::kKeys};
+    return {ceil_div(keys_of(args, last).begin, Config::kBlockN), keys_of(args, first).end / Config::kBlockN};
   }
 
   // Only for a key that the sequence has.
@@ -82,10 +82,10 @@ struct Sequence {
  private:
   // Sequence b gets the blocks from rows before it / kRows + b on. That is enough for each, and leaves few
   // blocks idle however the lengths differ.
-  template <int kRows, int kGroup>
+  template <int kRows, int kGqaGroup>
   KJ_DEVICE void find_among_packed(const Args& args, int row_block) {
-    const auto start = [&](int sequence) { return clamp(args.q_starts[sequence], 0, args.q_tokens); };
-    const auto first_block = [&](int sequence) { return start(sequence) * kGroup / kRows + sequence; };
+    const auto start = [&](int sequence) { return clamp(args.cu_seqlens_q[sequence], 0, args.q_tokens); };
+    const auto first_block = [&](int sequence) { return start(sequence) * kGqaGroup / kRows + sequence; };
     batch = 0;
     for (int above = args.batch; above - batch > 1;) {
       const int middle = (batch + above) / 2;
@@ -96,7 +96,8 @@ struct Sequence {
     const int own_block = row_block - first_block(batch);
     first_query = start(batch);
     queries = greater(start(batch + 1) - first_query, 0);
-    first_row = own_block < 0 || own_block > queries * kGroup / kRows ? queries * kGroup : own_block * kRows;
+    first_row =
+        own_block < 0 || own_block > queries * kGqaGroup / kRows ? queries * kGqaGroup : own_block * kRows;
   }
 };
 

@@ -7,7 +7,7 @@
 namespace kj::attention {
 
 // What the sums so far have to be multiplied by, because a row's offset has moved.
-struct Correction {
+struct Rescale {
   bool needed;  // by any row of the wave
   float of[2];
 
@@ -20,11 +20,11 @@ struct Correction {
 };
 
 template <class Config, class Scores>
-class RunningSoftmax {
+class OnlineSoftmax {
  public:
   // Turns scores into weights. The whole wave must call it.
   template <int N>
-  KJ_DEVICE Correction weigh(const Args& args, float (&scores)[N]) {
+  KJ_DEVICE Rescale weigh(const Args& args, float (&scores)[N]) {
     float largest[4];  // two chains for each row, so that neither waits
     KJ_UNROLL
     for (int i = 0; i < N; ++i) largest[i % 4] = i < 4 ? scores[i] : maximum(largest[i % 4], scores[i]);
@@ -33,22 +33,22 @@ class RunningSoftmax {
     float factors[] = {factor, factor};
     const float tops[] = {product(maximum(largest[0], largest[1]), factor),
                           product(maximum(largest[2], largest[3]), factor)};
-    Correction correction{any_in_wave(outgrows(0, tops[0]) || outgrows(1, tops[1])), {1.0F, 1.0F}};
-    if (correction.needed) {
+    Rescale rescale{any_in_wave(outgrows(0, tops[0]) || outgrows(1, tops[1])), {1.0F, 1.0F}};
+    if (rescale.needed) {
       KJ_UNROLL
-      for (int half = 0; half < 2; ++half) correction.of[half] = move_offset(half, tops[half]);
+      for (int half = 0; half < 2; ++half) rescale.of[half] = move_offset(half, tops[half]);
       if (is_huge(0) || is_huge(1)) scale_huge_rows(scores, factors);
     }
 
     float added[4];
     KJ_UNROLL
     for (int i = 0; i < N; ++i) {
-      scores[i] = weight_of(fma(scores[i], factors[half_of(i)], -offset_[half_of(i)]));
+      scores[i] = weight_of(fma(scores[i], factors[half_of(i)], -row_max_[half_of(i)]));
       added[i % 4] = i < 4 ? scores[i] : added[i % 4] + scores[i];
     }
     KJ_UNROLL
-    for (int half = 0; half < 2; ++half) sum_[half] += added[2 * half] + added[2 * half + 1];
-    return correction;
+    for (int half = 0; half < 2; ++half) row_sum_[half] += added[2 * half] + added[2 * half + 1];
+    return rescale;
   }
 
   // Writes N * 2 columns of the rows, from `first_column` on; or leaves them for Combine if the keys are
@@ -63,19 +63,20 @@ class RunningSoftmax {
       const bool exists = row.query < sequence.queries;
       const Total total = total_of(args, half, row.head, split == 0);
       const auto store_row = [&](auto* out) {
-        store_runs<Runs>(out, exists && first_column < Config::kValueWidth, first_column, sums, half,
+        store_runs<Runs>(out, exists && first_column < Config::kHeadDimV, first_column, sums, half,
                          total.factor);
       };
       const bool leads = exists && first_column == 0 && quad_lane() == 0;
-      if (Config::kSplits && args.splits > 1) {
-        const i64 earlier = args.q_starts != nullptr ? 0 : sequence.batch * args.max_queries;
+      if (Config::kSplitKv && args.splits > 1) {
+        const i64 earlier = args.cu_seqlens_q != nullptr ? 0 : sequence.batch * args.max_seqlen_q;
         const i64 partial = ((earlier + token) * args.heads + row.head) * args.splits + split;
-        store_row(args.partial_out + partial * Config::kValueWidth);
-        if (leads) args.partials[partial] = {total.offset, total.sum};
+        store_row(args.partial_out + partial * Config::kHeadDimV);
+        if (leads) args.partials[partial] = {total.row_max, total.sum};
       } else {
         store_row(address_in<typename Config::Q>(args.out, sequence.batch, row.head, token));
         if (leads && args.lse.data != nullptr)
-          *address_in<float>(args.lse, sequence.batch, row.head, token) = total.offset + logarithm(total.sum);
+          *address_in<float>(args.lse, sequence.batch, row.head, token) =
+              total.row_max + logarithm(total.sum);
       }
     }
   }
@@ -87,7 +88,7 @@ class RunningSoftmax {
   static constexpr float kSlack = Scores::kUnbounded ? 5.5F : 8.0F;
 
   struct Total {
-    float offset;
+    float row_max;
     float sum;
     float factor;  // for the output
   };
@@ -95,18 +96,20 @@ class RunningSoftmax {
   static KJ_DEVICE float weight_of(float x) { return Scores::kUnbounded ? exponential(x) : power_of_two(x); }
 
   // A huge offset swallows the slack, so a score that equals it outgrows it too.
-  KJ_DEVICE bool outgrows(int half, float top) const { return top >= offset_[half] + kSlack; }
-  KJ_DEVICE bool is_huge(int half) const { return !Scores::kUnbounded && absolute(offset_[half]) >= 0x1p28F; }
+  KJ_DEVICE bool outgrows(int half, float top) const { return top >= row_max_[half] + kSlack; }
+  KJ_DEVICE bool is_huge(int half) const {
+    return !Scores::kUnbounded && absolute(row_max_[half]) >= 0x1p28F;
+  }
 
-  // To the row's largest score, if that outgrows it. Gives the correction.
+  // To the row's largest score, if that outgrows it. Gives the rescale.
   KJ_DEVICE float move_offset(int half, float top) {
     top = maximum(top, exchange<1>(top));
     top = maximum(top, exchange<2>(top));
-    const float moved = outgrows(half, top) ? top : offset_[half];
-    const float correction = weight_of(offset_[half] - moved);
-    offset_[half] = moved;
-    sum_[half] = product(sum_[half], correction);
-    return correction;
+    const float moved = outgrows(half, top) ? top : row_max_[half];
+    const float rescale = weight_of(row_max_[half] - moved);
+    row_max_[half] = moved;
+    row_sum_[half] = product(row_sum_[half], rescale);
+    return rescale;
   }
 
   // An offset is a rounded product, and the fma's is exact. Where an ulp is 32, the difference alone would
@@ -121,17 +124,17 @@ class RunningSoftmax {
   }
 
   KJ_DEVICE Total total_of(const Args& args, int half, int head, bool with_sink) const {
-    Total total{offset_[half] * kNaturalUnit, lane_sum<4>(sum_[half]), 1.0F};
+    Total total{row_max_[half] * kNaturalUnit, lane_sum<4>(row_sum_[half]), 1.0F};
     if (Config::kSinks && with_sink) {
       const float sink = value_for(args.sinks, 0, head);
-      const float top = maximum(total.offset, sink);
-      total.factor = exponential(total.offset - top);
+      const float top = maximum(total.row_max, sink);
+      total.factor = exponential(total.row_max - top);
       total.sum = fma(total.sum, total.factor, exponential(sink - top));
-      total.offset = top;
+      total.row_max = top;
     }
     total.factor *= total.sum == 0.0F ? 0.0F : approximate_reciprocal(total.sum);
     if (Scores::kScaledKeys && args.v_scale.data != nullptr)
-      total.factor *= value_for(args.v_scale, 0, head / Config::kGroup);
+      total.factor *= value_for(args.v_scale, 0, head / Config::kGqaGroup);
     return total;
   }
 
@@ -145,14 +148,14 @@ class RunningSoftmax {
     first_column += Runs::column();
     KJ_UNROLL
     for (int i = 0; i < N / 8; ++i) {
-      if (Config::kValueWidth % (2 * N) != 0 && first_column + 16 * i >= Config::kValueWidth) break;
+      if (Config::kHeadDimV % (2 * N) != 0 && first_column + 16 * i >= Config::kHeadDimV) break;
       runs[i].template store<Config::kAligned ? 4 : 1, Reuse::normal>(row + first_column + 16 * i);
     }
   }
 
   // Finite, so that a row with nothing to see makes no NaN.
-  float offset_[2] = {-kLargest<f32>, -kLargest<f32>};
-  float sum_[2] = {};  // of this lane's columns
+  float row_max_[2] = {-kLargest<f32>, -kLargest<f32>};
+  float row_sum_[2] = {};  // of this lane's columns
 };
 
 // For sums as tensor cores leave them.

@@ -8,7 +8,7 @@ namespace kj::attention {
 
 // Straight from memory to a ring of tiles, with no thread waiting.
 template <class Config, class Keys, class Values>
-class CopyingFeed {
+class CpAsyncLoader {
  public:
   static constexpr int kDepth = Config::kStages;
   struct Storage {
@@ -16,7 +16,7 @@ class CopyingFeed {
     Values values[kDepth];
   };
 
-  KJ_DEVICE CopyingFeed(Storage& storage, const KvSource<Config>& source)
+  KJ_DEVICE CpAsyncLoader(Storage& storage, const KvSource<Config>& source)
       : storage_(storage), source_(source) {}
 
   KJ_DEVICE void request_keys(int tile) {
@@ -31,7 +31,7 @@ class CopyingFeed {
  private:
   static constexpr int kThreads = Shape<Config>::kThreads;
   // In decoding, no other block wants the same keys.
-  static constexpr Reuse kReuse = Config::kSplits ? Reuse::last_use : Reuse::normal;
+  static constexpr Reuse kReuse = Config::kSplitKv ? Reuse::last_use : Reuse::normal;
 
   static KJ_DEVICE u32 next(u32& stage) {
     const u32 now = stage;
@@ -47,14 +47,14 @@ class CopyingFeed {
       To::template for_each_piece<kThreads>(
           [&](int nth, int row, int column) { addresses[nth] = source(row, column); });
       To::template for_each_piece<kThreads>(
-          [&](int nth, int row, int column) { start_copy<kReuse>(&to.at[row][column], addresses[nth]); });
+          [&](int nth, int row, int column) { cp_async<kReuse>(&to.at[row][column], addresses[nth]); });
     }
-    end_copy_group();
+    cp_async_commit();
   }
 
   template <class To>
   static KJ_DEVICE const To& await(To& tile) {
-    await_copies<2 * kDepth - 2>();
+    cp_async_wait<2 * kDepth - 2>();
     sync_block();
     return tile;
   }
@@ -73,44 +73,43 @@ struct TensorCoreEngine {
   using Keys = typename Shape<Config>::template Keys<T>;
   using Values = typename Shape<Config>::template Values<T>;
   using Feed =
-      Choose<Config::kStages == 0, CarryingFeed<Config, Keys, Values>, CopyingFeed<Config, Keys, Values>>;
+      Choose<Config::kStages == 0, RegisterLoader<Config, Keys, Values>, CpAsyncLoader<Config, Keys, Values>>;
   using Runs = FragmentRuns;
-  static constexpr int kFragments = Config::kFragments;
+  static constexpr int kMmaM = Config::kMmaM;
 
   template <int N>
-  static KJ_DEVICE void dot(float (&scores)[kFragments][N], const Queries& queries, const Keys& keys,
+  static KJ_DEVICE void dot(float (&scores)[kMmaM][N], const Queries& queries, const Keys& keys,
                             int first_row) {
     KJ_UNROLL
-    for (int depth = 0; depth < Config::kWidth; depth += 16) {
-      u32 left[kFragments][4];
+    for (int depth = 0; depth < Config::kHeadDim; depth += 16) {
+      u32 left[kMmaM][4];
       KJ_UNROLL
-      for (int i = 0; i < kFragments; ++i)
-        load_left(left[i], queries.at, first_row + i * kFragmentRows, depth);
+      for (int i = 0; i < kMmaM; ++i) load_left(left[i], queries.at, first_row + i * kFragmentRows, depth);
       KJ_UNROLL
       for (int sum = 0; sum < N; sum += 8) {
         u32 right[4];
         load_right(right, keys.at, 2 * sum, depth);
         KJ_UNROLL
-        for (int i = 0; i < 2 * kFragments; ++i)
+        for (int i = 0; i < 2 * kMmaM; ++i)
           multiply_add<T>(scores[i / 2] + sum + i % 2 * 4, left[i / 2], right + i % 2 * 2);
       }
     }
   }
 
   template <int M, int N>
-  static KJ_DEVICE void mix(float (&out)[kFragments][M], const float (&weights)[kFragments][N],
-                            const Values& values, int first_column) {
-    u32 left[kFragments][N / 2];
+  static KJ_DEVICE void mix(float (&out)[kMmaM][M], const float (&weights)[kMmaM][N], const Values& values,
+                            int first_column) {
+    u32 left[kMmaM][N / 2];
     KJ_UNROLL
-    for (int i = 0; i < kFragments; ++i) round_to_operand<T>(weights[i], left[i]);
+    for (int i = 0; i < kMmaM; ++i) round_to_operand<T>(weights[i], left[i]);
     KJ_UNROLL
-    for (int key = 0; key < Config::kKeys; key += 16) {
+    for (int key = 0; key < Config::kBlockN; key += 16) {
       KJ_UNROLL
       for (int sum = 0; sum < M; sum += 8) {
         u32 right[4];
         load_right_across(right, values.at, first_column + 2 * sum, key);
         KJ_UNROLL
-        for (int i = 0; i < 2 * kFragments; ++i)
+        for (int i = 0; i < 2 * kMmaM; ++i)
           multiply_add<T>(out[i / 2] + sum + i % 2 * 4, left[i / 2] + key / 4, right + i % 2 * 2);
       }
     }

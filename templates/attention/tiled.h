@@ -21,16 +21,16 @@ class Tiled {
   static constexpr int kThreads = Shape<Config>::kThreads;
 
   static KJ_DEVICE void run(const Args& args) {
-    follow_earlier_kernel();
+    pdl_wait();
     u32 item = block_index();
-    if (item >= args.items) return;
+    if (item >= args.work_tiles) return;
 
-    const u32 split = Config::kSplits ? take_axis(item, args.splits) : 0;
+    const u32 split = Config::kSplitKv ? take_axis(item, args.splits) : 0;
     // The last rows see the most keys, so they start first.
-    const u32 row_block = args.row_blocks - 1 - take_axis(item, args.row_blocks);
+    const u32 row_block = args.m_blocks - 1 - take_axis(item, args.m_blocks);
     const u32 kv_head = take_axis(item, args.kv_heads);
-    const auto sequence = Sequence<Config>::template of_block<kRows, kGroup>(args, item, row_block);
-    if (sequence.first_row < sequence.queries * kGroup) Tiled(args, sequence, kv_head).attend(split);
+    const auto sequence = Sequence<Config>::template of_block<kRows, kGqaGroup>(args, item, row_block);
+    if (sequence.first_row < sequence.queries * kGqaGroup) Tiled(args, sequence, kv_head).attend(split);
   }
 
  private:
@@ -38,8 +38,8 @@ class Tiled {
   using Feed = typename Engine::Feed;
   using OwnScores = Scores<Config, Expression>;
   static constexpr int kRows = Shape<Config>::kRows;
-  static constexpr int kGroup = Config::kGroup;
-  static constexpr int kFragments = Config::kFragments;
+  static constexpr int kGqaGroup = Config::kGqaGroup;
+  static constexpr int kMmaM = Config::kMmaM;
 
   struct Storage {
     typename Engine::Queries queries;
@@ -66,22 +66,22 @@ class Tiled {
     }
     load_queries(storage.queries);
 
-    const int first_row = warp_index() / Config::kValueWarps * kFragments * kFragmentRows;
-    const int first_column = warp_index() % Config::kValueWarps * Config::kWarpColumns;
-    Row rows[kFragments][2];
+    const int first_row = warp_index() / Config::kWarpsN * kMmaM * kFragmentRows;
+    const int first_column = warp_index() % Config::kWarpsN * Config::kWarpDv;
+    Row rows[kMmaM][2];
     KJ_UNROLL
-    for (int i = 0; i < 2 * kFragments; ++i) rows[i / 2][i % 2] = row_at(first_row + fragment_row(i));
-    RunningSoftmax<Config, OwnScores> softmax[kFragments];
-    float out[kFragments][Config::kWarpColumns / 2] = {};
+    for (int i = 0; i < 2 * kMmaM; ++i) rows[i / 2][i % 2] = row_at(first_row + fragment_row(i));
+    OnlineSoftmax<Config, OwnScores> softmax[kMmaM];
+    float out[kMmaM][Config::kWarpDv / 2] = {};
 
     KJ_NO_UNROLL
     while (queue[0] < tiles.end) {
       const auto& keys = feed.await_keys();
       feed.request_values(queue[Feed::kDepth - 1]);
-      float scores[kFragments][Config::kKeys / 2] = {};
+      float scores[kMmaM][Config::kBlockN / 2] = {};
       Engine::dot(scores, storage.queries, keys, first_row);
       KJ_UNROLL
-      for (int i = 0; i < kFragments; ++i) {
+      for (int i = 0; i < kMmaM; ++i) {
         OwnScores{args_, sequence_}.adjust(scores[i], rows[i], queue[0],
                                            queue[0] >= whole.begin && queue[0] < whole.end, all_rows());
         softmax[i].weigh(args_, scores[i]).apply(out[i]);
@@ -96,7 +96,7 @@ class Tiled {
     }
 
     KJ_UNROLL
-    for (int i = 0; i < kFragments; ++i) {
+    for (int i = 0; i < kMmaM; ++i) {
       softmax[i].template store<typename Engine::Runs>(args_, sequence_, rows[i], out[i], first_column,
                                                        split);
     }
@@ -104,15 +104,16 @@ class Tiled {
 
   KJ_DEVICE Row row_at(u32 nth) const {
     const u32 row = sequence_.first_row + nth;
-    return {static_cast<int>(row / kGroup), static_cast<int>(kv_head_ * kGroup + row % kGroup)};
+    return {static_cast<int>(row / kGqaGroup), static_cast<int>(kv_head_ * kGqaGroup + row % kGqaGroup)};
   }
 
   KJ_DEVICE Rows all_rows() const {
-    return {{row_at(0).query, row_at(kRows - 1).query}, {kv_head_ * kGroup, (kv_head_ + 1) * kGroup - 1}};
+    return {{row_at(0).query, row_at(kRows - 1).query},
+            {kv_head_ * kGqaGroup, (kv_head_ + 1) * kGqaGroup - 1}};
   }
 
   KJ_DEVICE Range share_of(const Range& tiles, u32 split) const {
-    if constexpr (!Config::kSplits) return tiles;
+    if constexpr (!Config::kSplitKv) return tiles;
     const u32 count = greater(tiles.end - tiles.begin, 0);
     const auto border = [&](u32 nth) {
       return tiles.begin + static_cast<int>(nth * (count / args_.splits) + lesser(nth, count % args_.splits));
@@ -135,7 +136,7 @@ class Tiled {
     Carried<Config, Q, typename Engine::Queries> carried;
     carried.load([&](int nth, int column) -> const Q* {
       const Row row = row_at(nth);
-      if (row.query >= sequence_.queries || column >= Config::kWidth) return nullptr;
+      if (row.query >= sequence_.queries || column >= Config::kHeadDim) return nullptr;
       return address_in<Q>(args_.q, sequence_.batch, row.head, sequence_.first_query + row.query) + column;
     });
     carried.write_to(tile);

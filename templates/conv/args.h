@@ -12,7 +12,7 @@ namespace kj::conv {
 
 inline constexpr int kSpotThreads = 256;  // in a block of those three
 inline constexpr int kTileWidth = 16;     // of the pixels that a `hopper` block has
-inline constexpr int kSplitRun = 16;      // a split operand has so many high halves, then their low ones
+inline constexpr int kBf16x3Run = 16;     // a split operand has so many high halves, then their low ones
 
 // A thread of Prepare, Stage or Finish has one run of channels at one place. A block has `across` runs.
 struct SpotShape {
@@ -62,7 +62,7 @@ struct Output {
 };
 
 // Unfinished sums: [planes][places][channels], where a plane is a split or one of Winograd's positions.
-struct Sums {
+struct Partials {
   float* data;
   u32 planes;
   u32 places;
@@ -90,24 +90,24 @@ struct StageArgs {
 };
 
 // For Winograd, each position is an image, which has weights of its own and a kernel of one tap.
-struct ProductArgs {
+struct GemmArgs {
   Input input;
   Grid grid;
   const void* weights;
   int depth;
   Output output;
-  Sums sums;  // null where the product writes the output itself
-  u32 splits;
-  u32 items;
+  Partials partials;  // null where the product writes the output itself
+  u32 split_k;
+  u32 work_tiles;
 };
 
 struct HopperArgs {
-  TileMap input, weights;
-  ProductArgs rest;
+  TensorMap input, weights;
+  GemmArgs rest;
 };
 
 struct FinishArgs {
-  Sums sums;
+  Partials partials;
   Grid grid;
   Output output;
 };

@@ -13,14 +13,14 @@ class Block {
  public:
   using T = typename Config::Operand;
 
-  explicit KJ_DEVICE Block(const ProductArgs& args) : args_(args) {
+  explicit KJ_DEVICE Block(const GemmArgs& args) : args_(args) {
     u32 item = block_index();
-    first_channel = take_axis(item, ceil_div(args.output.channels, Config::kColumns)) * Config::kColumns;
-    split_ = take_axis(item, args.splits);
-    steps = share_of(ceil_div(args.depth, kChunk) * kTaps<Config>, split_, args.splits);
+    first_channel = take_axis(item, ceil_div(args.output.channels, Config::kBlockN)) * Config::kBlockN;
+    split_ = take_axis(item, args.split_k);
+    steps = share_of(ceil_div(args.depth, kChunk) * kTaps<Config>, split_, args.split_k);
     // The images are one run of pixels, unless each has weights of its own.
     const u32 run = args.grid.height * args.grid.width * (Config::kWinograd != 0 ? 1 : args.grid.images);
-    const u32 first = take_axis(item, ceil_div(run, Config::kRows)) * Config::kRows;
+    const u32 first = take_axis(item, ceil_div(run, Config::kBlockM)) * Config::kBlockM;
     own_position_ = item;
     first_place_ = item * run + first;
     rows_ = run - first;
@@ -77,7 +77,7 @@ class Block {
     int x;
   };
 
-  const ProductArgs& args_;
+  const GemmArgs& args_;
   u32 split_;
   u32 own_position_;
   u32 first_place_;

@@ -13,11 +13,11 @@ struct Finish {
   static KJ_DEVICE void run(const Args& args) {
     const Spot spot = own_spot(finish_shape(Config::kChannelsLast), args.output.channels);
     const Pixel pixel = pixel_at(args.grid, spot.place);
-    follow_earlier_kernel();
+    pdl_wait();
     if (static_cast<u32>(pixel.image) >= args.grid.images || spot.channel >= args.output.channels) return;
 
     const auto read = [&](u32 plane) {
-      return read_run<true>(address_in(args.sums, plane, spot.place, spot.channel), 1, 4);
+      return read_run<true>(address_in(args.partials, plane, spot.place, spot.channel), 1, 4);
     };
     const auto write = [&](int down, int right, const Floats<4>& values) {
       constexpr int kStep = greater(Config::kWinograd, 1);
@@ -29,7 +29,7 @@ struct Finish {
     if constexpr (Config::kWinograd == 0) {
       Floats<4> sum{};
       KJ_UNROLL_BY_4
-      for (u32 plane = 0; plane < args.sums.planes; ++plane) add_multiple(sum, 1, read(plane));
+      for (u32 plane = 0; plane < args.partials.planes; ++plane) add_multiple(sum, 1, read(plane));
       write(0, 0, sum);
     } else {
       constexpr Winograd<Config::kWinograd> kMatrices;

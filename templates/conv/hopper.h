@@ -27,31 +27,31 @@ class Hopper {
       buffers.weight_ring.open(kConsumers);
     }
     sync_block();
-    follow_earlier_kernel();
+    pdl_wait();
 
     const int warpgroup = uniform(thread_index() / kWarpgroupSize);
     if (warpgroup == 0) {
-      share_out_registers<kConsumers, true>();
+      set_max_registers<kConsumers, true>();
       if (thread_index() == 0) fetch_patches(args, buffers);
       if (thread_index() == kWarpSize) fetch_weights(args, buffers);
     } else {
-      share_out_registers<kConsumers, false>();
+      set_max_registers<kConsumers, false>();
       Consumer(args.rest, buffers, warpgroup - 1).run();
     }
   }
 
  private:
   using T = typename Config::Operand;
-  static constexpr int kSlabColumns = Slab<T, 8>::kColumns;
-  static constexpr int kTileHeight = Config::kRows / kTileWidth;
+  static constexpr int kSlabColumns = SwizzledTile<T, 8>::kColumns;
+  static constexpr int kTileHeight = Config::kBlockM / kTileWidth;
   static constexpr int kPatchTaps = Config::kHalo ? kTaps<Config> : 1;
   static constexpr int kPatchesInChunk = kTaps<Config> / kPatchTaps;
 
   struct Buffers {
-    Slab<T, Config::kPatchHeight * Config::kPatchWidth> patches[Config::kPatchStages];
-    Slab<T, Config::kColumns> weights[Config::kStages];
-    Ring<Config::kPatchStages> patch_ring;
-    Ring<Config::kStages> weight_ring;
+    SwizzledTile<T, Config::kPatchHeight * Config::kPatchWidth> patches[Config::kPatchStages];
+    SwizzledTile<T, Config::kBlockN> weights[Config::kStages];
+    Pipeline<Config::kPatchStages> patch_ring;
+    Pipeline<Config::kStages> weight_ring;
   };
 
   struct Item {
@@ -63,32 +63,32 @@ class Hopper {
 
   // This block's. Those that run at once share their pixels, and between them read the weights once.
   template <class Visit>
-  static KJ_DEVICE void for_each_item(const ProductArgs& args, Visit visit) {
+  static KJ_DEVICE void for_each_item(const GemmArgs& args, Visit visit) {
     const u32 patches = ceil_div(args.depth * Operand<Config>::kParts, kSlabColumns) * kPatchesInChunk;
     KJ_NO_UNROLL
-    for (u32 first = block_x(); first < args.items; first += gridDim.x) {
+    for (u32 first = block_x(); first < args.work_tiles; first += gridDim.x) {
       u32 index = first;
       const int first_channel =
-          take_axis(index, ceil_div(args.output.channels, Config::kColumns)) * Config::kColumns;
-      const u32 split = take_axis(index, args.splits);
+          take_axis(index, ceil_div(args.output.channels, Config::kBlockN)) * Config::kBlockN;
+      const u32 split = take_axis(index, args.split_k);
       const int x = take_axis(index, ceil_div(args.grid.width, kTileWidth)) * kTileWidth;
       const int y = take_axis(index, ceil_div(args.grid.height, kTileHeight)) * kTileHeight;
-      visit(
-          Item{{static_cast<int>(index), y, x}, first_channel, split, share_of(patches, split, args.splits)});
+      visit(Item{
+          {static_cast<int>(index), y, x}, first_channel, split, share_of(patches, split, args.split_k)});
     }
   }
 
   static KJ_DEVICE void fetch_patches(const Args& args, Buffers& buffers) {
     const Input& input = args.rest.input;
-    Cursor<Config::kPatchStages> cursor;
+    PipelineState<Config::kPatchStages> cursor;
     for_each_item(args.rest, [&](const Item& item) {
       KJ_NO_UNROLL
       for (int patch = item.patches.begin; patch < item.patches.end; ++patch, cursor.advance()) {
         const int tap = patch % kPatchesInChunk;
         auto& slab = buffers.patches[cursor.stage];
-        Barrier& filled = buffers.patch_ring.await_empty(cursor);
+        Mbarrier& filled = buffers.patch_ring.await_empty(cursor);
         filled.arrive_expecting(sizeof slab.at);
-        copy_box(
+        tma_load(
             &slab, args.input, filled, patch / kPatchesInChunk * kSlabColumns,
             item.corner.x * Config::kStrideX - input.left + tap % Config::kKernelWidth * Config::kDilationX,
             item.corner.y * Config::kStrideY - input.top + tap / Config::kKernelWidth * Config::kDilationY,
@@ -98,15 +98,15 @@ class Hopper {
   }
 
   static KJ_DEVICE void fetch_weights(const Args& args, Buffers& buffers) {
-    Cursor<Config::kStages> cursor;
+    PipelineState<Config::kStages> cursor;
     for_each_item(args.rest, [&](const Item& item) {
       KJ_NO_UNROLL
       for (int step = item.patches.begin * kPatchTaps; step < item.patches.end * kPatchTaps;
            ++step, cursor.advance()) {
         auto& slab = buffers.weights[cursor.stage];
-        Barrier& filled = buffers.weight_ring.await_empty(cursor);
+        Mbarrier& filled = buffers.weight_ring.await_empty(cursor);
         filled.arrive_expecting(sizeof slab.at);
-        copy_box(&slab, args.weights, filled, step / kTaps<Config> * kSlabColumns,
+        tma_load(&slab, args.weights, filled, step / kTaps<Config> * kSlabColumns,
                  Config::kWinograd != 0 ? item.corner.image : step % kTaps<Config>, item.first_channel, 0);
       }
     });
@@ -115,12 +115,12 @@ class Hopper {
   // One instruction multiplies a square of 8 by 8 pixels, and a consumer has one or two of them.
   class Consumer {
    public:
-    KJ_DEVICE Consumer(const ProductArgs& args, Buffers& buffers, int index)
+    KJ_DEVICE Consumer(const GemmArgs& args, Buffers& buffers, int index)
         : args_(args), buffers_(buffers), index_(index) {}
 
     KJ_DEVICE void run() {
       for_each_item(args_, [&](const Item& item) {
-        if constexpr (Config::kSplit) {
+        if constexpr (Config::kBf16x3) {
           constexpr int kAtOnce = ceil_div(kStepsPerPromotion, kPatchTaps);
           Sums promoted = {};
           KJ_NO_UNROLL
@@ -138,8 +138,8 @@ class Hopper {
     }
 
    private:
-    static constexpr int kSquares = Config::kRows / kConsumers / kWarpgroupRows;
-    using Sums = float[kSquares][Config::kColumns / 2];
+    static constexpr int kSquares = Config::kBlockM / kConsumers / kWarpgroupRows;
+    using Sums = float[kSquares][Config::kBlockN / 2];
 
     KJ_DEVICE int top_of(int square) const { return (index_ * kSquares + square) / 2 * 8; }
     KJ_DEVICE int left_of(int square) const { return (index_ * kSquares + square) % 2 * 8; }
@@ -156,12 +156,12 @@ class Hopper {
           buffers_.weight_ring.await_filled(weights_);
           const bool first = patch == 0 && tap == 0;
           start_products(tap, first);
-          await_products<1>();
+          wgmma_wait<1>();
           if (!first) buffers_.weight_ring.release(oldest_weights);
           if (!first && tap == 0) buffers_.patch_ring.release(oldest_patch);
         }
       }
-      await_products<0>();
+      wgmma_wait<0>();
       buffers_.weight_ring.release(oldest_weights);
       buffers_.patch_ring.release(oldest_patch);
       KJ_UNROLL
@@ -171,16 +171,16 @@ class Hopper {
     KJ_DEVICE void start_products(int tap, bool first) {
       const int down = top_of(0) + tap / Config::kKernelWidth * Config::kDilationY;
       const int right = left_of(0) + tap % Config::kKernelWidth * Config::kDilationX;
-      const SlabOperand pixels(buffers_.patches[patch_.stage].at[down * Config::kPatchWidth + right], 16,
-                               Config::kPatchWidth);
-      const SlabOperand weights(&buffers_.weights[weights_.stage]);
-      begin_products();
-      for_each_pairing<Config::kSplit, 4>([&](int a, int b) {
+      const SmemDescriptor pixels(buffers_.patches[patch_.stage].at[down * Config::kPatchWidth + right], 16,
+                                  Config::kPatchWidth);
+      const SmemDescriptor weights(&buffers_.weights[weights_.stage]);
+      wgmma_fence();
+      for_each_pairing<Config::kBf16x3, 4>([&](int a, int b) {
         KJ_UNROLL
         for (int i = 0; i < kSquares; ++i)
-          start_product<T>(sums_[i], pixels + (i * 8 * 128 + a * 32), weights + b * 32, !first || a + b != 0);
+          wgmma_ss<T>(sums_[i], pixels + (i * 8 * 128 + a * 32), weights + b * 32, !first || a + b != 0);
       });
-      end_products();
+      wgmma_commit();
     }
 
     KJ_DEVICE void store(const Item& item, const Sums& sums) const {
@@ -193,9 +193,9 @@ class Hopper {
         const int square = kSideBySide ? quad_lane() % 2 : i / 2;
         const Pixel pixel{item.corner.image, item.corner.y + top_of(square) + warp_index() % 4 * 2 + i % 2,
                           item.corner.x + left_of(square) + fragment_row(0)};
-        Floats<4> runs[Config::kColumns / 16];
+        Floats<4> runs[Config::kBlockN / 16];
         KJ_UNROLL
-        for (int run = 0; run < Config::kColumns / 16; ++run) {
+        for (int run = 0; run < Config::kBlockN / 16; ++run) {
           const float* left = kSideBySide ? &sums[0][8 * run + i / 2 * 4] : &sums[i / 2][8 * run];
           runs[run] = run_of(left, kSideBySide ? &sums[kSquares - 1][8 * run + i / 2 * 4] : left + 4, i % 2);
         }
@@ -206,11 +206,11 @@ class Hopper {
       }
     }
 
-    const ProductArgs& args_;
+    const GemmArgs& args_;
     Buffers& buffers_;
     const int index_;
-    Cursor<Config::kPatchStages> patch_;
-    Cursor<Config::kStages> weights_;
+    PipelineState<Config::kPatchStages> patch_;
+    PipelineState<Config::kStages> weights_;
     Sums sums_ = {};  // before NVRTC 13, undefined accumulators make ptxas serialize every wgmma
   };
 };

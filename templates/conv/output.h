@@ -74,18 +74,18 @@ KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_
   write_runs<Config, false>(output, pixel, first_channel, step, runs);
 }
 
-KJ_DEVICE float* address_in(const Sums& sums, i64 plane, u32 place, int channel) {
+KJ_DEVICE float* address_in(const Partials& sums, i64 plane, u32 place, int channel) {
   return sums.data + (plane * sums.places + place) * sums.channels + channel;
 }
 
 // The same runs from a product, which may leave them to Finish.
 template <class Config, int N>
-KJ_DEVICE void deliver(const ProductArgs& args, const Pixel& pixel, u32 split, int first_channel, int step,
+KJ_DEVICE void deliver(const GemmArgs& args, const Pixel& pixel, u32 split, int first_channel, int step,
                        Floats<4> (&runs)[N]) {
-  if (Config::kWinograd == 0 && args.sums.data == nullptr)
+  if (Config::kWinograd == 0 && args.partials.data == nullptr)
     return write_output<Config>(args.output, pixel, first_channel, step, runs);
   const u32 place = (pixel.image * args.grid.height + pixel.y) * args.grid.width + pixel.x;
-  float* sums = address_in(args.sums, split, place, first_channel);
+  float* sums = address_in(args.partials, split, place, first_channel);
   KJ_UNROLL
   for (int run = 0; run < N; ++run) {
     if (first_channel + run * step >= args.output.channels) break;

@@ -8,12 +8,12 @@ namespace kj::conv {
 template <class Config>
 class Portable {
  public:
-  using Args = ProductArgs;
+  using Args = GemmArgs;
   // A thread has 8 rows, and 2 runs of 4 columns.
-  static constexpr int kThreads = Config::kRows * Config::kColumns / 64;
+  static constexpr int kThreads = Config::kBlockM * Config::kBlockN / 64;
 
   static KJ_DEVICE void run(const Args& args) {
-    if (block_index() >= args.items) return follow_earlier_kernel();
+    if (block_index() >= args.work_tiles) return pdl_wait();
     Tiles& tiles = shared<Tiles>();
     Block<Config, kChunk, kPiecesOf<Left>> block(args);
     Left::template for_each_piece<kThreads>([&](int nth, int row, int /*column*/) { block.adopt(nth, row); });
@@ -27,7 +27,7 @@ class Portable {
       });
     };
 
-    follow_earlier_kernel();
+    pdl_wait();
     fetch(block.steps.begin);
     Floats<4> sums[8][2] = {};
     KJ_NO_UNROLL
@@ -47,10 +47,10 @@ class Portable {
 
  private:
   using T = typename Config::Operand;
-  static constexpr int kChunk = kSplitRun;
-  static constexpr int kAcross = Config::kColumns / 8;  // threads
-  using Left = SharedTile<f32, Config::kRows, kChunk>;
-  using Right = SharedTile<f32, Config::kColumns, kChunk>;
+  static constexpr int kChunk = kBf16x3Run;
+  static constexpr int kAcross = Config::kBlockN / 8;  // threads
+  using Left = SharedTile<f32, Config::kBlockM, kChunk>;
+  using Right = SharedTile<f32, Config::kBlockN, kChunk>;
   template <class Of>
   static constexpr int kPiecesOf = ceil_div(Of::kPieces, kThreads);
 
@@ -66,19 +66,19 @@ class Portable {
       KJ_UNROLL
       for (int i = 0; i < Operand<Config>::kParts; ++i) {
         parts[i] = first == nullptr ? Vector<T, 8>{}
-                                    : Vector<T, 8>::template load<8, Reuse::normal>(first + i * kSplitRun);
+                                    : Vector<T, 8>::template load<8, Reuse::normal>(first + i * kBf16x3Run);
       }
     }
 
     KJ_DEVICE Vector<f32, 8> value() const {
       Floats<8> sum = parts[0].floats();
-      if constexpr (Config::kSplit) add_multiple(sum, 1, parts[1].floats());
+      if constexpr (Config::kBf16x3) add_multiple(sum, 1, parts[1].floats());
       return Vector<f32, 8>::round(sum);
     }
   };
 
   // Neighbouring threads read neighbouring rows of either tile, which lie in different banks.
-  static KJ_DEVICE int row_of(int i) { return thread_index() / kAcross + i * (Config::kRows / 8); }
+  static KJ_DEVICE int row_of(int i) { return thread_index() / kAcross + i * (Config::kBlockM / 8); }
   static KJ_DEVICE int channel_of(int row) {
     return row / (4 * kAcross) * (4 * kAcross) + row % kAcross * 4 + row / kAcross % 4;
   }

@@ -13,7 +13,7 @@ struct Prepare {
   static KJ_DEVICE void run(const Args& args) {
     constexpr SpotShape kShape = kPrepareShape;
     const Spot spot = own_spot(kShape, args.depth);
-    follow_earlier_kernel();
+    pdl_wait();
     if (spot.place >= static_cast<u32>(args.out_channels) || spot.channel >= args.depth) return;
 
     const auto* kernel = static_cast<const typename Config::Weight*>(args.weight) +

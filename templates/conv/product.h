@@ -39,13 +39,13 @@ KJ_DEVICE void move_sums(float (&to)[N], float (&from)[N]) {
 
 // multiply(left, right) for the 32-byte columns of kColumns that meet. Two low halves add nothing that
 // counts.
-template <bool kSplit, int kColumns, class Multiply>
+template <bool kBf16x3, int kColumns, class Multiply>
 KJ_DEVICE void for_each_pairing(Multiply multiply) {
   KJ_UNROLL
   for (int column = 0; column < kColumns; ++column) {
-    const int high = kSplit ? column / 2 * 2 : column;
+    const int high = kBf16x3 ? column / 2 * 2 : column;
     multiply(column, high);
-    if (kSplit && column == high) multiply(column, high + 1);
+    if (kBf16x3 && column == high) multiply(column, high + 1);
   }
 }
 

@@ -81,11 +81,11 @@ KJ_DEVICE Floats<N> read_channels(const T* first, i64 stride, int count) {
 template <class Config>
 struct Operand {
   using T = typename Config::Operand;
-  static constexpr int kParts = Config::kSplit ? 2 : 1;
+  static constexpr int kParts = Config::kBf16x3 ? 2 : 1;
   static constexpr int kChannelBytes = kParts * sizeof(T);
 
   static KJ_DEVICE int column_of(int channel) {
-    return Config::kSplit ? channel + channel / kSplitRun * kSplitRun : channel;
+    return Config::kBf16x3 ? channel + channel / kBf16x3Run * kBf16x3Run : channel;
   }
 
   template <int N>
@@ -94,7 +94,7 @@ struct Operand {
     KJ_UNROLL
     for (int part = 0; part < kParts; ++part) {
       const auto rounded = Vector<T, N>::round(values);
-      rounded.template store<N, Reuse::normal>(address + part * kSplitRun);
+      rounded.template store<N, Reuse::normal>(address + part * kBf16x3Run);
       add_multiple(values, -1, rounded.floats());
     }
   }

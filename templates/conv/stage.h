@@ -14,7 +14,7 @@ struct Stage {
 
   static KJ_DEVICE void run(const Args& args) {
     const Spot spot = own_spot(stage_shape(Config::kWinograd, Config::kChannelsLast), args.depth);
-    follow_earlier_kernel();
+    pdl_wait();
     if (spot.place >= args.places || spot.channel >= args.depth) return;
 
     const Images& images = args.input.images;

@@ -9,11 +9,11 @@ namespace kj::conv {
 template <class Config>
 class TensorCore {
  public:
-  using Args = ProductArgs;
+  using Args = GemmArgs;
   static constexpr int kThreads = 4 * kWarpSize;  // two by two
 
   static KJ_DEVICE void run(const Args& args) {
-    if (block_index() >= args.items) return follow_earlier_kernel();
+    if (block_index() >= args.work_tiles) return pdl_wait();
     auto& ring = large_shared<Tiles[Config::kStages], Config::kSharedBytes>();
     Block<Config, kChunkBytes / Operand<Config>::kChannelBytes, ceil_div(Left::kPieces, kThreads)> block(
         args);
@@ -22,27 +22,27 @@ class TensorCore {
       Tiles& tiles = ring[step % Config::kStages];
       if (step < block.steps.end) {
         Left::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-          start_copy(&tiles.left.at[row][column], block.input(step, nth, column * 2 / sizeof(T)));
+          cp_async(&tiles.left.at[row][column], block.input(step, nth, column * 2 / sizeof(T)));
         });
         Right::template for_each_piece<kThreads>([&](int /*nth*/, int row, int column) {
-          start_copy(&tiles.right.at[row][column], block.weight(step, row, column * 2 / sizeof(T)));
+          cp_async(&tiles.right.at[row][column], block.weight(step, row, column * 2 / sizeof(T)));
         });
       }
-      end_copy_group();
+      cp_async_commit();
     };
 
-    follow_earlier_kernel();
+    pdl_wait();
     KJ_NO_UNROLL
     for (int ahead = 0; ahead + 1 < Config::kStages; ++ahead) request(block.steps.begin + ahead);
     float sums[kFragments][kSums] = {};
     float promoted[kFragments][kSums] = {};
     KJ_NO_UNROLL
     for (int step = block.steps.begin; step < block.steps.end; ++step) {
-      await_copies<Config::kStages - 2>();
+      cp_async_wait<Config::kStages - 2>();
       sync_block();
       request(step + Config::kStages - 1);
       multiply(sums, ring[step % Config::kStages]);
-      if (Config::kSplit && (step % kStepsPerPromotion == 0 || step + 1 == block.steps.end)) {
+      if (Config::kBf16x3 && (step % kStepsPerPromotion == 0 || step + 1 == block.steps.end)) {
         KJ_UNROLL
         for (int i = 0; i < kFragments; ++i) move_sums(promoted[i], sums[i]);
       }
@@ -51,7 +51,7 @@ class TensorCore {
     KJ_UNROLL
     for (int i = 0; i < 2 * kFragments; ++i) {
       Floats<4> runs[kSums / 8];
-      const float* own = Config::kSplit ? promoted[i / 2] : sums[i / 2];
+      const float* own = Config::kBf16x3 ? promoted[i / 2] : sums[i / 2];
       KJ_UNROLL
       for (int run = 0; run < kSums / 8; ++run) runs[run] = run_of(own + 8 * run, own + 8 * run + 4, i % 2);
       block.store(first_row() + fragment_row(i), first_column() + run_column(), 16, runs);
@@ -61,19 +61,19 @@ class TensorCore {
  private:
   using T = typename Config::Operand;
   static constexpr int kChunkBytes = 64;
-  static constexpr int kFragments = Config::kRows / 2 / kFragmentRows;
-  static constexpr int kSums = Config::kColumns / 4;
+  static constexpr int kFragments = Config::kBlockM / 2 / kFragmentRows;
+  static constexpr int kSums = Config::kBlockN / 4;
   // Copies and loads of matrices move bytes, whatever the type.
-  using Left = SharedTile<u16, Config::kRows, kChunkBytes / 2>;
-  using Right = SharedTile<u16, Config::kColumns, kChunkBytes / 2>;
+  using Left = SharedTile<u16, Config::kBlockM, kChunkBytes / 2>;
+  using Right = SharedTile<u16, Config::kBlockN, kChunkBytes / 2>;
 
   struct Tiles {
     Left left;
     Right right;
   };
 
-  static KJ_DEVICE int first_row() { return warp_index() / 2 * (Config::kRows / 2); }
-  static KJ_DEVICE int first_column() { return warp_index() % 2 * (Config::kColumns / 2); }
+  static KJ_DEVICE int first_row() { return warp_index() / 2 * (Config::kBlockM / 2); }
+  static KJ_DEVICE int first_column() { return warp_index() % 2 * (Config::kBlockN / 2); }
 
   static KJ_DEVICE void multiply(float (&sums)[kFragments][kSums], const Tiles& tiles) {
     u32 left[kChunkBytes / 32][kFragments][4];
@@ -91,7 +91,7 @@ class TensorCore {
         load_right(right[i], tiles.right.at, first_column() + 2 * sum, i * 16);
         round_for_product<T>(right[i]);
       }
-      for_each_pairing<Config::kSplit, kChunkBytes / 32>([&](int a, int b) {
+      for_each_pairing<Config::kBf16x3, kChunkBytes / 32>([&](int a, int b) {
         KJ_UNROLL
         for (int i = 0; i < 2 * kFragments; ++i)
           multiply_add<T>(sums[i / 2] + sum + i % 2 * 4, left[a][i / 2], right[b] + i % 2 * 2);

@@ -68,7 +68,7 @@ KJ_DEVICE void pin_loads() { asm volatile("pmevent 15;" ::: "memory"); }
 
 // Comes before a kernel's first access. Under programmatic dependent launch it waits for the kernel before,
 // and lets the one after get as far as its own wait. Otherwise it does nothing.
-KJ_DEVICE void follow_earlier_kernel() {
+KJ_DEVICE void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif

@@ -87,7 +87,7 @@ KJ_DEVICE float first_lane(float value) {
 
 KJ_DEVICE void pin_loads() { __builtin_amdgcn_sched_barrier(0); }
 
-KJ_DEVICE void follow_earlier_kernel() {}
+KJ_DEVICE void pdl_wait() {}
 
 KJ_DEVICE u32 opaque(u32 word) {
   asm("" : "+v"(word));

@@ -99,7 +99,7 @@ float first_lane(float value) {
 }
 
 inline void pin_loads() {}
-inline void follow_earlier_kernel() {}
+inline void pdl_wait() {}
 inline u32 opaque(u32 word) { return word; }
 
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }

@@ -14,7 +14,7 @@ KJ_DEVICE u32 shared_address(const void* address) {
 
 // Four matrices of 8 rows of 16 bytes. Lane i names row i % 8 of matrix i / 8, and gets a word of each.
 template <bool kTransposed>
-KJ_DEVICE void load_matrices(u32 (&words)[4], const void* row) {
+KJ_DEVICE void ldmatrix(u32 (&words)[4], const void* row) {
 #define KJ_LOAD(form)                                                                     \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
@@ -53,7 +53,7 @@ KJ_DEVICE u32 round_to_tf32(u32 word) {
 
 // Starts to copy 16 bytes to shared memory, or to zero them if `source` is null.
 template <Reuse kReuse = Reuse::normal>
-KJ_DEVICE void start_copy(void* destination, const void* source) {
+KJ_DEVICE void cp_async(void* destination, const void* source) {
   const u32 to = shared_address(destination);
   const u32 bytes = source == nullptr ? 0 : 16;
   if constexpr (kReuse == Reuse::last_use) {
@@ -67,18 +67,18 @@ KJ_DEVICE void start_copy(void* destination, const void* source) {
                  : "memory");
   }
 }
-KJ_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+KJ_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // For all of this thread's groups but the last kPending.
 template <int kPending>
-KJ_DEVICE void await_copies() {
+KJ_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 #else
 
 template <bool kTransposed>
-void load_matrices(u32 (&words)[4], const void* row) {
+void ldmatrix(u32 (&words)[4], const void* row) {
   host::Offer own{};
   load_words<16, Reuse::normal>(own.words, row);
   const host::Offer* rows = host::show_wave(own);
@@ -116,16 +116,16 @@ void multiply_add(float* sums, const u32* a, const u32* b) {
 inline u32 round_to_tf32(u32 word) { return is_nan(float_from_bits(word)) ? 0x7FFFE000 : word + 0x1000; }
 
 template <Reuse = Reuse::normal>
-void start_copy(void* destination, const void* source) {
+void cp_async(void* destination, const void* source) {
   u32 words[4] = {};
   if (source != nullptr) load_words<16, Reuse::normal>(words, source);
   store_words<16, Reuse::normal>(destination, words);
 }
 
-inline void end_copy_group() {}
+inline void cp_async_commit() {}
 
 template <int kPending>
-void await_copies() {}
+void cp_async_wait() {}
 
 #endif
 
@@ -139,12 +139,12 @@ KJ_DEVICE void round_for_product(u32 (&words)[4]) {
 // The two operands from tiles whose rows run along the depth: 16 rows of a, or two times 8 columns of b.
 template <class T, int kRows, int kStride>
 KJ_DEVICE void load_left(u32 (&words)[4], const T (&tile)[kRows][kStride], int row, int depth) {
-  load_matrices<false>(words, &tile[row + warp_lane() % 16][depth + warp_lane() / 16 * (16 / sizeof(T))]);
+  ldmatrix<false>(words, &tile[row + warp_lane() % 16][depth + warp_lane() / 16 * (16 / sizeof(T))]);
 }
 
 template <class T, int kRows, int kStride>
 KJ_DEVICE void load_right(u32 (&words)[4], const T (&tile)[kRows][kStride], int column, int depth) {
-  load_matrices<false>(
+  ldmatrix<false>(
       words,
       &tile[column + warp_lane() % 8 + warp_lane() / 16 * 8][depth + warp_lane() / 8 % 2 * (16 / sizeof(T))]);
 }
@@ -152,7 +152,7 @@ KJ_DEVICE void load_right(u32 (&words)[4], const T (&tile)[kRows][kStride], int 
 // The same b from a 16-bit tile whose rows run along the columns.
 template <class T, int kRows, int kStride>
 KJ_DEVICE void load_right_across(u32 (&words)[4], const T (&tile)[kRows][kStride], int column, int depth) {
-  load_matrices<true>(words, &tile[depth + warp_lane() % 16][column + warp_lane() / 16 * 8]);
+  ldmatrix<true>(words, &tile[depth + warp_lane() % 16][column + warp_lane() / 16 * 8]);
 }
 
 }  // namespace kj

@@ -64,7 +64,7 @@ inline constexpr float kLog2OfE = 1.44269504F;
 inline constexpr u32 kBlocksPerLine = 840 * 2048;
 
 // A tensor as Hopper's copy engine wants it described. The back end fills it in at the launch.
-struct alignas(64) TileMap {
+struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 

@@ -9,33 +9,33 @@ inline constexpr int kWarpgroupRows = 4 * kFragmentRows;
 
 // Rows of 128 bytes, as the copy engine writes them: each row's 16-byte pieces are permuted by its number.
 template <class T, int kRows>
-struct alignas(1024) Slab {
+struct alignas(1024) SwizzledTile {
   static constexpr int kColumns = 128 / sizeof(T);
   T at[kRows][kColumns];
 };
 
 // How the instruction names an operand that starts in a slab.
-struct SlabOperand {
+struct SmemDescriptor {
   u64 bits;
 
   // It may start at any row, and its groups of 8 rows may lie any number of rows apart. `slab_bytes` is the
   // way to the next 64 columns, for a right operand whose rows run along the columns.
-  explicit KJ_DEVICE SlabOperand(const void* start, u32 slab_bytes = 16, u64 rows_apart = 8) {
+  explicit KJ_DEVICE SmemDescriptor(const void* start, u32 slab_bytes = 16, u64 rows_apart = 8) {
     constexpr u64 kPermutedOver128Bytes = u64{1} << 62;
     bits = kPermutedOver128Bytes | rows_apart * 128 / 16 << 32 |
            (slab_bytes / 16 << 16 | shared_address(start) % (1 << 18) / 16);
   }
 
-  KJ_DEVICE SlabOperand operator+(u32 bytes) const {
-    SlabOperand moved = *this;
+  KJ_DEVICE SmemDescriptor operator+(u32 bytes) const {
+    SmemDescriptor moved = *this;
     moved.bits = bits >> 32 << 32 | (static_cast<u32>(bits) + bytes / 16);
     return moved;
   }
 };
 
 // Comes before a group of products, whose registers no other instruction may touch until it is awaited.
-KJ_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-KJ_DEVICE void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+KJ_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+KJ_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Keeps the compiler from moving the use of these registers across this point.
 template <int N>
@@ -49,7 +49,7 @@ KJ_DEVICE void pin_order() { pin_loads(); }
 
 // For all groups but the last kPending.
 template <int kPending>
-KJ_DEVICE void await_products() {
+KJ_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
@@ -90,7 +90,7 @@ KJ_DEVICE void await_products() {
 
 // sums = a * b, plus the sums if `add` is not 0, over a depth of 32 bytes along both operands' rows.
 template <class T, int N>
-KJ_DEVICE void start_product(float (&sums)[N], SlabOperand a, SlabOperand b, u32 add) {
+KJ_DEVICE void wgmma_ss(float (&sums)[N], SmemDescriptor a, SmemDescriptor b, u32 add) {
   static_assert(N % 8 == 0 && N <= 128);
   u32 words[4] = {};
   if constexpr (kSame<T, f16>) {
@@ -104,9 +104,9 @@ KJ_DEVICE void start_product(float (&sums)[N], SlabOperand a, SlabOperand b, u32
 
 // The same for a 16-bit left operand in four registers, and a right one whose rows run along the columns.
 template <class T, int N>
-KJ_DEVICE void start_product_across(float (&sums)[N], u32* words, SlabOperand b, u32 add) {
+KJ_DEVICE void wgmma_rs(float (&sums)[N], u32* words, SmemDescriptor b, u32 add) {
   static_assert(N % 8 == 0 && N <= 128);
-  SlabOperand a = b;
+  SmemDescriptor a = b;
   if constexpr (kSame<T, f16>) {
     KJ_ANY_PRODUCT("k16.f32.f16.f16", "{%3, %4, %5, %6}", ", 1")
   } else {

@@ -12,7 +12,7 @@ struct Cluster : Panel<Config> {
   static constexpr int kBlocks = Config::kBlocks;
 
   static KJ_DEVICE void run(const Args& args) {
-    follow_earlier_kernel();
+    pdl_wait();
     if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, kBlocks);
     Base::normalize(args, place, [&](auto& share, float unit, u32 turn) {

@@ -125,7 +125,7 @@ struct Persistent : Panel<Config> {
   using Base = Panel<Config>;
 
   static KJ_DEVICE void run(const Args& args) {
-    follow_earlier_kernel();
+    pdl_wait();
     if (block_index() >= args.blocks) return;
     Base::normalize(args, Base::place_of(args, 1), [&](auto& share, float unit, u32 /*turn*/) {
       const Moments total = Base::block_total(share, unit);
@@ -141,7 +141,7 @@ struct Gather : Panel<Config> {
   using Base = Panel<Config>;
 
   static KJ_DEVICE void run(const Args& args) {
-    follow_earlier_kernel();
+    pdl_wait();
     if (block_index() >= args.blocks) return;
     const Place place = Base::place_of(args, args.parts);
     typename Base::Own share(args, place);
@@ -169,7 +169,7 @@ struct Apply : Panel<Config> {
     Base::normalize(args, place, [&](auto& share, float unit, u32 /*turn*/) {
       share.load_last_chunk();
       share.load_weights();
-      follow_earlier_kernel();
+      pdl_wait();
       return Base::merge(args.parts, [&](u32 part) {
         const Moments stored = Base::partials_of_group(args, place)[part];
         return Base::kMayOverflow ? stored.in_unit(unit) : stored;

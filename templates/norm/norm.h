@@ -28,7 +28,7 @@ class Row : public RowAccess<Config, kTensors> {
 
  public:
   using Partial = Choose<Config::kCentred, Moments, SumOfSquares>;
-  static constexpr bool kNeedsPeak = Config::kQuantization == kPerToken;
+  static constexpr bool kNeedsAmax = Config::kQuantization == kPerToken;
   static constexpr bool kMayOverflow = kSquareMayOverflow<X> || kSquareMayOverflow<Residual>;
 
   template <int N>
@@ -62,7 +62,7 @@ class Row : public RowAccess<Config, kTensors> {
     float rstd;
     float shift;
     float mean;
-    float peak;
+    float amax;
   };
 
   KJ_DEVICE Row(const typename Base::Args& args, u64 row) : Base(args, row) {
@@ -169,7 +169,7 @@ class Row : public RowAccess<Config, kTensors> {
     if (Config::kCentred && mean != nullptr)
       mean[this->row_] = scale.mean * (unit_ == kShrink ? 1.0F / kShrink : 1.0F);
     if (rstd != nullptr) rstd[this->row_] = scale.rstd * unit_;
-    if constexpr (kNeedsPeak) *in<float>(kDynamicScales) = dynamic_scale(scale.peak);
+    if constexpr (kNeedsAmax) *in<float>(kDynamicScales) = dynamic_scale(scale.amax);
   }
 
  private:
@@ -213,18 +213,18 @@ class Row : public RowAccess<Config, kTensors> {
     }
   }
 
-  static KJ_DEVICE float dynamic_scale(float peak) {
-    return max_or_nan(peak, kSmallestPeak) * (1.0F / kLargest<Out>);
+  static KJ_DEVICE float dynamic_scale(float amax) {
+    return max_or_nan(amax, kSmallestAmax) * (1.0F / kLargest<Out>);
   }
 
-  // A group of columns lies in neighbouring lanes, so its peak takes only shuffles.
+  // A group of columns lies in neighbouring lanes, so its amax takes only shuffles.
   template <int N>
   KJ_DEVICE void quantize(Floats<N>& y, u32 col, bool held, const Scale& scale) const {
-    float step = Config::kQuantization == kStatic ? static_scale_ : dynamic_scale(scale.peak);
+    float step = Config::kQuantization == kStatic ? static_scale_ : dynamic_scale(scale.amax);
     if constexpr (kGroup != 0) {
-      Peak peak{};
-      peak.add(y);
-      step = dynamic_scale(lane_max<kGroup / N>(peak.magnitude));
+      Amax amax{};
+      amax.add(y);
+      step = dynamic_scale(lane_max<kGroup / N>(amax.magnitude));
       if (held && col % kGroup == 0) {
         in<float>(kDynamicScales)[col / kGroup * this->args_.inner_stride] = step;
       }

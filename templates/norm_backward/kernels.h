@@ -35,7 +35,7 @@ struct ResidentGradients {
   };
 
   static KJ_DEVICE void run(const Args& args) {
-    follow_earlier_kernel();
+    pdl_wait();
     const Slots slots{Team::member() * kVector, Config::kMaxCols};
     const GradientRow any_row(args, 0);
     const u64 rows_per_turn = args.blocks * Team::kTeams;
@@ -135,7 +135,7 @@ struct LoopedGradients {
   };
 
   static KJ_DEVICE void run(const Args& args) {
-    follow_earlier_kernel();
+    pdl_wait();
     u32 turn = 0;
     KJ_NO_UNROLL
     for (u64 row_number = block_x(); row_number < args.rows; row_number += args.blocks, ++turn) {
@@ -201,7 +201,7 @@ struct ColumnSums {
   static constexpr int kLoadsInFlight = 8;
 
   static KJ_DEVICE void run(const Args& args) {
-    follow_earlier_kernel();
+    pdl_wait();
     const u32 team = thread_index() / kSumColumns;
     const u32 col = lesser(block_x() * kSumColumns + thread_index() % kSumColumns, args.cols - 1);
     const float* partials = static_cast<const float*>(args.workspace) + u64{block_y()} * args.cols + col;

@@ -21,8 +21,8 @@ struct ClusterTeam {
   static KJ_DEVICE void assemble(u32 turn) {
     if (thread_index() == 0) {
       shared<Mailbox<typename Row::Partial, kWaves>>().open(turn);
-      if constexpr (Row::kNeedsPeak) {
-        if (turn == 0) shared<Mailbox<Peak, kWaves>>().open(0);  // only one of the turns takes a peak
+      if constexpr (Row::kNeedsAmax) {
+        if (turn == 0) shared<Mailbox<Amax, kWaves>>().open(0);  // only one of the turns takes a amax
       }
     }
     cluster_arrive();

@@ -57,11 +57,11 @@ class Sweeps {
     pin_loads();
   }
 
-  KJ_DEVICE Peak peak(const Scale& scale) {
-    Peak peak{};
-    edges_.raise(peak, scale);
-    backwards<Reuse::normal>([&](auto& tile) { tile.raise(peak, scale); });
-    return peak;
+  KJ_DEVICE Amax amax(const Scale& scale) {
+    Amax amax{};
+    edges_.raise(amax, scale);
+    backwards<Reuse::normal>([&](auto& tile) { tile.raise(amax, scale); });
+    return amax;
   }
 
   // Marking each tile as used up leaves L2 to those that are still to come.
@@ -114,7 +114,7 @@ struct LoopedRow {
   static KJ_DEVICE void run(const Args& args) {
     const i64 row_number = group_number<1>(args.lines);
     if (row_number < 0) return;
-    follow_earlier_kernel();
+    pdl_wait();
     const Row row(args, row_number);
     Sweeps<Row, Config> sweeps(row, row.body_begin(), row.body_end(), thread_index());
 
@@ -123,7 +123,7 @@ struct LoopedRow {
       if (total.overflowed()) return run_shrunk(row.shrunk(/*inputs_are_stored=*/false));
     }
     auto scale = row.scale_from(total);
-    if constexpr (Row::kNeedsPeak) scale.peak = team_total<kThreads, 1, false>(sweeps.peak(scale)).magnitude;
+    if constexpr (Row::kNeedsAmax) scale.amax = team_total<kThreads, 1, false>(sweeps.amax(scale)).magnitude;
     sweeps.store(scale);
     if (thread_index() == 0) row.store_statistics(scale);
   }

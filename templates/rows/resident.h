@@ -47,7 +47,7 @@ struct ResidentRows {
     const i64 group = group_number<kBlocks>(args.lines);
     const u64 row_number = group * Team::kTeams + Team::number();
     Team::template assemble<Row>(0);
-    follow_earlier_kernel();
+    pdl_wait();
 
     // A spare team works on the first row and stores nothing. So the whole block reaches the reduction, and
     // no branch stands before the loads.
@@ -74,11 +74,11 @@ struct ResidentRows {
     }
     if constexpr (kConvertTwice) tile.drop_conversions();
 
-    if constexpr (Row::kNeedsPeak) {
-      Peak peak{};
-      tile.raise(peak, scale);
-      edges.raise(peak, scale);
-      scale.peak = Team::template total<kEven>(peak, 0).magnitude;
+    if constexpr (Row::kNeedsAmax) {
+      Amax amax{};
+      tile.raise(amax, scale);
+      edges.raise(amax, scale);
+      scale.amax = Team::template total<kEven>(amax, 0).magnitude;
     }
     tile.template store<Reuse::normal, Config::kLateWeights>(scale, live);
     edges.store(scale, live);
@@ -102,7 +102,7 @@ struct ResidentRows {
       ShrunkRow<Row, Team::kSize> shrunk(row, /*inputs_are_stored=*/true, row.body_begin(), row.body_end(),
                                          Team::member(), Team::member());
       Team::await_members();
-      shrunk.store(Team::template total<false>(shrunk.gather(), 1), live, [](const Peak& own) {
+      shrunk.store(Team::template total<false>(shrunk.gather(), 1), live, [](const Amax& own) {
         return Team::template total<false>(own, Team::kTeams == 1 ? 0 : 1);
       });
     }

@@ -31,18 +31,18 @@ class ShrunkRow {
     return partial;
   }
 
-  // `reduce` gives the row's Peak from this thread's. All the row's threads must call it, live or not.
+  // `reduce` gives the row's Amax from this thread's. All the row's threads must call it, live or not.
   template <class Reduce>
   KJ_DEVICE void store(const typename Row::Partial& total, bool live, Reduce reduce) {
     auto scale = row_.scale_from(total);
-    if constexpr (Row::kNeedsPeak) {
-      Peak peak{};
+    if constexpr (Row::kNeedsAmax) {
+      Amax amax{};
       for_each_vector([&](auto& tile) {
         tile.load_weights();
-        tile.raise(peak, scale);
+        tile.raise(amax, scale);
       });
-      edges_.raise(peak, scale);
-      scale.peak = reduce(peak).magnitude;
+      edges_.raise(amax, scale);
+      scale.amax = reduce(amax).magnitude;
     }
     for_each_vector([&](auto& tile) {
       tile.template store_inputs<Reuse::normal>(live && stores_inputs_);

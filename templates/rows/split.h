@@ -16,7 +16,7 @@ struct SplitRow {
   static constexpr u32 kGrain = 32 * Row::kVector;
 
   static KJ_DEVICE void run(const Args& args) {
-    follow_earlier_kernel();
+    pdl_wait();
     const u64 row_number = block_x() / kParts;
     const u32 part = block_x() % kParts;
     const Row row(args, row_number);

@@ -7,7 +7,7 @@
 //   store_input                 the output that needs no scale, such as a fused add's sum
 //   result, store_result        the epilogue
 // If kMayOverflow, a total can overflow, and `shrunk` gives the Row that shrunk.h then works on.
-// If kNeedsPeak, the largest magnitude of the whole row's results is put into scale.peak before any store.
+// If kNeedsAmax, the largest magnitude of the whole row's results is put into scale.amax before any store.
 #pragma once
 
 #include "device/reduce.h"
@@ -44,11 +44,11 @@ struct EdgeSlot {
   KJ_DEVICE u32 col(int /*slot*/) const { return column; }
 };
 
-struct Peak {
+struct Amax {
   float magnitude;
 
-  static KJ_DEVICE Peak empty() { return {}; }
-  KJ_DEVICE void absorb(const Peak& other) { magnitude = max_or_nan(magnitude, other.magnitude); }
+  static KJ_DEVICE Amax empty() { return {}; }
+  KJ_DEVICE void absorb(const Amax& other) { magnitude = max_or_nan(magnitude, other.magnitude); }
 
   template <int N>
   KJ_DEVICE void add(const Floats<N>& values) {
@@ -57,7 +57,7 @@ struct Peak {
   }
 
   template <int kLanes, bool kEven>
-  KJ_DEVICE Peak across_lanes() const {
+  KJ_DEVICE Amax across_lanes() const {
     return {lane_max<kLanes>(magnitude)};
   }
 };
@@ -102,10 +102,10 @@ class Tile {
     for (Input& input : inputs_) input.drop_conversions();
   }
 
-  KJ_DEVICE void raise(Peak& peak, const typename Row::Scale& scale) const {
+  KJ_DEVICE void raise(Amax& amax, const typename Row::Scale& scale) const {
     KJ_UNROLL
     for (int slot = 0; slot < kSlots; ++slot) {
-      if (slots_.holds(slot)) peak.add(row_.result(inputs_[slot], weights_[slot], scale));
+      if (slots_.holds(slot)) amax.add(row_.result(inputs_[slot], weights_[slot], scale));
     }
   }
 
@@ -162,8 +162,8 @@ class Edges {
   KJ_DEVICE void add_to(typename Row::Partial& partial) const {
     if (!tile_.is_empty()) partial.extend(tile_.partial());
   }
-  KJ_DEVICE void raise(Peak& peak, const typename Row::Scale& scale) const {
-    if (!tile_.is_empty()) tile_.raise(peak, scale);
+  KJ_DEVICE void raise(Amax& amax, const typename Row::Scale& scale) const {
+    if (!tile_.is_empty()) tile_.raise(amax, scale);
   }
   KJ_DEVICE void store_inputs(bool live = true) const { tile_.template store_inputs<Reuse::normal>(live); }
   KJ_DEVICE void store(const typename Row::Scale& scale, bool live = true) {
@@ -178,7 +178,7 @@ template <class Row>
 struct Edges<Row, false> {
   KJ_DEVICE Edges(const Row& /*row*/, u32 /*member*/) {}
   KJ_DEVICE void add_to(typename Row::Partial& /*partial*/) const {}
-  KJ_DEVICE void raise(Peak& /*peak*/, const typename Row::Scale& /*scale*/) const {}
+  KJ_DEVICE void raise(Amax& /*amax*/, const typename Row::Scale& /*scale*/) const {}
   KJ_DEVICE void store_inputs(bool /*live*/ = true) const {}
   KJ_DEVICE void store(const typename Row::Scale& /*scale*/, bool /*live*/ = true) {}
 };

@@ -54,7 +54,7 @@ class Row : public RowAccess<Config, kTensors> {
 
  public:
   using Partial = ExponentialSum;
-  static constexpr bool kNeedsPeak = false;
+  static constexpr bool kNeedsAmax = false;
   static constexpr bool kMayOverflow = false;
 
   template <int N>

@@ -37,9 +37,9 @@ static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream
 static_assert(offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
 static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
 static_assert(kKernelMaxDynamicShared == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
-static_assert(kTileMapOf16Bits == CU_TENSOR_MAP_DATA_TYPE_UINT16);
-static_assert(kTileMapOfTf32 == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
-static_assert(kTileMapSwizzle128 == CU_TENSOR_MAP_SWIZZLE_128B);
-static_assert(kTileMapPromote128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+static_assert(kTensorMapOf16Bits == CU_TENSOR_MAP_DATA_TYPE_UINT16);
+static_assert(kTensorMapOfTf32 == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
+static_assert(kTensorMapSwizzle128 == CU_TENSOR_MAP_SWIZZLE_128B);
+static_assert(kTensorMapPromote128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
 static_assert(CU_TENSOR_MAP_INTERLEAVE_NONE == 0 && CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE == 0);
-static_assert(sizeof(kj::TileMap) == sizeof(CUtensorMap));
+static_assert(sizeof(kj::TensorMap) == sizeof(CUtensorMap));

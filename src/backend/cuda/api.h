@@ -17,7 +17,7 @@
   X(context_device,  cuCtxGetDevice,           , int*)                    \
   X(launch_with_attributes, cuLaunchKernelEx,  , const kjit::cuda::LaunchConfig*, void*, void**, void**) \
   X(set_kernel_attribute, cuFuncSetAttribute,  , void*, int, int)         \
-  X(encode_tile_map, cuTensorMapEncodeTiled,   , void*, int, unsigned, void*, const uint64_t*, const uint64_t*, \
+  X(encode_tensor_map, cuTensorMapEncodeTiled,   , void*, int, unsigned, void*, const uint64_t*, const uint64_t*, \
                                                  const unsigned*, const unsigned*, int, int, int, int) \
   X(largest_cluster, cuOccupancyMaxPotentialClusterSize, , int*, void*, const kjit::cuda::LaunchConfig*) \
   X(stream_context,  cuStreamGetCtx,           , void*, void**)           \
@@ -68,10 +68,10 @@ inline constexpr int kErrorStubLibrary = 34;
 inline constexpr int kResourceSm = 1;
 inline constexpr int kLaunchProgrammaticSerialization = 6;
 inline constexpr int kKernelMaxDynamicShared = 8;
-inline constexpr int kTileMapOf16Bits = 1;
-inline constexpr int kTileMapOfTf32 = 11;  // it rounds f32 on the way
-inline constexpr int kTileMapSwizzle128 = 3;
-inline constexpr int kTileMapPromote128 = 2;
+inline constexpr int kTensorMapOf16Bits = 1;
+inline constexpr int kTensorMapOfTf32 = 11;  // it rounds f32 on the way
+inline constexpr int kTensorMapSwizzle128 = 3;
+inline constexpr int kTensorMapPromote128 = 2;
 inline constexpr int kAttributeMultiprocessors = 16;
 inline constexpr int kAttributeCapabilityMajor = 75;
 inline constexpr int kAttributeCapabilityMinor = 76;

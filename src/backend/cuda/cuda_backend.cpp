@@ -61,7 +61,7 @@ class Context final : public gpu::GpuDevice {
   }
 
   [[gnu::hot]] void launch(KernelHandle kernel, const Launch& launch, void* stream) override {
-    for (const TileMapping& mapping : launch.mappings) encode(mapping);
+    for (const TensorMapping& mapping : launch.mappings) encode(mapping);
     void* parameter = const_cast<void*>(launch.args);
     if (!launch.dependent || !has_dependent_launch_) {
       return launch_with(kernel, launch, stream, &parameter, nullptr);
@@ -87,7 +87,7 @@ class Context final : public gpu::GpuDevice {
                format("give a kernel {} bytes of shared memory", bytes));
   }
 
-  void encode(const TileMapping& mapping) {
+  void encode(const TensorMapping& mapping) {
     std::array<uint64_t, 4> extents{};
     std::array<uint64_t, 3> strides{};
     std::array<unsigned, 4> box{};
@@ -99,11 +99,11 @@ class Context final : public gpu::GpuDevice {
       if (axis > 0) strides[axis - 1] = mapping.strides[axis - 1] * mapping.element_size;
     }
     const Current current(*this);
-    api_.check(
-        api_.encode_tile_map(mapping.map, mapping.element_size == 2 ? kTileMapOf16Bits : kTileMapOfTf32,
-                             extents.size(), const_cast<void*>(mapping.data), extents.data(), strides.data(),
-                             box.data(), steps.data(), 0, kTileMapSwizzle128, kTileMapPromote128, 0),
-        "describe a tensor to TMA");
+    api_.check(api_.encode_tensor_map(
+                   mapping.map, mapping.element_size == 2 ? kTensorMapOf16Bits : kTensorMapOfTf32,
+                   extents.size(), const_cast<void*>(mapping.data), extents.data(), strides.data(),
+                   box.data(), steps.data(), 0, kTensorMapSwizzle128, kTensorMapPromote128, 0),
+               "describe a tensor to TMA");
   }
 
   [[gnu::hot]] std::optional<Previous> make_current() override {

@@ -114,9 +114,9 @@ void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, k
     refuse("q: {} sequences and {} tokens of {} heads are above the limit of 2^30 rows", batch, tokens,
            q.heads);
   }
-  args.q_starts = checked_list(checked, kQStarts, "[batch + 1]", batch + 1);
-  args.kv_starts = checked_list(checked, kKvStarts, "[batch + 1]", batch + 1);
-  args.kv_lengths = checked_list(checked, kKvLengths, "[batch]", batch);
+  args.cu_seqlens_q = checked_list(checked, kQStarts, "[batch + 1]", batch + 1);
+  args.cu_seqlens_k = checked_list(checked, kKvStarts, "[batch + 1]", batch + 1);
+  args.seqused_k = checked_list(checked, kKvLengths, "[batch]", batch);
 
   int64_t keys_held = k.tokens;
   if (table != nullptr) {
@@ -137,10 +137,10 @@ void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, k
   args.batch = static_cast<int>(batch);
   args.q_tokens = static_cast<int>(tokens);
   args.kv_extent = static_cast<int>(table != nullptr ? k.outer : k.tokens);
-  args.max_queries = checked_most("max_queries", checked.call.scalars[kMaxQueries].integer, q.tokens,
-                                  tensors[kQStarts] != nullptr);
-  args.max_keys = checked_most("max_keys", checked.call.scalars[kMaxKeys].integer, keys_held,
-                               tensors[kKvStarts] != nullptr || tensors[kKvLengths] != nullptr);
+  args.max_seqlen_q = checked_most("max_queries", checked.call.scalars[kMaxQueries].integer, q.tokens,
+                                   tensors[kQStarts] != nullptr);
+  args.max_seqlen_k = checked_most("max_keys", checked.call.scalars[kMaxKeys].integer, keys_held,
+                                   tensors[kKvStarts] != nullptr || tensors[kKvLengths] != nullptr);
 }
 
 float checked_amount(std::string_view name, double value) {
@@ -167,7 +167,7 @@ void check_score_options(const CheckedCall& checked, int64_t width, bool ragged,
 
   const auto mask =
       broadcast<4>(checked, kMask, "[batch, heads, seqlen_q, seqlen_k]",
-                   {args.batch, args.heads, args.max_queries, args.max_keys}, ragged ? 0b1100 : 0);
+                   {args.batch, args.heads, args.max_seqlen_q, args.max_seqlen_k}, ragged ? 0b1100 : 0);
   args.mask = {data_of(call, kMask), mask[0], mask[1], mask[2]};
   args.mask_key_stride = mask[3];
   const auto slopes = broadcast<2>(checked, kAlibiSlopes, "[batch, heads]", {args.batch, args.heads});
@@ -226,7 +226,7 @@ void AttentionOp::validate(CheckedCall& checked) const {
   const bool aligned =
       is_aligned(q, dtype) && is_aligned(out, dtype) && is_aligned(k, kv_dtype) && is_aligned(v, kv_dtype);
   Problem& problem = checked.problem;
-  problem.sizes = {std::max(args.batch, 1), std::max(args.max_queries, 1), std::max(args.max_keys, 1)};
+  problem.sizes = {std::max(args.batch, 1), std::max(args.max_seqlen_q, 1), std::max(args.max_seqlen_k, 1)};
   const auto set = [&](Compiled slot, auto value) { problem.compiled[slot] = static_cast<int32_t>(value); };
   set(kDtype, dtype);
   set(kWidth, q.width);

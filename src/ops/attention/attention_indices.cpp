@@ -33,21 +33,21 @@ std::vector<int> read_varlen(const ReadDevice& read, std::string_view name, cons
 }
 
 std::vector<int> query_counts(const Args& args, const ReadDevice& read) {
-  std::vector<int> queries(args.batch, args.max_queries);
-  if (args.q_starts != nullptr)
-    queries = read_varlen(read, "q_starts", args.q_starts, args.batch, "q", args.q_tokens);
+  std::vector<int> queries(args.batch, args.max_seqlen_q);
+  if (args.cu_seqlens_q != nullptr)
+    queries = read_varlen(read, "q_starts", args.cu_seqlens_q, args.batch, "q", args.q_tokens);
   for (int i = 0; i < args.batch; ++i) {
-    if (queries[i] <= args.max_queries) continue;
+    if (queries[i] <= args.max_seqlen_q) continue;
     refuse("q_starts gives sequence {} a length of {}, above max_queries, which is {}", i, queries[i],
-           args.max_queries);
+           args.max_seqlen_q);
   }
   return queries;
 }
 
 // How many keys the tensors hold for each sequence.
 std::vector<int> key_capacities(const CheckedCall& checked, const Args& args, const ReadDevice& read) {
-  if (args.kv_starts != nullptr)
-    return read_varlen(read, "kv_starts", args.kv_starts, args.batch, "k", args.kv_extent);
+  if (args.cu_seqlens_k != nullptr)
+    return read_varlen(read, "kv_starts", args.cu_seqlens_k, args.batch, "k", args.kv_extent);
   int64_t held = args.kv_extent;
   if (const kj_tensor* table = checked.call.tensors[kBlockTable]; table != nullptr && args.kv_extent != 0) {
     held = std::min(table->shape[1], kMaxLength) * checked.problem.compiled[kPageSize];
@@ -75,18 +75,19 @@ void AttentionOp::check_indices(CheckedCall& checked, const ReadDevice& read) co
   if (checked.problem.compiled[kRagged] == 0) return;
   const std::vector<int> queries = query_counts(args, read);
   const std::vector<int> held = key_capacities(checked, args, read);
-  const bool has_lengths = args.kv_lengths != nullptr;
-  const std::vector<int> keys = has_lengths ? read_ints(read, args.kv_lengths, args.batch) : held;
+  const bool has_lengths = args.seqused_k != nullptr;
+  const std::vector<int> keys = has_lengths ? read_ints(read, args.seqused_k, args.batch) : held;
   for (int i = 0; i < args.batch; ++i) {
     if (queries[i] == 0) continue;  // padding: none of its keys is used
     if (keys[i] < 0 || keys[i] > held[i]) {
       refuse("kv_lengths[{}] is {}, outside the {} keys that {} holds for it", i, keys[i], held[i],
              args.block_table != nullptr ? "block_table" : "k");
     }
-    if (keys[i] > args.max_keys) {
-      if (has_lengths) refuse("kv_lengths[{}] is {}, above max_keys, which is {}", i, keys[i], args.max_keys);
+    if (keys[i] > args.max_seqlen_k) {
+      if (has_lengths)
+        refuse("kv_lengths[{}] is {}, above max_keys, which is {}", i, keys[i], args.max_seqlen_k);
       refuse("kv_starts gives sequence {} a length of {}, above max_keys, which is {}", i, keys[i],
-             args.max_keys);
+             args.max_seqlen_k);
     }
     if (args.block_table != nullptr) {
       check_pages(args, read, i, queries[i], keys[i], checked.problem.compiled[kPageSize]);

@@ -44,8 +44,8 @@ std::string why_not(const Problem& problem, const Choice& choice) {
   return "";
 }
 
-TileMapping mapping_of(kj::TileMap& map, const kj::attention::View& view, std::array<int64_t, 4> extents,
-                       int64_t rows) {
+TensorMapping mapping_of(kj::TensorMap& map, const kj::attention::View& view, std::array<int64_t, 4> extents,
+                         int64_t rows) {
   std::array<int64_t, 3> strides{view.token_stride, view.head_stride, view.outer_stride};
   for (size_t axis = 0; axis < strides.size(); ++axis) {
     if (strides[axis] != 0) continue;
@@ -100,7 +100,7 @@ KernelSpec kernel(const Solution& solution) {
   const Tiling tiling(problem, choice);
   KernelSpec spec = spec_with_options(solution, "attention/hopper.h", "Hopper");
   spec.config.insert(spec.config.end(), {{"kConsumers", choice.params[kConsumers]},
-                                         {"kSliceColumns", choice.params[kSliceColumns]},
+                                         {"kBlockDv", choice.params[kSliceColumns]},
                                          {"kStages", choice.params[kStages]},
                                          {"kQueryStages", tiling.query_stages}});
   spec.shared_bytes = tiling.shared_bytes;
@@ -115,27 +115,27 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   kj::attention::HopperArgs all{.rest = checked.notes<kj::attention::Args>()};
   kj::attention::Args& args = all.rest;
 
-  const bool packed = args.q_starts != nullptr;
+  const bool packed = args.cu_seqlens_q != nullptr;
   const int64_t heads = packed ? args.heads : int64_t{args.batch} * args.heads;
   const int64_t head_bytes = 2 * problem.sizes[kKeys] * (has[kWidth] + has[kValueWidth]);
-  args.section = std::min(std::max<int64_t>(kSectionBytes / head_bytes, 1) * group_of(problem), heads);
-  args.row_blocks = row_blocks_of(args, tiling.rows, 1);
-  args.items = heads * args.row_blocks * ceil_div(has[kValueWidth], choice.params[kSliceColumns]);
+  args.swizzle_heads = std::min(std::max<int64_t>(kSectionBytes / head_bytes, 1) * group_of(problem), heads);
+  args.m_blocks = row_blocks_of(args, tiling.rows, 1);
+  args.work_tiles = heads * args.m_blocks * ceil_div(has[kValueWidth], choice.params[kSliceColumns]);
 
   // A map cannot be empty. With no keys, the kernel hides what it gets for them.
   const kj_tensor& k = *checked.call.tensors[kK];
-  const auto kv_mapping = [&](kj::TileMap& map, const kj::attention::View& view, int64_t width) {
+  const auto kv_mapping = [&](kj::TensorMap& map, const kj::attention::View& view, int64_t width) {
     if (checked.facts[kK].empty) return mapping_of(map, {args.q.data}, {kWidthField.min}, tiling.box_keys);
     return mapping_of(map, view, {width, k.shape[k.rank == 3 ? 0 : 2], args.kv_heads, k.shape[0]},
                       tiling.box_keys);
   };
   const std::array mappings{
       mapping_of(all.q, args.q,
-                 {has[kWidth], packed ? args.q_tokens : args.max_queries, args.heads, args.batch},
+                 {has[kWidth], packed ? args.q_tokens : args.max_seqlen_q, args.heads, args.batch},
                  tiling.rows),
       kv_mapping(all.k, args.k, has[kWidth]), kv_mapping(all.v, args.v, has[kValueWidth])};
   const int64_t blocks = choice.params[kBlocksPerMultiprocessor] * sink.multiprocessors();
-  sink.submit({.blocks = blocks_in_lines(std::min<int64_t>(args.items, blocks)),
+  sink.submit({.blocks = blocks_in_lines(std::min<int64_t>(args.work_tiles, blocks)),
                .threads = static_cast<uint32_t>(128 * (1 + choice.params[kConsumers])),
                .args = &all,
                .args_size = sizeof all,

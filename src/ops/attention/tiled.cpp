@@ -69,7 +69,7 @@ int64_t partial_rows(const Problem& problem) {
 // Enough to give the GPU its blocks, as far as the keys and the workspace reach.
 int64_t splits_of(const Problem& problem, const kj::attention::Args& args, int64_t blocks, int64_t wanted) {
   const int64_t keys =
-      args.window == 0 ? args.max_keys : std::min(args.max_keys, args.window + args.max_queries);
+      args.window == 0 ? args.max_seqlen_k : std::min(args.max_seqlen_k, args.window + args.max_seqlen_q);
   return std::max<int64_t>(std::min({wanted / blocks, keys / kLeastKeysToSplit, kMaxSplits,
                                      partial_rows(problem) / (args.q_tokens * args.heads)}),
                            1);
@@ -142,10 +142,10 @@ std::vector<KernelSpec> kernels(const Solution& solution) {
           ? spec_with_options(solution, "attention/portable.h", "Tiled", ", kj::attention::PlainEngine")
           : spec_with_options(solution, "attention/tensor_core.h", "Tiled",
                               ", kj::attention::TensorCoreEngine");
-  spec.config.insert(spec.config.end(), {{"kRowWarps", choice.params[kRowWarps]},
-                                         {"kValueWarps", choice.params[kValueWarps]},
-                                         {"kFragments", tiling.fragments},
-                                         {"kWarpColumns", tiling.warp_columns},
+  spec.config.insert(spec.config.end(), {{"kWarpsM", choice.params[kRowWarps]},
+                                         {"kWarpsN", choice.params[kValueWarps]},
+                                         {"kMmaM", tiling.fragments},
+                                         {"kWarpDv", tiling.warp_columns},
                                          {"kStages", tiling.stages}});
   spec.shared_bytes = tiling.shared_bytes;
   if (kind_of(choice) == Kind::tensor_core) return {spec};
@@ -155,7 +155,7 @@ std::vector<KernelSpec> kernels(const Solution& solution) {
        {"attention/combine.h"},
        "kj::attention::Combine<Config>",
        {{"Q", element_type(problem, kDtype)},
-        {"kValueWidth", problem.compiled[kValueWidth]},
+        {"kHeadDimV", problem.compiled[kValueWidth]},
         {"kAligned", problem.compiled[kAligned] != 0}}}};
 }
 
@@ -163,19 +163,19 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   const Problem& problem = checked.problem;
   const Tiling tiling(problem, choice);
   auto& args = checked.notes<kj::attention::Args>();
-  args.row_blocks = row_blocks_of(args, tiling.rows, group_of(problem));
+  args.m_blocks = row_blocks_of(args, tiling.rows, group_of(problem));
   const int64_t blocks =
-      int64_t{args.row_blocks} * args.kv_heads * (args.q_starts != nullptr ? 1 : args.batch);
+      int64_t{args.m_blocks} * args.kv_heads * (args.cu_seqlens_q != nullptr ? 1 : args.batch);
   args.splits = splits_of(problem, args, blocks,
                           given_or(choice.params[kBlocksPerMultiprocessor], 0) * sink.multiprocessors());
-  args.items = blocks * args.splits;
+  args.work_tiles = blocks * args.splits;
   const int64_t rows = int64_t{args.q_tokens} * args.heads;
   if (args.splits > 1) {
     args.partial_out = static_cast<float*>(checked.call.workspace);
     args.partials = reinterpret_cast<kj::attention::Partial*>(
         args.partial_out + rows * args.splits * problem.compiled[kValueWidth]);
   }
-  sink.submit({.blocks = blocks_in_lines(args.items),
+  sink.submit({.blocks = blocks_in_lines(args.work_tiles),
                .threads = static_cast<uint32_t>(tiling.threads),
                .args = &args,
                .args_size = sizeof args,

@@ -40,8 +40,8 @@ KernelSpec spec_with_options(const Solution& solution, std::string_view file, st
 
 // Each head's blocks of so many rows, where a query has `group` rows: see Sequence.
 inline int64_t row_blocks_of(const kj::attention::Args& args, int64_t rows, int64_t group) {
-  return args.q_starts != nullptr ? args.q_tokens * group / rows + args.batch
-                                  : ceil_div(args.max_queries * group, rows);
+  return args.cu_seqlens_q != nullptr ? args.q_tokens * group / rows + args.batch
+                                      : ceil_div(args.max_seqlen_q * group, rows);
 }
 
 namespace tiled {

@@ -32,7 +32,7 @@ struct Form {
     return winograd == 0 ? taps : (winograd + 2) * (winograd + 2);
   }
   [[nodiscard]] int64_t depth(int64_t channels) const {
-    return round_up(channels, split ? kj::conv::kSplitRun : 8);
+    return round_up(channels, split ? kj::conv::kBf16x3Run : 8);
   }
   [[nodiscard]] int64_t parts() const { return split ? 2 : 1; }
   [[nodiscard]] kj_dtype stored_dtype(kj_dtype operand) const { return split ? KJ_BF16 : operand; }
@@ -44,7 +44,7 @@ struct Form {
   // What a kernel that reads or writes such an operand has compiled in.
   [[nodiscard]] std::vector<KernelSpec::Constant> config(kj_dtype operand) const {
     return {{"Operand", KernelSpec::ElementType{stored_dtype(operand)}},
-            {"kSplit", split},
+            {"kBf16x3", split},
             {"kWinograd", winograd}};
   }
 };

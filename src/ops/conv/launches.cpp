@@ -176,15 +176,14 @@ class Launcher {
   void run_slab(int64_t image, int64_t row, Slab slab) {
     const auto& has = problem_.compiled;
     const device::Images residual = images_of(kResidualInput, image, row);
-    device::ProductArgs args{
-        .input = {images_of(kX, image, 0),
-                  static_cast<int>(call_.scalars[kPadding].integer - row * has[kStrideY]),
-                  static_cast<int>(call_.scalars[kPadding + 1].integer)},
-        .grid = grid_of(slab.images, slab.rows, problem_.sizes[kWidth]),
-        .weights = weights_,
-        .depth = depth_,
-        .output = {images_of(kOut, image, row), residual.data, residual.image_stride, data_of(call_, kBias),
-                   has[kOutChannels]}};
+    device::GemmArgs args{.input = {images_of(kX, image, 0),
+                                    static_cast<int>(call_.scalars[kPadding].integer - row * has[kStrideY]),
+                                    static_cast<int>(call_.scalars[kPadding + 1].integer)},
+                          .grid = grid_of(slab.images, slab.rows, problem_.sizes[kWidth]),
+                          .weights = weights_,
+                          .depth = depth_,
+                          .output = {images_of(kOut, image, row), residual.data, residual.image_stride,
+                                     data_of(call_, kBias), has[kOutChannels]}};
 
     const Scratch scratch(problem_, form_, slab);
     device::Grid finished = args.grid;
@@ -192,19 +191,19 @@ class Launcher {
       const device::Grid staged = stage(scratch, args);
       if (form_.winograd != 0) finished = staged;
     }
-    args.sums = {reinterpret_cast<float*>(
-                     scratch_ + round_up(static_cast<int64_t>(scratch.staged_bytes), kPartAlignment)),
-                 0, args.grid.height * args.grid.width * (form_.winograd != 0 ? 1 : args.grid.images),
-                 static_cast<uint32_t>(round_up(has[kOutChannels], 4))};
+    args.partials = {reinterpret_cast<float*>(
+                         scratch_ + round_up(static_cast<int64_t>(scratch.staged_bytes), kPartAlignment)),
+                     0, args.grid.height * args.grid.width * (form_.winograd != 0 ? 1 : args.grid.images),
+                     static_cast<uint32_t>(round_up(has[kOutChannels], 4))};
     multiply(args);
-    if (args.sums.data == nullptr) return;
-    const device::FinishArgs finish{args.sums, finished, args.output};
-    submit(spot_launch(kFinish, finish, device::finish_shape(is_channels_last(problem_)), args.sums.places,
-                       has[kOutChannels]));
+    if (args.partials.data == nullptr) return;
+    const device::FinishArgs finish{args.partials, finished, args.output};
+    submit(spot_launch(kFinish, finish, device::finish_shape(is_channels_last(problem_)),
+                       args.partials.places, has[kOutChannels]));
   }
 
   // Points the product at what it wrote, and gives the grid of that.
-  device::Grid stage(const Scratch& scratch, device::ProductArgs& product) {
+  device::Grid stage(const Scratch& scratch, device::GemmArgs& product) {
     const device::StageArgs args{product.input,
                                  grid_of(product.grid.images, scratch.sides[0], scratch.sides[1]),
                                  scratch_,
@@ -226,35 +225,35 @@ class Launcher {
     return args.grid;
   }
 
-  [[nodiscard]] int64_t tiles_of(const device::ProductArgs& args) const {
+  [[nodiscard]] int64_t tiles_of(const device::GemmArgs& args) const {
     const int64_t pixels = choice_.params[kTilePixels];
     const int64_t across = ceil_div(args.output.channels, choice_.params[kTileChannels]);
     if (kind_of(choice_) == Kind::hopper) {
       return across * args.grid.images * ceil_div(args.grid.height, pixels / device::kTileWidth) *
              ceil_div(args.grid.width, device::kTileWidth);
     }
-    return across * ceil_div(args.sums.places, pixels) * (form_.winograd != 0 ? args.grid.images : 1);
+    return across * ceil_div(args.partials.places, pixels) * (form_.winograd != 0 ? args.grid.images : 1);
   }
 
   // Where the tiles alone would leave the GPU idle, several blocks share the depth of each.
-  [[nodiscard]] int64_t splits_of(const device::ProductArgs& args, int64_t tiles) const {
+  [[nodiscard]] int64_t splits_of(const device::GemmArgs& args, int64_t tiles) const {
     if (form_.winograd != 0) return 1;
     const int64_t wanted = sink_.multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
     const int64_t chunks = ceil_div(depth_ * dtype_size(operand_dtype(problem_)), tiling_.chunk_bytes);
-    const int64_t plane_bytes = int64_t{4} * args.sums.places * args.sums.channels;
+    const int64_t plane_bytes = int64_t{4} * args.partials.places * args.partials.channels;
     return std::max<int64_t>(
         std::min({wanted / tiles, chunks, chunks * taps_of(problem_) / kLeastStepsToSplit, kMaxSplits,
                   split_bytes(problem_) / plane_bytes}),
         1);
   }
 
-  void multiply(device::ProductArgs& args) {
+  void multiply(device::GemmArgs& args) {
     const int64_t tiles = tiles_of(args);
-    args.splits = splits_of(args, tiles);
-    args.items = tiles * args.splits;
-    args.sums.planes = form_.winograd != 0 ? args.grid.images : args.splits;
-    if (args.sums.planes == 1) args.sums.data = nullptr;
-    Launch launch{.blocks = blocks_in_lines(args.items),
+    args.split_k = splits_of(args, tiles);
+    args.work_tiles = tiles * args.split_k;
+    args.partials.planes = form_.winograd != 0 ? args.grid.images : args.split_k;
+    if (args.partials.planes == 1) args.partials.data = nullptr;
+    Launch launch{.blocks = blocks_in_lines(args.work_tiles),
                   .threads = static_cast<uint32_t>(tiling_.threads),
                   .args = &args,
                   .args_size = sizeof args,
@@ -267,20 +266,20 @@ class Launcher {
     const int64_t row = input.pixel_stride;
     const int64_t positions = form_.positions(taps_of(problem_));
     const std::array mappings{
-        TileMapping{&all.input,
-                    input.data,
-                    size,
-                    {row, input.width, input.height, args.grid.images},
-                    {row, row * input.width, std::max<int64_t>(input.image_stride, 8)},
-                    {tiling_.chunk_bytes / size, tiling_.patch_width, tiling_.patch_height, 1},
-                    {1, problem_.compiled[kStrideX], problem_.compiled[kStrideY], 1}},
-        TileMapping{&all.weights,
-                    weights_,
-                    size,
-                    {row, positions, args.output.channels, 1},
-                    {row, row * positions, row},
-                    {tiling_.chunk_bytes / size, 1, choice_.params[kTileChannels], 1}}};
-    launch.blocks = blocks_in_lines(std::min<int64_t>(args.items, sink_.multiprocessors()));
+        TensorMapping{&all.input,
+                      input.data,
+                      size,
+                      {row, input.width, input.height, args.grid.images},
+                      {row, row * input.width, std::max<int64_t>(input.image_stride, 8)},
+                      {tiling_.chunk_bytes / size, tiling_.patch_width, tiling_.patch_height, 1},
+                      {1, problem_.compiled[kStrideX], problem_.compiled[kStrideY], 1}},
+        TensorMapping{&all.weights,
+                      weights_,
+                      size,
+                      {row, positions, args.output.channels, 1},
+                      {row, row * positions, row},
+                      {tiling_.chunk_bytes / size, 1, choice_.params[kTileChannels], 1}}};
+    launch.blocks = blocks_in_lines(std::min<int64_t>(args.work_tiles, sink_.multiprocessors()));
     launch.args = &all;
     launch.args_size = sizeof all;
     launch.mappings = mappings;

@@ -101,8 +101,8 @@ KernelSpec product_kernel(const Problem& problem, const Choice& choice, Form for
        {"kKernelHeight", "kKernelWidth", "kStrideY", "kStrideX", "kDilationY", "kDilationX"}) {
     spec.config.push_back({name, form.winograd != 0 ? 1 : problem.compiled[slot++]});
   }
-  spec.config.insert(spec.config.end(), {{"kRows", choice.params[kTilePixels]},
-                                         {"kColumns", choice.params[kTileChannels]},
+  spec.config.insert(spec.config.end(), {{"kBlockM", choice.params[kTilePixels]},
+                                         {"kBlockN", choice.params[kTileChannels]},
                                          {"kStages", tiling.stages}});
   if (kind_of(choice) != Kind::hopper) return spec;
   spec.config.insert(spec.config.end(), {{"kHalo", tiling.halo},
@@ -127,7 +127,7 @@ Tiling tiling_of(const Problem& problem, const Choice& choice) {
   const int64_t channels = choice.params[kTileChannels];
   if (kind_of(choice) == Kind::portable) {
     return {.threads = pixels * channels / 64,
-            .chunk_bytes = kj::conv::kSplitRun * dtype_size(operand_dtype(problem))};
+            .chunk_bytes = kj::conv::kBf16x3Run * dtype_size(operand_dtype(problem))};
   }
   if (kind_of(choice) == Kind::tensor_core) {
     return {

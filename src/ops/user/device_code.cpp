@@ -52,7 +52,7 @@ struct kj_Entry {{
   using Args = ::Args<Config>;
   static constexpr int kThreads = Config::kThreads;
   static KJ_DEVICE void run(const Args& args) {{
-    kj::follow_earlier_kernel();
+    kj::pdl_wait();
     if (kj::block_index() < args.kj_blocks) ::{4}<Config>(args);
   }}
 }};
