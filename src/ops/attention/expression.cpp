@@ -125,8 +125,9 @@ const kj_expression& add_expression(std::string_view score, std::string_view mas
       "\"instantiation\"\n",
       !score.empty(), !mask.empty(), body_of("score", score.empty() ? "score" : score, argument_names),
       body_of("mask", mask.empty() ? "true" : mask, argument_names), mask_on_intervals(mask, argument_names));
-  auto added = std::make_unique<kj_expression>(
-      kj_expression{id_of(score, mask, argument_names), argument_names, code, newest_expression.load()});
+  auto added = std::make_unique<kj_expression>(kj_expression{id_of(score, mask, argument_names),
+                                                             std::string(score), std::string(mask),
+                                                             argument_names, code, newest_expression.load()});
   while (true) {
     if (const kj_expression* known = search(added->older, added->id)) {
       if (known->code != code) refuse("another expression has the same hash; add a space to either");

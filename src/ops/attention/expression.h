@@ -10,6 +10,8 @@
 
 struct kj_expression {
   int32_t id;
+  std::string score;  // this and the next two are the source, which makes it again in another process
+  std::string mask;
   std::vector<std::string> argument_names;
   std::string code;  // defines kj::attention::user::Expression
   const kj_expression* older;
