@@ -23,27 +23,28 @@ def _library_of(like: Any) -> Any:
     return like.__array_namespace__()
 
 
-def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
-    """A dense tensor of `like`'s framework and device, and of its dtype unless one is named."""
+def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    """A dense tensor of `like`'s framework and device."""
     if torch := torch_of(like):
-        return like.new_empty(shape, dtype=getattr(torch, dtype) if dtype else None)
+        return like.new_empty(shape, dtype=getattr(torch, dtype))
     library = _library_of(like)
-    own_dtype = getattr(library, dtype) if dtype else like.dtype
+    # A library may have arrays of a dtype that it has no name for, as NumPy has of bfloat16.
+    own_dtype = getattr(library, dtype, like.dtype)
     if getattr(library, "__name__", None) == "cupy":
         with like.device:
             return library.empty(shape, dtype=own_dtype)
     return library.empty(shape, dtype=own_dtype, device=like.device)
 
 
-def empty_channels_last(like: Any, shape: tuple[int, ...]) -> Any:
+def empty_channels_last(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
     """Of shape [batch, channels, ...], and NHWC in memory."""
-    dense = empty(like, (shape[0], *shape[2:], shape[1]))
+    dense = empty(like, (shape[0], *shape[2:], shape[1]), dtype)
     return _library_of(like).moveaxis(dense, -1, 1)
 
 
-def empty_heads_inside(like: Any, shape: tuple[int, ...]) -> Any:
-    """Of shape [batch, heads, tokens, width], and [batch, tokens, heads, width] in memory."""
-    dense = empty(like, (shape[0], shape[2], shape[1], shape[3]))
+def empty_heads_inside(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    """Of shape [batch, heads, tokens, head_dim], and [batch, tokens, heads, head_dim] in memory."""
+    dense = empty(like, (shape[0], shape[2], shape[1], shape[3]), dtype)
     return _library_of(like).moveaxis(dense, 2, 1)
 
 

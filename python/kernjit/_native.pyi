@@ -9,6 +9,7 @@ _T = TypeVar("_T", bound=_Tensor)
 _Path: TypeAlias = str | PathLike[str]
 
 __version__: str
+schemas: list[dict[str, Any]]
 
 def configure(
     *,
@@ -28,11 +29,64 @@ def preload(workload: _Path, *, device: str = "default") -> None: ...
 def freeze() -> None: ...
 def wait() -> None: ...
 def counters() -> dict[str, int]: ...
+def are_plain(arguments: dict[str, Any], grad_enabled: bool) -> bool: ...
+
+class Expression:
+    def __init__(
+        self,
+        *,
+        score: str = "",
+        mask: str = "",
+        arguments: Sequence[str] = (),
+        score_mod: str = "",
+        mask_mod: str = "",
+    ) -> None: ...
+    @staticmethod
+    def load(path: str | PathLike[str]) -> Expression: ...
+    @property
+    def id(self) -> int: ...
+    @property
+    def score_mod(self) -> str: ...
+    @property
+    def mask_mod(self) -> str: ...
+    @property
+    def arguments(self) -> tuple[str, ...]: ...
+
+class PreparedWeights:
+    def __init__(self, buffer: Any, form: str, dtype: str, shape: Sequence[int]) -> None: ...
+    @property
+    def buffer(self) -> Any: ...
+    @property
+    def form(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, int, int, int]: ...
+
+def prepare_conv2d(
+    weight: Any,
+    *,
+    like: Any = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    form: str | None = None,
+    tf32: bool = False,
+    allow_winograd_4x4: bool = False,
+) -> PreparedWeights: ...
+
+class Template:
+    def __init__(self, path: _Path) -> None: ...
+    @property
+    def name(self) -> str: ...
+    def __call__(self, *args: Any, dependent_launch: bool = False, **kwargs: Any) -> Any: ...
+
+# ./dev generate writes the rest of this file from the ops' schemas.
 def rms_norm(
     x: _T,
     weight: _Tensor | None = None,
     *,
-    eps: float = 1e-5,
+    eps: float = 1e-05,
     out: _T | None = None,
     rstd: _Tensor | None = None,
     weight_offset: float = 0.0,
@@ -55,7 +109,7 @@ def layer_norm(
     weight: _Tensor | None = None,
     bias: _Tensor | None = None,
     *,
-    eps: float = 1e-5,
+    eps: float = 1e-05,
     out: _T | None = None,
     mean: _Tensor | None = None,
     rstd: _Tensor | None = None,
@@ -83,9 +137,15 @@ def softmax(
     batch_invariant: bool = False,
     dependent_launch: bool = False,
 ) -> _T: ...
-
-log_softmax = softmax
-
+def log_softmax(
+    x: _T,
+    *,
+    scale: float = 1.0,
+    mask: _Tensor | None = None,
+    out: _T | None = None,
+    batch_invariant: bool = False,
+    dependent_launch: bool = False,
+) -> _T: ...
 def rms_norm_backward(
     grad_out: _T,
     x: _Tensor,
@@ -120,7 +180,7 @@ def group_norm(
     weight: _Tensor | None = None,
     bias: _Tensor | None = None,
     *,
-    eps: float = 1e-5,
+    eps: float = 1e-05,
     activation: Literal["none", "silu"] | None = None,
     add: _Tensor | None = None,
     out: _T | None = None,
@@ -130,90 +190,50 @@ def group_norm(
     eps_outside_root: bool = False,
     dependent_launch: bool = False,
 ) -> _T: ...
-
-class Expression:
-    def __init__(
-        self,
-        *,
-        score: str = "",
-        mask: str = "",
-        arguments: Sequence[str] = (),
-        score_mod: str = "",
-        mask_mod: str = "",
-    ) -> None: ...
-    @staticmethod
-    def load(path: str | PathLike[str]) -> Expression: ...
-    @property
-    def id(self) -> int: ...
-
 def attention(
-    q: Any,
-    k: Any,
-    v: Any,
+    q: _T,
+    k: _Tensor,
+    v: _Tensor,
     *,
     causal: bool = False,
     scale: float | None = None,
     window: int | None = None,
     soft_cap: float | None = None,
-    mask: Any = None,
-    alibi_slopes: Any = None,
-    sinks: Any = None,
-    q_starts: Any = None,
-    kv_starts: Any = None,
-    kv_lengths: Any = None,
-    block_table: Any = None,
+    mask: _Tensor | None = None,
+    alibi_slopes: _Tensor | None = None,
+    sinks: _Tensor | None = None,
+    q_starts: _Tensor | None = None,
+    cu_seqlens_q: _Tensor | None = None,
+    kv_starts: _Tensor | None = None,
+    cu_seqlens_k: _Tensor | None = None,
+    kv_lengths: _Tensor | None = None,
+    seqused_k: _Tensor | None = None,
+    block_table: _Tensor | None = None,
     max_queries: int | None = None,
+    max_seqlen_q: int | None = None,
     max_keys: int | None = None,
-    k_scale: Any = None,
-    v_scale: Any = None,
+    max_seqlen_k: int | None = None,
+    k_scale: _Tensor | None = None,
+    v_scale: _Tensor | None = None,
     expression: Expression | None = None,
     expression_arguments: Mapping[str, float] | None = None,
-    out: Any = None,
-    lse: Any = None,
+    out: _T | None = None,
+    lse: _Tensor | None = None,
     round_to_16_bits: bool = False,
     dependent_launch: bool = False,
-) -> Any: ...
-
-class PreparedWeights:
-    def __init__(self, buffer: Any, form: str, dtype: str, shape: Sequence[int]) -> None: ...
-    @property
-    def buffer(self) -> Any: ...
-    @property
-    def form(self) -> str: ...
-    @property
-    def dtype(self) -> str: ...
-    @property
-    def shape(self) -> tuple[int, int, int, int]: ...
-
+) -> _T: ...
 def conv2d(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
+    x: _T,
+    weight: _Tensor | PreparedWeights,
+    bias: _Tensor | None = None,
     *,
     stride: int | Sequence[int] = 1,
     padding: int | Sequence[int] = 0,
     dilation: int | Sequence[int] = 1,
     activation: Literal["none", "silu"] | None = None,
-    residual: Any = None,
-    out: Any = None,
+    residual: _Tensor | None = None,
+    out: _T | None = None,
     tf32: bool = False,
     allow_winograd_4x4: bool = False,
     dependent_launch: bool = False,
-) -> Any: ...
-def prepare_conv2d(
-    weight: Any,
-    *,
-    like: Any = None,
-    stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
-    dilation: int | Sequence[int] = 1,
-    form: str | None = None,
-    tf32: bool = False,
-    allow_winograd_4x4: bool = False,
-) -> PreparedWeights: ...
-
-class Template:
-    def __init__(self, path: _Path) -> None: ...
-    @property
-    def name(self) -> str: ...
-    def __call__(self, *args: Any, dependent_launch: bool = False, **kwargs: Any) -> Any: ...
+) -> _T: ...

@@ -1,11 +1,12 @@
 #include "frame.h"
 
+#include <nanobind/stl/string_view.h>
+
 #include <bit>
 
 #include "backend/device.h"
-#include "core/error.h"
 #include "core/target.h"
-#include "core/tensor.h"
+#include "cpython.h"
 
 namespace kjit::python {
 namespace {
@@ -18,31 +19,31 @@ nb::tuple tuple_of(std::span<const int64_t> shape) {
   return nb::tuple(extents);
 }
 
-kj_dtype dtype_of(nb::dlpack::dtype dtype) {
-  using Code = nb::dlpack::dtype_code;
-  constexpr Code kE4m3fnCode{10};
-  constexpr Code kE4m3fnuzCode{11};
-  const auto is = [&](Code code, int bits) {
-    return dtype.code == static_cast<uint8_t>(code) && dtype.bits == bits && dtype.lanes == 1;
-  };
-  if (is(Code::Float, 32)) return KJ_F32;
-  if (is(Code::Float, 16)) return KJ_F16;
-  if (is(Code::Int, 8)) return KJ_I8;
-  if (is(Code::Int, 32)) return KJ_I32;
-  if (is(Code::Bool, 8)) return KJ_BOOL;
-  if (is(kE4m3fnCode, 8)) return KJ_E4M3FN;
-  if (is(kE4m3fnuzCode, 8)) return KJ_E4M3FNUZ;
-  return is(Code::Bfloat, 16) ? KJ_BF16 : 0;
+// kNoDtype for one that kernjit does not have.
+kj_dtype dtype_of(DLDataType dtype) {
+  if (dtype.lanes != 1) return kNoDtype;
+  const auto if_bits = [&](int bits, kj_dtype own) { return dtype.bits == bits ? own : kNoDtype; };
+  switch (dtype.code) {
+    case kDLFloat: return dtype.bits == 32 ? KJ_F32 : if_bits(16, KJ_F16);
+    case kDLBfloat: return if_bits(16, KJ_BF16);
+    case kDLInt: return dtype.bits == 32 ? KJ_I32 : dtype.bits == 8 ? KJ_I8 : if_bits(64, KJ_I64);
+    case kDLUInt: return if_bits(8, KJ_U8);
+    case kDLBool: return if_bits(8, KJ_BOOL);
+    case kDLFloat8_e4m3fn: return if_bits(8, KJ_E4M3FN);
+    case kDLFloat8_e4m3fnuz: return if_bits(8, KJ_E4M3FNUZ);
+    case kDLFloat8_e5m2: return if_bits(8, KJ_E5M2);
+    default: return kNoDtype;
+  }
 }
 
-kj_device device_of(nb::dlpack::device device) {
+kj_device device_of(DLDevice device) {
   switch (device.device_type) {
-    case nb::device::cpu::value:
-    case nb::device::cuda_host::value:
-    case nb::device::rocm_host::value: return {KJ_BACKEND_HOST, 0};
-    case nb::device::cuda::value:
-    case nb::device::cuda_managed::value: return {KJ_BACKEND_CUDA, device.device_id};
-    case nb::device::rocm::value: return {KJ_BACKEND_HIP, device.device_id};
+    case kDLCPU:
+    case kDLCUDAHost:
+    case kDLROCMHost: return {KJ_BACKEND_HOST, 0};
+    case kDLCUDA:
+    case kDLCUDAManaged: return {KJ_BACKEND_CUDA, device.device_id};
+    case kDLROCM: return {KJ_BACKEND_HIP, device.device_id};
     default: return {};
   }
 }
@@ -55,9 +56,9 @@ std::string device_text(kj_device device) {
 }  // namespace
 
 // Only `count_` views are read
-Frame::Frame(std::string_view op, const char* first_name, nb::handle first)
-    : op_(op), first_name_(first_name), first_(first) {
-  import(first_name, first, false);
+Frame::Frame(std::string_view op, Role role, nb::handle first)
+    : op_(op), first_name_(role.name), first_(first) {
+  import(role, first, false);
 }
 
 // None if its framework does not say.
@@ -67,9 +68,9 @@ std::optional<void*> Frame::stream_of(nb::handle tensor, const TensorType& type)
     if (stream.is_none()) return std::nullopt;
     return std::bit_cast<void*>(nb::cast<uintptr_t>(stream));
   }
-  const int32_t kind = device_.backend == KJ_BACKEND_CUDA ? nb::device::cuda::value : nb::device::rocm::value;
+  const DLDeviceType kind = device_.backend == KJ_BACKEND_CUDA ? kDLCUDA : kDLROCM;
   void* stream = nullptr;
-  if (type.exchange->current_stream(kind, device_.index, &stream) != 0) throw nb::python_error();
+  if (type.exchange->current_work_stream(kind, device_.index, &stream) != 0) throw nb::python_error();
   return stream;
 }
 
@@ -105,30 +106,27 @@ void Frame::after_launch() {
   find_device(device_).synchronize(stream_);
 }
 
-nb::dlpack::dltensor Frame::through_capsule(const char* name, nb::handle tensor, bool written) {
-  nb::ndarray<nb::ro>& array = owners_.at(count_);
-  if (tensor.is_none() || !nb::try_cast(tensor, array, /*convert=*/false)) {
-    throw nb::type_error(format("{}: {}: this {} is not a tensor that DLPack can carry", op_, name,
-                                nb::inst_name(tensor).c_str())
-                             .c_str());
-  }
+DLTensor Frame::through_capsule(std::string_view name, nb::handle tensor, bool written) {
+  nb::ndarray<nb::ro>& array = capsules_.emplace_back();
+  if (tensor.is_none() || !nb::try_cast(tensor, array, /*convert=*/false))
+    raise_type_error("{}: {}: this {} is not a tensor that DLPack can carry", op_, name,
+                     nb::inst_name(tensor).c_str());
   if (nb::ndarray<> writable; written && !nb::try_cast(tensor, writable, /*convert=*/false)) {
     refuse("{}: {}: it is read-only", op_, name);
   }
   return {const_cast<void*>(array.data()),
-          {array.device_type(), array.device_id()},
+          {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
           static_cast<int32_t>(array.ndim()),
-          array.dtype(),
+          {array.dtype().code, array.dtype().bits, array.dtype().lanes},
           const_cast<int64_t*>(array.shape_ptr()),
           const_cast<int64_t*>(array.stride_ptr()),
           0};
 }
 
-nb::dlpack::dltensor Frame::view_of(const char* name, nb::handle tensor, const TensorType& type,
-                                    bool written) {
-  nb::dlpack::dltensor view;
+DLTensor Frame::view_of(std::string_view name, nb::handle tensor, const TensorType& type, bool written) {
+  DLTensor view{};
   if (type.plain != nullptr) {
-    if (type.exchange->view_of(tensor.ptr(), &view) != 0) {
+    if (type.exchange->dltensor_from_py_object_no_sync(tensor.ptr(), &view) != 0) {
       PyErr_Clear();  // `admitted` words it better
     } else if (type.plain->accepts(tensor, view, written)) {
       if (written) written_.at(written_count_++) = {tensor.ptr(), type.plain};
@@ -141,13 +139,14 @@ nb::dlpack::dltensor Frame::view_of(const char* name, nb::handle tensor, const T
         copies_.emplace_back(torch_state("admitted")(format("{}: {}", op_, name).c_str(), tensor, written));
   }
   if (type.exchange == nullptr) return through_capsule(name, tensor, written);
-  if (type.exchange->view_of(tensor.ptr(), &view) != 0) throw nb::python_error();
+  if (type.exchange->dltensor_from_py_object_no_sync(tensor.ptr(), &view) != 0) throw nb::python_error();
   return view;
 }
 
-const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written) {
+const kj_tensor* Frame::import(Role role, nb::handle tensor, bool written) {
+  const std::string_view name = role.name;
   const TensorType& type = type_of(tensor);
-  const nb::dlpack::dltensor source = view_of(name, tensor, type, written);
+  const DLTensor source = view_of(name, tensor, type, written);
   const kj_device device = device_of(source.device);
   if (count_ == 0) device_ = device;
   if (device.backend == KJ_BACKEND_DEFAULT) {
@@ -158,11 +157,9 @@ const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written
            device_text(device_));
   }
   const kj_dtype dtype = dtype_of(source.dtype);
-  if (dtype == 0) {
-    refuse(
-        "{}: {}: dtype {} is not float32, float16, bfloat16, float8_e4m3fn, float8_e4m3fnuz, int8, int32 or "
-        "bool",
-        op_, name, nb::str(nb::getattr(tensor, "dtype", nb::none())).c_str());
+  if (!role.dtypes.has(dtype)) {
+    refuse("{}: {}: dtype {} is not {}", op_, name, nb::str(nb::getattr(tensor, "dtype", nb::none())).c_str(),
+           role.dtypes.describe(framework_name));
   }
   if (source.ndim > KJ_MAX_RANK) refuse("{}: {}: rank {} is above {}", op_, name, source.ndim, KJ_MAX_RANK);
 
@@ -176,45 +173,47 @@ const kj_tensor* Frame::import(const char* name, nb::handle tensor, bool written
   return &view;
 }
 
-nb::object Frame::or_like_first(nb::handle given) const {
-  if (!given.is_none()) return nb::borrow(given);
-  if (const nb::handle empty_like = type_of(first_).empty_like;
-      empty_like.is_valid() && check_view(first_name_, *first()).dense) {
-    return empty_like(first_);
+NewTensor Frame::make(std::string_view name, nb::handle like, kj_dtype dtype, std::span<const int64_t> shape,
+                      AxisOrder order) {
+  if (const PlainTorch* plain = type_of(like).plain) {
+    kj_tensor& view = views_.at(count_) = dense_view(dtype, shape, order);
+    // Nothing else knows this tensor yet, so it has no state to check or to update.
+    if (TorchAllocator::Tensor made = plain->allocator().empty(device_, view)) {
+      ++count_;
+      return {plain->allocator().to_python(std::move(made)), &view};
+    }
   }
-  return framework_helper("empty")(first_, tuple_of(shape_of(*first())));
+  const char* helper = order == AxisOrder::channels_last  ? "empty_channels_last"
+                       : order == AxisOrder::heads_inside ? "empty_heads_inside"
+                                                          : "empty";
+  nb::object made = framework_helper(helper)(like, tuple_of(shape), framework_name(dtype));
+  const kj_tensor* view = import({name, {dtype}}, made, true);
+  return {std::move(made), view};
 }
 
-nb::object Frame::or_images(nb::handle given, std::span<const int64_t> shape) const {
-  if (!given.is_none()) return nb::borrow(given);
-  const kj_tensor& like = *first();
-  const bool channels_last = like.rank > 2 && like.strides[1] == 1 && !check_view(first_name_, like).dense;
-  return framework_helper(channels_last ? "empty_channels_last" : "empty")(first_, tuple_of(shape));
-}
-
-nb::object Frame::or_heads(nb::handle given, int64_t width) const {
-  if (!given.is_none()) return nb::borrow(given);
-  kj_tensor like = *first();
-  if (like.rank > 0) like.shape[like.rank - 1] = width;
-  const bool heads_inside = like.rank == 4 && like.strides[1] < like.strides[2];
-  return framework_helper(heads_inside ? "empty_heads_inside" : "empty")(first_, tuple_of(shape_of(like)));
-}
-
-nb::object Frame::or_like(nb::handle given, nb::handle weight) {
-  if (!given.is_none() || weight.is_none()) return nb::borrow(given);
-  return framework_helper("empty")(weight, nb::tuple(weight.attr("shape")));
-}
-
-nb::object Frame::empty(nb::handle like, std::span<const int64_t> shape, kj_dtype dtype) {
-  constexpr std::array kNames{"",     "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz",
-                              "int8", "int32",   "bool"};
-  return framework_helper("empty")(like, tuple_of(shape), kNames.at(dtype));
-}
-
-nb::object Frame::allocate(size_t bytes, void*& memory) {
-  nb::object tensor = empty(first_, std::array{static_cast<int64_t>(bytes)}, KJ_I8);
-  memory = output("workspace", tensor)->data;
-  return tensor;
+void Frame::run(const OpEntry& op, ArgsHeader& args) {
+  args.device = device_;
+  args.stream = stream_;
+  args.options |= KJ_EXACT_WORKSPACE;
+  const PlainTorch* plain = type_of(first_).plain;
+  bool launched = false;
+  // With no workspace, or with one of PyTorch's, the GIL is released once.
+  call_runtime([&](kj_runtime* runtime) {
+    const kj_status status = op.workspace_size(runtime, &args, &args.workspace_size);
+    if (status != KJ_OK) return status;
+    TorchAllocator::Tensor workspace(nullptr, nullptr);
+    if (args.workspace_size != 0 && plain != nullptr) {
+      kj_tensor view = dense_view(KJ_I8, std::array{static_cast<int64_t>(args.workspace_size)});
+      workspace = plain->allocator().empty(device_, view);
+      args.workspace = view.data;
+    }
+    launched = args.workspace_size == 0 || workspace != nullptr;
+    return launched ? op.run(runtime, &args) : status;
+  });
+  if (launched) return after_launch();
+  const NewTensor workspace = allocate(args.workspace_size);
+  args.workspace = workspace.view->data;
+  launch(op.run, &args);
 }
 
 }  // namespace kjit::python

@@ -12,11 +12,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A thread adds to `open_scopes` before it reads `stopped`, and the exit does the reverse, so one sees the
+// A thread adds to `open_guards` before it reads `stopped`, and the exit does the reverse, so one sees the
 // other.
-std::atomic<int> open_scopes{0};  // but for those of threads in a WithoutGil
+std::atomic<int> open_guards{0};  // but for those of threads in a WithoutGil
 std::atomic<bool> stopped{false};
-thread_local int own_scopes = 0;
+thread_local int own_guards = 0;
 thread_local bool is_exiting_thread = false;
 
 bool must_sleep() { return stopped && !is_exiting_thread; }
@@ -30,38 +30,38 @@ void stop_calls() {
   // Bounded, because a call may be in a logging handler that never returns.
   const auto deadline = std::chrono::steady_clock::now() + 5s;
   const WithoutGil unlocked;
-  while (open_scopes > 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(1ms);
+  while (open_guards > 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(1ms);
 }
 
 }  // namespace
 
-CallScope::CallScope() {
-  if (own_scopes == 0 && must_sleep()) {
+ExitGuard::ExitGuard() {
+  if (own_guards == 0 && must_sleep()) {
     PyEval_SaveThread();
     sleep_forever();
   }
-  ++own_scopes;
-  ++open_scopes;
+  ++own_guards;
+  ++open_guards;
 }
 
-CallScope::~CallScope() {
-  --own_scopes;
-  --open_scopes;
+ExitGuard::~ExitGuard() {
+  --own_guards;
+  --open_guards;
 }
 
-WithoutGil::WithoutGil() : state_(PyEval_SaveThread()) { open_scopes -= own_scopes; }
+WithoutGil::WithoutGil() : state_(PyEval_SaveThread()) { open_guards -= own_guards; }
 
 WithoutGil::~WithoutGil() {
-  open_scopes += own_scopes;
+  open_guards += own_guards;
   if (must_sleep()) {
-    open_scopes -= own_scopes;
+    open_guards -= own_guards;
     sleep_forever();
   }
   PyEval_RestoreThread(state_);
 }
 
 void stop_calls_at_exit(void (*last)()) {
-  pthread_atfork(nullptr, nullptr, [] { open_scopes = own_scopes; });
+  pthread_atfork(nullptr, nullptr, [] { open_guards = own_guards; });
   // An atexit function may still join a thread that makes calls. atexit drops the functions' arguments only
   // after it has run them all, so an argument's destructor comes last. It also runs if they are cleared
   // without an exit.

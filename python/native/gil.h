@@ -13,12 +13,12 @@ namespace nb = nanobind;
 
 // Around native code that calls into Python, which may hand the GIL over at any point. Needs the GIL, and
 // nests.
-class CallScope {
+class ExitGuard {
  public:
-  CallScope();
-  ~CallScope();
-  CallScope(const CallScope&) = delete;
-  CallScope& operator=(const CallScope&) = delete;
+  ExitGuard();
+  ~ExitGuard();
+  ExitGuard(const ExitGuard&) = delete;
+  ExitGuard& operator=(const ExitGuard&) = delete;
 };
 
 // Releases the GIL. The exit does not wait for what runs meanwhile, which may be a long compile.

@@ -1,18 +1,14 @@
 #include "plain_torch.h"
 
-#include <dlfcn.h>
-
 #include <memory>
-#include <type_traits>
+
+#include "libtorch.h"
 
 namespace kjit::python {
 
 PlainTorch::PlainTorch() : forward_ad_(nb::module_::import_("torch.autograd.forward_ad").attr("__dict__")) {
-  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
   const auto bind = [&](auto& function, const char* symbol) {
-    if (library != nullptr)
-      function = reinterpret_cast<std::decay_t<decltype(function)>>(dlsym(library, symbol));
-    complete_ &= function != nullptr;
+    complete_ &= find_loaded(function, "libtorch_cpu.so", symbol);
   };
   bind(storage_bytes_, "aoti_torch_get_storage_size");
   bind(storage_offset_, "aoti_torch_get_storage_offset");
@@ -35,7 +31,7 @@ const PlainTorch* PlainTorch::for_type_of(nb::handle tensor) {
   return made->complete_ ? made.release() : nullptr;
 }
 
-bool PlainTorch::lies_in_storage(Tensor tensor, const nb::dlpack::dltensor& view) const {
+bool PlainTorch::lies_in_storage(Tensor tensor, const DLTensor& view) const {
   int64_t last = 0;
   for (int axis = 0; axis < view.ndim; ++axis) {
     if (view.shape[axis] == 0) return true;
@@ -51,7 +47,7 @@ bool PlainTorch::lies_in_storage(Tensor tensor, const nb::dlpack::dltensor& view
   return has_memory && (offset + last + 1) * element <= bytes;
 }
 
-bool PlainTorch::accepts(nb::handle tensor, const nb::dlpack::dltensor& view, bool written) const {
+bool PlainTorch::accepts(nb::handle tensor, const DLTensor& view, bool written) const {
   const Tensor payload = payload_of(tensor);
   const bool may_be_dual = PyLong_AsLong(PyDict_GetItemWithError(forward_ad_.ptr(), level_name_.ptr())) >= 0;
   if (may_be_dual || is_neg_(payload) || !lies_in_storage(payload, view)) return false;

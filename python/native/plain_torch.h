@@ -5,11 +5,11 @@
 // kernjit._torch_state's.
 #pragma once
 
-#include <nanobind/ndarray.h>
+#include <dlpack/dlpack.h>
+
+#include "torch_allocator.h"
 
 namespace kjit::python {
-
-namespace nb = nanobind;
 
 class PlainTorch {
  public:
@@ -17,9 +17,12 @@ class PlainTorch {
   static const PlainTorch* for_type_of(nb::handle tensor);
 
   // `view` is the tensor's own.
-  [[nodiscard]] bool accepts(nb::handle tensor, const nb::dlpack::dltensor& view, bool written) const;
+  [[nodiscard]] bool accepts(nb::handle tensor, const DLTensor& view, bool written) const;
   // For an output that it accepted.
   void bump_version(nb::handle tensor) const;
+  [[nodiscard]] bool requires_grad(nb::handle tensor) const { return requires_grad_(*payload_of(tensor)); }
+
+  [[nodiscard]] const TorchAllocator& allocator() const { return allocator_; }
 
  private:
   // An at::Tensor, which is one pointer to its TensorImpl.
@@ -27,9 +30,10 @@ class PlainTorch {
 
   PlainTorch();
   static Tensor payload_of(nb::handle tensor) { return reinterpret_cast<Tensor>(tensor.ptr() + 1); }
-  [[nodiscard]] bool lies_in_storage(Tensor tensor, const nb::dlpack::dltensor& view) const;
+  [[nodiscard]] bool lies_in_storage(Tensor tensor, const DLTensor& view) const;
 
   bool complete_ = true;
+  TorchAllocator allocator_;
   nb::dict forward_ad_;  // that module's globals
   nb::str level_name_{"_current_level"};
   int32_t (*storage_bytes_)(Tensor, int64_t*) = nullptr;

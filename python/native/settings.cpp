@@ -74,7 +74,7 @@ kj_switch switch_of(std::string_view name, nb::handle given) {
 void configure(nb::handle cache_dir, nb::handle cache_layers, nb::handle cache_max_size, nb::handle tuning,
                nb::handle record, nb::handle nvrtc, nb::handle hiprtc, nb::handle cxx, nb::handle on_miss,
                nb::handle max_kernels, nb::handle check_indices) {
-  const CallScope scope;
+  const ExitGuard guard;
   // The strings live until the end of this statement.
   start_runtime({.cache_dir = one_path("cache_dir", cache_dir).c_str(),
                  .cache_layers = path_list("cache_layers", cache_layers).c_str(),

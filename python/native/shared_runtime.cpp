@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "backend/search.h"
-#include "core/error.h"
 #include "core/file.h"
 #include "core/target.h"
+#include "cpython.h"
 #include "runtime/counters.h"
 
 namespace kjit::python {
@@ -31,10 +31,6 @@ void queue_message(void* /*context*/, kj_log_level /*level*/, const char* text) 
   auto* message = new Message{text, newest_message.load()};
   while (!newest_message.compare_exchange_weak(message->earlier, message)) {
   }
-}
-
-nb::object decoded(const std::string& text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
 void deliver(Message* newest) {
@@ -71,10 +67,7 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const char* type = error.status() == KJ_ERROR_INVALID     ? "InvalidArgument"
-                       : error.status() == KJ_ERROR_NOT_READY ? "NotReady"
-                                                              : "Error";
-    PyErr_SetObject(nb::module_::import_("kernjit._errors").attr(type).ptr(), decoded(error.what()).ptr());
+    set_python_error(error);
   }
 }
 
@@ -96,8 +89,9 @@ std::shared_ptr<kj_runtime> shared_runtime() {
 }
 
 void finish(kj_status status) {
+  if (status == KJ_OK && newest_message.load(std::memory_order_relaxed) == nullptr) return;
   const std::string failure = status == KJ_OK ? "" : kj_last_error();
-  if (newest_message.load(std::memory_order_relaxed) != nullptr) deliver(newest_message.exchange(nullptr));
+  deliver(newest_message.exchange(nullptr));
   if (status != KJ_OK) throw Error(status, failure);
 }
 

@@ -21,7 +21,7 @@ void finish(kj_status status);
 // Calls function(runtime, args...) without the GIL, since it may compile.
 template <class Function, class... Args>
 void call_runtime(Function function, Args... args) {
-  const CallScope scope;
+  const ExitGuard guard;
   std::shared_ptr<kj_runtime> runtime = shared_runtime();
   finish([&] {
     const WithoutGil unlocked;

@@ -39,8 +39,8 @@ std::vector<nb::object> arguments_of(const user::Description& own, const nb::arg
   return values;
 }
 
-nb::object new_output(const user::Description& own, size_t output, std::span<const kj_tensor* const> given,
-                      std::span<const nb::object> values) {
+NewTensor new_output(Frame& frame, const user::Description& own, size_t output,
+                     std::span<const kj_tensor* const> given, std::span<const nb::object> values) {
   const user::TensorArgument& tensor = own.tensors[output];
   user::Variables variables{};
   const uint32_t found = own.deduce(given, variables);
@@ -53,7 +53,8 @@ nb::object new_output(const user::Description& own, size_t output, std::span<con
   }
   for (size_t like = 0; like < own.tensors.size(); ++like) {
     if (given[like] != nullptr && (tensor.dtype != kNoDtype || own.tensors[like].dtype == kNoDtype))
-      return Frame::empty(values[like], shape, tensor.dtype);
+      return frame.make(tensor.name, values[like],
+                        tensor.dtype == kNoDtype ? given[like]->dtype : tensor.dtype, shape);
   }
   refuse("{}: {}: no other tensor tells its dtype; pass it in", own.name, tensor.name);
 }
@@ -63,22 +64,25 @@ nb::object call(const Template& self, const nb::args& positional, bool dependent
   const user::Description& own = self.op->description();
   std::vector<nb::object> values = arguments_of(own, positional, named);
   const size_t count = own.tensors.size();
-  const auto name_of = [&](size_t i) { return own.tensors[i].name.data(); };  // each is a whole string
+  const auto role_of = [&](size_t i) { return Role{own.tensors[i].name, own.operands[i].dtypes}; };
   const size_t first =
       std::ranges::find_if(values, [](const nb::object& value) { return !value.is_none(); }) - values.begin();
-  if (first >= count) refuse("{}: {} is missing", own.name, name_of(0));
+  if (first >= count) refuse("{}: {} is missing", own.name, own.tensors[0].name);
 
-  Frame frame(own.name, name_of(first), values[first]);
+  Frame frame(own.name, role_of(first), values[first]);
   decltype(Call::tensors) given{};
   const auto writes = [&](size_t i) { return own.operands[i].access == Operand::Access::write; };
   for (size_t i = 0; i < count; ++i)
-    given[i] = writes(i) ? frame.output(name_of(i), values[i]) : frame.input(name_of(i), values[i]);
+    given[i] = writes(i) ? frame.output(role_of(i), values[i]) : frame.input(role_of(i), values[i]);
   self.op->require_ranks(given);
   std::vector<kj_tensor> tensors;
   nb::list outputs;
   for (size_t i = 0; i < count; ++i) {
-    if (given[i] == nullptr)
-      given[i] = frame.output(name_of(i), values[i] = new_output(own, i, given, values));
+    if (given[i] == nullptr) {
+      NewTensor made = new_output(frame, own, i, given, values);
+      values[i] = std::move(made.object);
+      given[i] = made.view;
+    }
     if (writes(i)) outputs.append(values[i]);
     tensors.push_back(*given[i]);
   }

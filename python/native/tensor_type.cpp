@@ -5,23 +5,21 @@
 namespace kjit::python {
 namespace {
 
-const ExchangeApi* exchange_of(nb::handle type) {
+const DLPackExchangeAPI* exchange_of(nb::handle type) {
+  constexpr const char* kCapsuleName = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
-  const auto* api =
-      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  while (api != nullptr && api->major_version != 1) api = api->older;
-  return api != nullptr && api->view_of != nullptr ? api : nullptr;
+  if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName) == 0) return nullptr;
+  const auto* header =
+      static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
+  const auto* api = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  return api != nullptr && api->dltensor_from_py_object_no_sync != nullptr ? api : nullptr;
 }
 
 TensorType examine(nb::handle tensor) {
   TensorType type{tensor.type(), exchange_of(tensor.type())};
-  const nb::object torch = framework_helper("torch_of")(tensor);
-  type.is_torch = !torch.is_none();
+  type.is_torch = !framework_helper("torch_of")(tensor).is_none();
   if (type.is_torch && type.exchange != nullptr) type.plain = PlainTorch::for_type_of(tensor);
-  if (type.is_torch && type.type.is(torch.attr("Tensor"))) {
-    type.empty_like = nb::object(torch.attr("empty_like")).release();
-  }
   type.type.inc_ref();
   return type;
 }

@@ -1,0 +1,89 @@
+#include "expression.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "cpython.h"
+#include "ops/attention/expression.h"
+
+namespace kjit::python {
+namespace {
+
+struct Expression {
+  const kj_expression* made;
+};
+
+int32_t id_of(const Expression& self) { return self.made->id; }
+std::string score_of(const Expression& self) { return self.made->score; }
+std::string mask_of(const Expression& self) { return self.made->mask; }
+nb::tuple names_in(const Expression& self) { return nb::tuple(nb::cast(self.made->argument_names)); }
+
+// Invalid if there is none.
+nb::handle value_named(const nb::dict& values, std::string_view name) {
+  for (const auto [key, value] : values) {
+    if (std::string_view text; nb::try_cast(key, text) && text == name) return value;
+  }
+  return {};
+}
+
+}  // namespace
+
+bool is_expression(nb::handle given) { return nb::isinstance<Expression>(given); }
+
+const kj_expression* read_expression(Label label, nb::handle given) {
+  if (given.is_none()) return nullptr;
+  if (!is_expression(given)) refuse_value(label, given, "a kernjit.Expression");
+  return nb::cast<const Expression&>(given).made;
+}
+
+void read_expression_values(Label label, const kj_expression* expression, nb::handle given,
+                            ExpressionValues& values) {
+  const bool is_dict = PyDict_CheckExact(given.ptr());
+  if (!is_dict && !given.is_none() && !nb::hasattr(given, "items")) refuse_value(label, given, "a mapping");
+  const nb::dict named = is_dict           ? nb::borrow<nb::dict>(given)
+                         : given.is_none() ? nb::dict()
+                                           : nb::borrow<nb::dict>(nb::dict().type()(given.attr("items")()));
+  const size_t count = expression == nullptr ? 0 : expression->argument_names.size();
+  for (size_t i = 0; i < count; ++i) {
+    const std::string& name = expression->argument_names[i];
+    const nb::object value = nb::borrow(value_named(named, name));
+    if (!value.is_valid()) refuse("{}: {}: {} is missing", label.op, label.argument, quote(name));
+    values.at(i) = read_real(label, value);
+  }
+  if (named.size() != count)
+    refuse("{}: {}: there are {}, and the expression has {}", label.op, label.argument, named.size(), count);
+}
+
+void bind_expression(nb::module_& module) {
+  static std::array attributes{
+      attribute<Expression, id_of>("id", "What workloads and tables know it by."),
+      attribute<Expression, score_of>("score_mod", "Its text, or an empty str."),
+      attribute<Expression, mask_of>("mask_mod", "Its text, or an empty str."),
+      attribute<Expression, names_in>("arguments", "The names of its run-time arguments."), PyGetSetDef{}};
+  const std::array slots{PyType_Slot{Py_tp_getset, attributes.data()}, PyType_Slot{}};
+  nb::class_<Expression>(
+      module, "Expression", nb::type_slots(slots.data()),
+      "A score_mod, a mask_mod or both, as C++ that is compiled into the kernel. Trust it as you do code.")
+      .def(
+          "__init__",
+          [](Expression* self, const std::string& score, const std::string& mask,
+             const std::vector<std::string>& arguments, const std::string& score_mod,
+             const std::string& mask_mod) {
+            if (!score.empty() && !score_mod.empty()) refuse("{}", given_twice("score", "score_mod"));
+            if (!mask.empty() && !mask_mod.empty()) refuse("{}", given_twice("mask", "mask_mod"));
+            *self = {&attention::add_expression(score + score_mod, mask + mask_mod, arguments)};
+          },
+          nb::kw_only(), "score"_a = "", "mask"_a = "", "arguments"_a = nb::tuple(), "score_mod"_a = "",
+          "mask_mod"_a = "")
+      .def_static(
+          "load",
+          [](const std::filesystem::path& path) {
+            return Expression{&attention::read_expression(JsonNode::read(path))};
+          },
+          "path"_a, "From the JSON file that the command takes with --expression.");
+}
+
+}  // namespace kjit::python

@@ -1,0 +1,149 @@
+#include "op_function.h"
+
+#include <nanobind/stl/string_view.h>
+
+#include "dispatch/checked_call.h"
+#include "expression.h"
+#include "prepared_weights.h"
+
+namespace kjit::python {
+namespace {
+
+// An op's struct, and what its members point to besides the frame's views.
+class Filler {
+ public:
+  Filler(const OpEntry& entry, Frame& frame) : op_(entry.schema.name), frame_(frame) {
+    entry.init(bytes_.data());
+  }
+
+  ArgsHeader& header() { return *reinterpret_cast<ArgsHeader*>(bytes_.data()); }
+
+  void point(const Argument& row, const void* target) {
+    std::memcpy(&bytes_[row.offset], static_cast<const void*>(&target), sizeof target);
+  }
+  [[nodiscard]] const kj_tensor* tensor(const Argument& row) const {
+    const kj_tensor* view = nullptr;
+    std::memcpy(static_cast<void*>(&view), &bytes_[row.offset], sizeof(void*));
+    return view;
+  }
+
+  void set(const Parameter& parameter, std::string_view name, nb::handle value) {
+    const Argument& row = *parameter.row;
+    const Label label{op_, name};
+    switch (row.type) {
+      case Argument::Type::tensor: return set_tensor(parameter, name, value);
+      case Argument::Type::option:
+        if (read_flag(label, value)) header().options |= row.bit;
+        return;
+      case Argument::Type::expression: return point(row, expression_ = read_expression(label, value));
+      default: return read_member(label, row, value, &bytes_[row.offset]);
+    }
+  }
+
+  // After the expression, and also if the mapping was left out, since the expression may need one.
+  void set_expression_values(const Argument& row, nb::handle mapping) {
+    if (expression_ == nullptr && mapping.is_none()) return;
+    read_expression_values({op_, row.name}, expression_, mapping, expression_values_);
+    point(row, expression_values_.data());
+  }
+
+ private:
+  void set_tensor(const Parameter& parameter, std::string_view name, nb::handle value) {
+    const Argument& row = *parameter.row;
+    if (row.is_output()) return point(row, frame_.output({name, row.dtypes}, value));
+    if (row.required && value.is_none()) refuse_value({op_, name}, value, "a tensor");
+    if (parameter.other_type != nullptr && read_prepared(frame_, value, prepared_))
+      return point(*parameter.other_type, &prepared_);
+    point(row, frame_.input({name, row.dtypes}, value));
+  }
+
+  std::string_view op_;
+  Frame& frame_;
+  alignas(ArgsHeader) std::array<std::byte, kMaxArgsSize> bytes_;
+  const kj_expression* expression_ = nullptr;
+  ExpressionValues expression_values_;
+  kj_conv2d_weights prepared_;
+};
+
+}  // namespace
+
+OpFunction::OpFunction(std::string_view name, const OpEntry& entry, kj_options fixed)
+    : entry_(&entry), fixed_(fixed), signature_(name, entry.schema) {
+  const FunctionNotes notes = notes_for(name);
+  for (const Returned& returned : notes.returned)
+    results_.push_back(
+        {signature_.place_of(returned.name), signature_.place_of(returned.like), returned.shape});
+  const std::span<const Parameter> parameters = signature_.parameters();
+  for (size_t place = 0; place < parameters.size(); ++place) {
+    if (parameters[place].row->type == Argument::Type::expression_arguments)
+      expression_values_ |= uint64_t{1} << place;
+  }
+  const bool several = notes.returned.size() > 1;
+  doc_ = format("{}{}\n\nReturns {}{}{}, made if left out. Other outputs are written if they are given.\n{}",
+                signature_.text(), notes.doc, several ? "(" : "`", join(names_of(notes.returned)),
+                several ? ")" : "`", doc_of_parameters());
+}
+
+std::string OpFunction::doc_of_parameters() const {
+  std::string lines;
+  for (const Parameter& parameter : signature_.parameters()) {
+    const Argument& row = *parameter.row;
+    if (!row.is_tensor() && row.alias.empty()) continue;
+    lines += row.alias.empty() ? format("\n{}: ", row.name) : format("\n{} or {}: ", row.alias, row.name);
+    lines += !row.is_tensor()
+                 ? "a number"
+                 : format("{}{}", row.is_output() ? "output, " : "", row.dtypes.describe(framework_name));
+    for (const int slot : row.in_place_on) {
+      if (slot != kNoSlot) lines += format("; may be {}", entry_->schema.operands[slot].name);
+    }
+  }
+  return lines;
+}
+
+nb::dict OpFunction::describe() const {
+  nb::list returned;
+  for (const Result& result : results_) returned.append(signature_.parameters()[result.place].row->name);
+  nb::dict fields;
+  fields["name"] = std::string_view(signature_.name());
+  fields["parameters"] = signature_.describe();
+  fields["returned"] = nb::tuple(returned);
+  return fields;
+}
+
+nb::object OpFunction::operator()(PyObject* const* arguments, size_t positional, PyObject* keywords) const {
+  BoundArguments bound;
+  signature_.bind(arguments, positional, keywords, bound);
+  const std::span<const Parameter> parameters = signature_.parameters();
+  const Argument& first = *parameters[0].row;
+  Frame frame(entry_->schema.name, {first.name, first.dtypes}, bound[0]);
+  Filler args(*entry_, frame);
+  args.header().options = fixed_;
+  args.point(first, frame.first());
+  for_each_bit(bound.given & ~(expression_values_ | 1), [&](int place) {
+    const Argument& row = *parameters[place].row;
+    args.set(parameters[place], (bound.by_alias >> place & 1) != 0 ? row.alias : row.name,
+             bound.values[place]);
+  });
+  for_each_bit(expression_values_,
+               [&](int place) { args.set_expression_values(*parameters[place].row, bound[place]); });
+
+  const auto given_or_made = [&](const Result& result) {
+    const Argument& row = *parameters[result.place].row;
+    const kj_tensor* like = args.tensor(*parameters[result.like].row);
+    if (!bound[result.place].is_none() || like == nullptr) return nb::borrow(bound[result.place]);
+    const OutputShape shape = result.shape(*like, &args.header());
+    NewTensor made = frame.make(row.name, bound[result.like], like->dtype,
+                                std::span(shape.extents).first(shape.rank), shape.order);
+    args.point(row, made.view);
+    return std::move(made.object);
+  };
+  nb::object returned =
+      results_.size() == 1 ? given_or_made(results_[0]) : nb::steal(PyTuple_New(std::ssize(results_)));
+  if (!returned.is_valid()) throw nb::python_error();
+  for (size_t i = 0; results_.size() > 1 && i < results_.size(); ++i)
+    PyTuple_SET_ITEM(returned.ptr(), i, given_or_made(results_[i]).release().ptr());
+  frame.run(*entry_, args.header());
+  return returned;
+}
+
+}  // namespace kjit::python

@@ -1,0 +1,40 @@
+// An op as a Python function: it fills the op's C struct from the rows of its schema, and calls the C entry.
+#pragma once
+
+#include "capi/op_entries.h"
+#include "outputs.h"
+#include "signature.h"
+
+namespace kjit::python {
+
+class OpFunction {
+ public:
+  // Every call has the options `fixed`, as those of log_softmax do.
+  OpFunction(std::string_view name, const OpEntry& entry, kj_options fixed);
+
+  // With the arguments of a vectorcall.
+  nb::object operator()(PyObject* const* arguments, size_t positional, PyObject* keywords) const;
+
+  [[nodiscard]] const Signature& signature() const { return signature_; }
+  [[nodiscard]] const std::string& doc() const { return doc_; }
+  // The fields of a kernjit._schema.Function.
+  [[nodiscard]] nb::dict describe() const;
+
+ private:
+  struct Result {
+    size_t place;
+    size_t like;
+    decltype(Returned::shape) shape;
+  };
+
+  [[nodiscard]] std::string doc_of_parameters() const;
+
+  const OpEntry* entry_;
+  kj_options fixed_;
+  Signature signature_;
+  std::vector<Result> results_;
+  uint64_t expression_values_ = 0;  // a bit for each such parameter
+  std::string doc_;
+};
+
+}  // namespace kjit::python

@@ -1,0 +1,83 @@
+#include "outputs.h"
+
+#include "core/error.h"
+#include "ops/conv/conv.h"
+
+namespace kjit::python {
+namespace {
+
+OutputShape same_shape(const kj_tensor& like, const void* /*args*/) {
+  return {std::to_array(like.shape), like.rank, AxisOrder::row_major};
+}
+
+OutputShape same_images(const kj_tensor& x, const void* args) {
+  OutputShape shape = same_shape(x, args);
+  if (x.rank > 2 && x.strides[1] == 1 && !check_view("x", x).dense) shape.order = AxisOrder::channels_last;
+  return shape;
+}
+
+OutputShape convolved_images(const kj_tensor& x, const void* args) {
+  OutputShape shape{{}, 4, same_images(x, args).order};
+  std::ranges::copy(conv2d_output_shape(*static_cast<const kj_conv2d_args*>(args)), shape.extents.begin());
+  return shape;
+}
+
+// q's shape and memory order, with v's head_dim.
+OutputShape attended_heads(const kj_tensor& q, const void* args) {
+  const kj_tensor& v = *static_cast<const kj_attention_args*>(args)->v;
+  OutputShape shape = same_shape(q, args);
+  if (q.rank > 0) shape.extents[q.rank - 1] = v.rank == 0 ? 0 : v.shape[v.rank - 1];
+  if (q.rank == 4 && q.strides[1] < q.strides[2]) shape.order = AxisOrder::heads_inside;
+  return shape;
+}
+
+}  // namespace
+
+FunctionNotes notes_for(std::string_view function) {
+  constexpr Returned kOut{"out", "x", same_shape};
+  constexpr Returned kGradX{"grad_x", "grad_out", same_shape};
+  constexpr Returned kGradWeight{"grad_weight", "weight", same_shape};
+  const std::vector<FunctionNotes> all{
+      {"rms_norm", "x / sqrt(mean(x^2) + eps) * weight, over the last axis.", {kOut}},
+      {"layer_norm", "(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis.", {kOut}},
+      {"softmax", "The softmax of x * scale + mask, over the last axis.", {kOut}},
+      {"log_softmax", "The logarithm of the softmax of x * scale + mask, over the last axis.", {kOut}},
+      {"rms_norm_backward",
+       "The gradients of rms_norm. After a fused add, `x` is its residual_out.",
+       {kGradX, kGradWeight}},
+      {"layer_norm_backward",
+       "The gradients of layer_norm. After a fused add, `x` is its residual_out.",
+       {kGradX, kGradWeight, {"grad_bias", "weight", same_shape}}},
+      {"group_norm",
+       "Normalizes x + add over each image's groups of channels, in NCHW or NHWC.",
+       {{"out", "x", same_images}}},
+      {"attention",
+       "softmax(scale * q k') v, on views of [batch, heads, seqlen, head_dim].\n\n"
+       "`causal` aligns the last query with the last key.",
+       {{"out", "q", attended_heads}}},
+      {"conv2d",
+       "activation(convolution(x, weight) + bias) + residual, in NCHW or NHWC.\n\n"
+       "`weight` is a tensor or PreparedWeights. `padding` may be (top, left, bottom, right).",
+       {{"out", "x", convolved_images}}},
+  };
+  const auto found = std::ranges::find(all, function, &FunctionNotes::name);
+  if (found == all.end()) fail(KJ_ERROR_INTERNAL, "{} has no line in python/native/outputs.cpp", function);
+  return *found;
+}
+
+std::array<int64_t, 4> conv2d_output_shape(const kj_conv2d_args& args) {
+  const int64_t* weight_shape = args.weight != nullptr ? args.weight->shape : args.prepared->shape;
+  std::array<int64_t, 4> shape{args.x->shape[0], weight_shape[0]};
+  for (const int axis : {0, 1}) {
+    const std::array numbers{args.x->shape[2 + axis], args.padding[axis], args.padding[2 + axis],
+                             weight_shape[2 + axis], args.dilation[axis]};
+    if (std::ranges::min(numbers) < 0 || std::ranges::max(numbers) > conv::kMaxSide || args.stride[axis] < 1)
+      return {};
+    const int64_t room = numbers[0] + numbers[1] + numbers[2] - (numbers[3] - 1) * numbers[4] - 1;
+    if (room < 0 || room >= conv::kMaxSide) return {};
+    shape[2 + axis] = room / args.stride[axis] + 1;
+  }
+  return shape;
+}
+
+}  // namespace kjit::python

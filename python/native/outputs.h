@@ -1,0 +1,36 @@
+// What a schema does not tell of a Python function: its docstring, and the outputs that it returns.
+#pragma once
+
+#include <vector>
+
+#include "layout.h"
+
+namespace kjit::python {
+
+struct OutputShape {
+  std::array<int64_t, KJ_MAX_RANK> extents;
+  int rank;
+  AxisOrder order;
+};
+
+// An output that is made if it is left out.
+struct Returned {
+  std::string_view name;
+  // The input whose framework and dtype it gets. If that is None, so is the output.
+  std::string_view like;
+  // `args` is the op's struct with all but the returned outputs set, and has not been validated.
+  OutputShape (*shape)(const kj_tensor& like, const void* args);
+};
+
+struct FunctionNotes {
+  std::string_view name;
+  std::string_view doc;
+  std::vector<Returned> returned;  // several come as a tuple
+};
+
+FunctionNotes notes_for(std::string_view function);
+
+// For arguments that the call will refuse it is empty, so that the refusal is the call's own.
+std::array<int64_t, 4> conv2d_output_shape(const kj_conv2d_args& args);
+
+}  // namespace kjit::python
