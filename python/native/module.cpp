@@ -1,6 +1,8 @@
 #include "bindings.h"
 
 NB_MODULE(_native, module) {
+  // PyTorch's dispatcher and compiled graphs hold our objects past exit. NB_DOMAIN keeps this to our module.
+  nanobind::set_leak_warnings(false);
   module.attr("__version__") = kj_version();
   kjit::python::bind_runtime(module);
   kjit::python::bind_settings(module);

@@ -1,8 +1,6 @@
 """What the custom ops do with their arguments before a kernel sees them."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,8 +10,16 @@ import kernjit
 from kernjit._torch_state import why_no_memory
 
 Gradients = tuple[Tensor | None, ...]
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def layout_of(*tensors: Tensor) -> torch.memory_format:
+    """Channels last if any of them is clearly so, as PyTorch has it."""
+    for tensor in tensors:
+        last = CHANNELS_LAST.get(tensor.dim())
+        if last and tensor.is_contiguous(memory_format=last) and not tensor.is_contiguous():
+            return last
+    return torch.contiguous_format
 
 
 def _usable(tensor: Tensor, fits: bool, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
@@ -39,15 +45,3 @@ def dense(tensor: Tensor | None, layout: torch.memory_format = torch.contiguous_
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
-
-
-def without_forward_mode(op: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """PyTorch would give zeros for a custom op's forward derivative."""
-
-    @functools.wraps(op)
-    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if in_forward_mode():
-            raise kernjit.InvalidArgument(f"{op.__name__} has no forward-mode derivative")
-        return op(*args, **kwargs)
-
-    return checked

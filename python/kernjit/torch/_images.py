@@ -8,19 +8,11 @@ import torch
 from torch import Tensor
 
 import kernjit
-from kernjit.torch._arguments import Gradients, aligned, dense, without_forward_mode
+from kernjit.torch._arguments import Gradients, layout_of
+from kernjit.torch._operands import call
+from kernjit.torch._route import Route
 
 Activation = Literal["none", "silu"] | None
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-
-
-def _layout_of(*tensors: Tensor) -> torch.memory_format:
-    """Channels last if any of them is clearly so, as PyTorch has it."""
-    for tensor in tensors:
-        last = _CHANNELS_LAST.get(tensor.dim())
-        if last and tensor.is_contiguous(memory_format=last) and not tensor.is_contiguous():
-            return last
-    return torch.contiguous_format
 
 
 def _is_silu(activation: Activation) -> bool:
@@ -40,26 +32,17 @@ def _group_norm(
     silu: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     out, mean, rstd = _fake_group_norm(x, groups)
-    x = dense(x, _layout_of(x))
-    activation: Activation = "silu" if silu else None
-    kernjit.group_norm(
-        x,
-        groups,
-        dense(weight),
-        dense(bias),
-        add=dense(add),
-        eps=eps,
-        activation=activation,
-        out=out,
-        mean=mean,
-        rstd=rstd,
+    inputs = {"x": x, "groups": groups, "weight": weight, "bias": bias, "add": add, "eps": eps}
+    call(
+        "group_norm",
+        {**inputs, "activation": "silu" if silu else None, "out": out, "mean": mean, "rstd": rstd},
     )
     return out, mean, rstd
 
 
 def _fake_group_norm(x: Tensor, groups: int, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
     mean, rstd = (x.new_empty((x.shape[0], max(groups, 0)), dtype=torch.float32) for _ in range(2))
-    return torch.empty_like(x, memory_format=_layout_of(x)), mean, rstd
+    return torch.empty_like(x, memory_format=layout_of(x)), mean, rstd
 
 
 def _save_for_group_norm(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -102,7 +85,23 @@ _group_norm.register_fake(_fake_group_norm)
 _group_norm.register_autograd(_differentiate_group_norm, setup_context=_save_for_group_norm)
 
 
-@without_forward_mode
+def _functional_group_norm(
+    x: Tensor,
+    groups: int,
+    eps: float,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    add: Tensor | None = None,
+    activation: Activation = None,
+) -> Tensor:
+    return _group_norm(x, groups, weight, bias, add, eps, _is_silu(activation))[0]
+
+
+_GROUP_NORM = Route(
+    "group_norm", _functional_group_norm, ("x", "groups", "eps", "weight", "bias", "add", "activation")
+)
+
+
 def group_norm(
     x: Tensor,
     groups: int,
@@ -112,9 +111,13 @@ def group_norm(
     eps: float = 1e-5,
     activation: Activation = None,
     add: Tensor | None = None,
+    **options: Any,
 ) -> Tensor:
     """kernjit.group_norm, with gradients."""
-    return _group_norm(x, groups, weight, bias, add, eps, _is_silu(activation))[0]
+    arguments = _GROUP_NORM.arguments(
+        options, x=x, groups=groups, weight=weight, bias=bias, eps=eps, activation=activation, add=add
+    )
+    return _GROUP_NORM(arguments, lambda: {"out": torch.empty_like(x, memory_format=layout_of(x))})
 
 
 @torch.library.custom_op("kernjit::conv2d", mutates_args=())
@@ -129,26 +132,16 @@ def _conv2d(
     silu: bool,
     tf32: bool,
 ) -> Tensor:
-    layout = _layout_of(x, weight)
-    return kernjit.conv2d(
-        dense(x, layout),
-        aligned(weight),
-        dense(bias),
-        residual=dense(
-            residual, layout if residual is None or residual.dim() == 4 else torch.contiguous_format
-        ),
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        activation="silu" if silu else None,
-        tf32=tf32,
-        out=_fake_conv2d(x, weight, bias, residual, stride, padding, dilation),
-    )
+    out = _fake_conv2d(x, weight, bias, residual, stride, padding, dilation)
+    tensors = {"x": x, "weight": weight, "bias": bias, "residual": residual, "out": out}
+    sides = {"stride": stride, "padding": padding, "dilation": dilation}
+    call("conv2d", {**tensors, **sides, "activation": "silu" if silu else None, "tf32": tf32})
+    return out
 
 
 def _fake_conv2d(
     x: Tensor,
-    weight: Tensor,
+    weight: Tensor | kernjit.PreparedWeights,
     bias: Tensor | None,
     residual: Tensor | None,
     stride: list[int],
@@ -156,10 +149,10 @@ def _fake_conv2d(
     dilation: list[int],
     *_: Any,
 ) -> Tensor:
-    if x.dim() != 4 or weight.dim() != 4 or min(stride) < 1:
+    if x.dim() != 4 or len(weight.shape) != 4 or min(stride) < 1:
         raise kernjit.InvalidArgument(
-            f"conv2d: it takes 4 axes and positive strides, and x has {x.dim()}, weight has {weight.dim()}, "
-            f"and the stride is {stride}"
+            f"conv2d: it takes 4 axes and positive strides, and x has {x.dim()}, "
+            f"weight has {len(weight.shape)}, and the stride is {stride}"
         )
     rooms = (
         x.shape[2 + axis]
@@ -171,7 +164,8 @@ def _fake_conv2d(
     )
     sides = [max(room // step + 1, 0) for room, step in zip(rooms, stride, strict=True)]
     shape = (x.shape[0], weight.shape[0], *sides)
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_layout_of(x, weight))
+    layout = layout_of(x) if isinstance(weight, kernjit.PreparedWeights) else layout_of(x, weight)
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
 
 
 def _save_for_conv2d(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -223,10 +217,30 @@ def _for_each_side(name: str, given: int | Sequence[int], count: int) -> list[in
     return numbers * (count // len(numbers))
 
 
-@without_forward_mode
-def conv2d(
+def _functional_conv2d(
     x: Tensor,
     weight: Tensor,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    activation: Activation = None,
+    tf32: bool = False,
+) -> Tensor:
+    return _conv2d(x, weight, bias, residual, stride, padding, dilation, _is_silu(activation), tf32)
+
+
+_CONV2D = Route(
+    "conv2d",
+    _functional_conv2d,
+    ("x", "weight", "stride", "padding", "dilation", "bias", "residual", "activation", "tf32"),
+)
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor | kernjit.PreparedWeights,
     bias: Tensor | None = None,
     *,
     stride: int | Sequence[int] = 1,
@@ -235,16 +249,25 @@ def conv2d(
     activation: Activation = None,
     residual: Tensor | None = None,
     tf32: bool = False,
+    **options: Any,
 ) -> Tensor:
-    """kernjit.conv2d on plain weights, with gradients."""
-    return _conv2d(
-        x,
-        weight,
-        bias,
-        residual,
-        _for_each_side("stride", stride, 2),
-        _for_each_side("padding", padding, 4),
-        _for_each_side("dilation", dilation, 2),
-        _is_silu(activation),
-        tf32,
+    """kernjit.conv2d, with gradients if the weights are plain."""
+    sides = {
+        "stride": _for_each_side("stride", stride, 2),
+        "padding": _for_each_side("padding", padding, 4),
+        "dilation": _for_each_side("dilation", dilation, 2),
+    }
+    return _CONV2D(
+        _CONV2D.arguments(
+            options,
+            x=x,
+            weight=weight,
+            bias=bias,
+            activation=activation,
+            residual=residual,
+            tf32=tf32,
+            **sides,
+        ),
+        lambda: {"out": _fake_conv2d(x, weight, bias, residual, *sides.values())},
+        "prepared weights" if isinstance(weight, kernjit.PreparedWeights) else "",
     )

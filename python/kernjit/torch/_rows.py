@@ -1,41 +1,52 @@
 """The norms and softmax as custom ops. Each op makes its outputs with its own fake implementation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import kernjit
-from kernjit.torch._arguments import Gradients, as_rows, dense, without_forward_mode
+from kernjit.torch._arguments import Gradients, as_rows, dense
+from kernjit.torch._operands import Arguments, call
+from kernjit.torch._route import Route
 
 
-def dense_like(x: Tensor) -> Tensor:
-    return torch.empty_like(x, memory_format=torch.contiguous_format)
+def dense_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return torch.empty_like(x, dtype=dtype, memory_format=torch.contiguous_format)
 
 
-@torch.library.custom_op("kernjit::norm", mutates_args=())
-def _norm(
-    x: Tensor,
-    residual: Tensor | None,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    centred: bool,
-    eps: float,
-    weight_offset: float,
-    round_before_weight: bool,
-    round_sum: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Gives out, the sum, mean and rstd. Unless it is centred, `mean` is empty."""
-    weight, bias = dense(weight), dense(bias)
-    out, total, mean, rstd = _fake_norm(x, residual, weight, bias, centred)
-    options: dict[str, Any] = {"round_before_weight": round_before_weight, "weight_offset": weight_offset}
-    if residual is not None:
-        options.update(residual=as_rows(residual), residual_out=total, round_sum=round_sum)
-    if centred:
-        kernjit.layer_norm(as_rows(x), weight, bias, eps=eps, out=out, mean=mean, rstd=rstd, **options)
-    else:
-        kernjit.rms_norm(as_rows(x), weight, eps=eps, out=out, rstd=rstd, **options)
-    return out, total, mean, rstd
+def _define_norm(name: str, batch_invariant: bool) -> Any:
+    @torch.library.custom_op(name, mutates_args=())
+    def norm(
+        x: Tensor,
+        residual: Tensor | None,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        centred: bool,
+        eps: float,
+        weight_offset: float,
+        round_before_weight: bool,
+        round_sum: bool,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Gives out, the sum, mean and rstd. Unless it is centred, `mean` is empty."""
+        out, total, mean, rstd = _fake_norm(x, residual, weight, bias, centred)
+        arguments: Arguments = {"x": x, "weight": weight, "eps": eps, "out": out, "rstd": rstd}
+        arguments.update(
+            weight_offset=weight_offset,
+            round_before_weight=round_before_weight,
+            batch_invariant=batch_invariant,
+        )
+        if residual is not None:
+            arguments.update(residual=residual, residual_out=total, round_sum=round_sum)
+        if centred:
+            arguments.update(bias=bias, mean=mean)
+        call("layer_norm" if centred else "rms_norm", arguments)
+        return out, total, mean, rstd
+
+    norm.register_fake(_fake_norm)
+    norm.register_autograd(_differentiate_norm, setup_context=_save_for_norm)
+    return norm
 
 
 def _fake_norm(
@@ -111,8 +122,9 @@ def _differentiate_norm(ctx: Any, grad_out: Tensor, grad_total: Tensor, *_: Tens
     )
 
 
-_norm.register_fake(_fake_norm)
-_norm.register_autograd(_differentiate_norm, setup_context=_save_for_norm)
+_norm = _define_norm("kernjit::norm", False)
+# A second op, since saved graphs hold the schema of the first.
+_invariant_norm = _define_norm("kernjit::_batch_invariant_norm", True)
 _norm_backward.register_fake(_fake_norm_backward)
 
 
@@ -161,14 +173,68 @@ for _key in ("AutogradCPU", "AutogradCUDA"):
 
 @torch.library.custom_op("kernjit::softmax", mutates_args=())
 def _softmax(x: Tensor, mask: Tensor | None, scale: float, log: bool) -> Tensor:
-    call = kernjit.log_softmax if log else kernjit.softmax
-    return call(as_rows(x), scale=scale, mask=None if mask is None else as_rows(mask), out=dense_like(x))
+    out = dense_like(x)
+    call("log_softmax" if log else "softmax", {"x": x, "scale": scale, "mask": mask, "out": out})
+    return out
 
 
 _softmax.register_fake(lambda x, *_: dense_like(x))
 
 
-@without_forward_mode
+def _functional_norm(
+    centred: bool,
+    x: Tensor,
+    eps: float,
+    residual: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    weight_offset: float = 0.0,
+    round_before_weight: bool = False,
+    round_sum: bool = False,
+    batch_invariant: bool = False,
+) -> tuple[Tensor, Tensor]:
+    if round_sum and residual is None:  # the op would ignore it
+        raise kernjit.InvalidArgument("round_sum: there is no residual, and so no sum to round")
+    op = _invariant_norm if batch_invariant else _norm
+    out, total, _, _ = op(
+        x, residual, weight, bias, centred, eps, weight_offset, round_before_weight, round_sum
+    )
+    return out, total
+
+
+def _norm_in_place(x: Tensor, residual: Tensor, **options: Any) -> None:
+    if "batch_invariant" in options:
+        out, total = _functional_norm(False, x, residual=residual, **options)
+        residual.copy_(total)
+        x.copy_(out)
+        return
+    flags = [name in options for name in ("round_before_weight", "round_sum")]
+    _add_rms_norm_in_place(
+        x, residual, options.get("weight"), options["eps"], options["weight_offset"], *flags
+    )
+
+
+def _norm_route(name: str, op: Callable[..., Any]) -> Route:
+    covers = ("x", "eps", "residual", "weight", "bias", "weight_offset", "round_before_weight", "round_sum")
+    return Route(name, op, covers, ("batch_invariant",))
+
+
+_RMS_NORM = _norm_route("rms_norm", lambda **arguments: _functional_norm(False, **arguments)[0])
+_LAYER_NORM = _norm_route("layer_norm", lambda **arguments: _functional_norm(True, **arguments)[0])
+_ADD_RMS_NORM = _norm_route("rms_norm", lambda **arguments: _functional_norm(False, **arguments))
+_ADD_RMS_NORM_IN_PLACE = _norm_route("rms_norm", _norm_in_place)
+_SOFTMAX = Route(
+    "softmax", lambda x, scale, mask=None: _softmax(x, mask, scale, False), ("x", "scale", "mask")
+)
+_LOG_SOFTMAX = Route(
+    "log_softmax", lambda x, scale, mask=None: _softmax(x, mask, scale, True), ("x", "scale", "mask")
+)
+
+
+def _other_dtype(x: Tensor, out_dtype: torch.dtype | None) -> str:
+    return "" if out_dtype is None or out_dtype == x.dtype else "out_dtype"
+
+
 def rms_norm(
     x: Tensor,
     weight: Tensor | None = None,
@@ -176,20 +242,35 @@ def rms_norm(
     eps: float = 1e-5,
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
+    out_dtype: torch.dtype | None = None,
+    **options: Any,
 ) -> Tensor:
-    """kernjit.rms_norm, with gradients."""
-    return _norm(x, None, weight, None, False, eps, weight_offset, round_before_weight, False)[0]
+    """kernjit.rms_norm, with gradients. `out_dtype` is the quantized one that goes with `static_scale`."""
+    arguments = _RMS_NORM.arguments(
+        options,
+        x=x,
+        weight=weight,
+        eps=eps,
+        weight_offset=weight_offset,
+        round_before_weight=round_before_weight,
+    )
+    return _RMS_NORM(arguments, lambda: {"out": dense_like(x, out_dtype)}, _other_dtype(x, out_dtype))
 
 
-@without_forward_mode
 def layer_norm(
-    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    out_dtype: torch.dtype | None = None,
+    **options: Any,
 ) -> Tensor:
-    """kernjit.layer_norm, with gradients."""
-    return _norm(x, None, weight, bias, True, eps, 0.0, False, False)[0]
+    """kernjit.layer_norm, with gradients. `out_dtype` is the quantized one that goes with `static_scale`."""
+    arguments = _LAYER_NORM.arguments(options, x=x, weight=weight, bias=bias, eps=eps)
+    return _LAYER_NORM(arguments, lambda: {"out": dense_like(x, out_dtype)}, _other_dtype(x, out_dtype))
 
 
-@without_forward_mode
 def add_rms_norm(
     x: Tensor,
     residual: Tensor,
@@ -199,15 +280,21 @@ def add_rms_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     round_sum: bool = False,
+    out_dtype: torch.dtype | None = None,
+    **options: Any,
 ) -> tuple[Tensor, Tensor]:
     """Gives the RMSNorm of x + residual, and that sum, with gradients."""
-    out, total, _, _ = _norm(
-        x, residual, weight, None, False, eps, weight_offset, round_before_weight, round_sum
+    options.update(weight_offset=weight_offset, round_before_weight=round_before_weight, round_sum=round_sum)
+    if residual is None:  # kernjit::norm takes that, and gives an empty sum
+        options["round_sum"] = False
+        return rms_norm(x, weight, eps=eps, out_dtype=out_dtype, **options), x.new_empty(0)
+    return _ADD_RMS_NORM(
+        _ADD_RMS_NORM.arguments(options, x=x, residual=residual, weight=weight, eps=eps),
+        lambda: {"out": dense_like(x, out_dtype), "residual_out": dense_like(residual)},
+        _other_dtype(x, out_dtype),
     )
-    return out, total
 
 
-@without_forward_mode
 def add_rms_norm_(
     x: Tensor,
     residual: Tensor,
@@ -217,18 +304,20 @@ def add_rms_norm_(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     round_sum: bool = False,
+    **options: Any,
 ) -> None:
     """Leaves the sum in `residual` and its RMSNorm in `x`. With gradients, that takes two more copies."""
-    _add_rms_norm_in_place(x, residual, weight, eps, weight_offset, round_before_weight, round_sum)
+    options.update(weight_offset=weight_offset, round_before_weight=round_before_weight, round_sum=round_sum)
+    arguments = _ADD_RMS_NORM_IN_PLACE.arguments(options, x=x, residual=residual, weight=weight, eps=eps)
+    _ADD_RMS_NORM_IN_PLACE(arguments, lambda: {"out": x, "residual_out": residual})
 
 
-@without_forward_mode
-def softmax(x: Tensor, *, scale: float = 1.0, mask: Tensor | None = None) -> Tensor:
+def softmax(x: Tensor, *, scale: float = 1.0, mask: Tensor | None = None, **options: Any) -> Tensor:
     """kernjit.softmax. It has no gradient."""
-    return _softmax(x, mask, scale, False)
+    return _SOFTMAX(_SOFTMAX.arguments(options, x=x, scale=scale, mask=mask), lambda: {"out": dense_like(x)})
 
 
-@without_forward_mode
-def log_softmax(x: Tensor, *, scale: float = 1.0, mask: Tensor | None = None) -> Tensor:
+def log_softmax(x: Tensor, *, scale: float = 1.0, mask: Tensor | None = None, **options: Any) -> Tensor:
     """kernjit.log_softmax. It has no gradient."""
-    return _softmax(x, mask, scale, True)
+    arguments = _LOG_SOFTMAX.arguments(options, x=x, scale=scale, mask=mask)
+    return _LOG_SOFTMAX(arguments, lambda: {"out": dense_like(x)})

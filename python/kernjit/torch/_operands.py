@@ -1,0 +1,56 @@
+"""Calls a plain function with copies of the inputs whose strides or address its kernels cannot take."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import kernjit
+from kernjit._schema import FUNCTIONS
+from kernjit.torch._arguments import CHANNELS_LAST, aligned, as_rows, dense, layout_of
+
+Arguments = dict[str, Any]
+
+
+def _laid_out_like(out: Tensor, image: Tensor) -> Tensor:
+    last = CHANNELS_LAST.get(out.dim())
+    if image.stride() == out.stride():
+        return aligned(image)
+    if last is None or image.dim() != out.dim():
+        return dense(image)
+    if out.is_contiguous() and out.is_contiguous(memory_format=last):
+        return dense(image, layout_of(image))
+    return dense(image, last if out.stride(1) == 1 else torch.contiguous_format)
+
+
+# Any other input needs stride 1 on its last axis.
+_BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
+    **dict.fromkeys(("weight", "bias", "add", "mean", "rstd", "alibi_slopes", "sinks"), dense),
+    **dict.fromkeys(("q_starts", "kv_starts", "kv_lengths"), dense),
+    **dict.fromkeys(("k_scale", "v_scale", "static_scale"), aligned),
+}
+_ANY_STRIDES = {("attention", "mask"), ("conv2d", "weight")}
+_IMAGES = {"group_norm": ("x",), "conv2d": ("x", "residual")}
+
+_READERS = {
+    name: {
+        keyword: aligned if (name, one.name) in _ANY_STRIDES else _BY_NAME.get(one.name, as_rows)
+        for one in function.parameters
+        if one.kind == "input" and one.name not in _IMAGES.get(name, ())
+        for keyword in one.keywords
+    }
+    for name, function in FUNCTIONS.items()
+}
+
+
+def call(name: str, arguments: Arguments) -> None:
+    """`arguments` has the outputs too. It is changed in place."""
+    readers = _READERS[name]
+    for keyword, value in arguments.items():
+        if keyword in readers and isinstance(value, Tensor):
+            arguments[keyword] = readers[keyword](value)
+    for keyword in _IMAGES.get(name, ()):
+        if arguments.get(keyword) is not None:
+            arguments[keyword] = _laid_out_like(arguments["out"], arguments[keyword])
+    getattr(kernjit, name)(**arguments)

@@ -1,0 +1,93 @@
+"""The three ways in which a function of kernjit.torch reaches its kernel.
+
+- Straight to the plain function, when nothing in PyTorch is watching. The dispatcher costs several launches.
+- Through a functional custom op, which may have a gradient, if that takes all the options given.
+- Through <op>_out otherwise, which has no gradient.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import kernjit
+from kernjit._native import are_plain
+from kernjit._schema import FUNCTIONS
+from kernjit.torch._arguments import in_forward_mode
+from kernjit.torch._operands import Arguments, call
+from kernjit.torch._out_ops import call_out_op, needing_gradient
+
+# They only allow a faster kernel, so a call that needs a gradient can do without them.
+_PERMISSIONS = ("dependent_launch", "allow_winograd_4x4")
+_OPTIONS = {
+    name: {keyword: one for one in function.parameters if one.kind != "output" for keyword in one.keywords}
+    for name, function in FUNCTIONS.items()
+}
+
+
+def _is_watched() -> bool:
+    """By a tracer, a mode, a transform or the profiler, each of which must see an op."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch._C._autograd._profiler_enabled()
+        or torch.autograd.profiler._is_profiler_enabled
+    )
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str  # of the plain function
+    op: Callable[..., Any]  # it takes the arguments by name, and gives what the function returns
+    covers: tuple[str, ...]  # the arguments that `op` takes
+    # Those that it also takes, though only a call that needs a gradient should go that way.
+    covers_for_gradient: tuple[str, ...] = ()
+
+    def arguments(self, options: Arguments, **named: Any) -> Arguments:
+        """By their names in the schema, and without those that are None or False by default and here."""
+        if in_forward_mode():  # PyTorch would give zeros for a custom op's forward derivative
+            raise kernjit.InvalidArgument(f"{self.name} has no forward-mode derivative")
+        known, arguments = _OPTIONS[self.name], {}
+        named.update(options)
+        for keyword, value in named.items():
+            if keyword not in known:
+                raise TypeError(f"kernjit.torch.{self.name}() got an unexpected keyword argument {keyword!r}")
+            parameter = known[keyword]
+            if keyword != parameter.name and parameter.name in named:
+                raise TypeError(
+                    f"{self.name}: {keyword} and {parameter.name} are two names for the same thing"
+                )
+            if parameter.kind == "flag":
+                if value:
+                    arguments[parameter.name] = True
+            elif value is not None or parameter.required or parameter.default is not None:
+                arguments[parameter.name] = value
+        return arguments
+
+    def __call__(
+        self, arguments: Arguments, outputs: Callable[[], dict[str, Tensor]], unfit: str = ""
+    ) -> Any:
+        """`outputs` makes them, or names those of a call in place. `unfit` is what else rules `op` out."""
+        if not _is_watched() and are_plain(arguments, torch.is_grad_enabled()):
+            made = outputs()
+            call(self.name, {**arguments, **made})
+        else:
+            wanting = needing_gradient(arguments)
+            covered = self.covers + self.covers_for_gradient if wanting else self.covers
+            kept = {key: value for key, value in arguments.items() if not (wanting and key in _PERMISSIONS)}
+            others = [keyword for keyword in kept if keyword not in covered] + ([unfit] if unfit else [])
+            if not others:
+                return self.op(**kept)
+            if wanting:
+                raise kernjit.InvalidArgument(
+                    f"{self.name} has no gradient with {', '.join(others)}, "
+                    f"and {wanting[0]} requires one; call it under torch.no_grad()"
+                )
+            made = outputs()
+            call_out_op(self.name, {**arguments, **made})
+        return made["out"] if len(made) == 1 else tuple(made.values())

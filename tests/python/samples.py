@@ -1,0 +1,117 @@
+"""A small valid call of each function with each of its options. A new flag needs no line here."""
+
+import torch
+
+import kernjit
+from kernjit._schema import FUNCTIONS
+
+EXPRESSION = {"score_mod": "score * gain + key * tilt", "mask_mod": "key != 1", "arguments": ["tilt", "gain"]}
+
+
+def cases(wanted=lambda parameter: True):
+    """Each function's name with None for its plain call, and with the name of each optional parameter."""
+    return [
+        (name, option)
+        for name, function in FUNCTIONS.items()
+        for option in [None, *(one.name for one in function.parameters if not one.required and wanted(one))]
+    ]
+
+
+def outputs_of(name, arguments):
+    return [one.name for one in FUNCTIONS[name].parameters if one.kind == "output" and one.name in arguments]
+
+
+def _tables(device, rows):
+    """For each function: the arguments of a plain call, and what each option adds to them."""
+
+    def normal(*shape):
+        return torch.randn(shape, device=device)
+
+    def ints(*values):
+        return torch.tensor(values, dtype=torch.int32, device=device)
+
+    def like(**shapes):
+        return {name: {name: normal(*shape)} for name, shape in shapes.items()}
+
+    def values(**given):
+        return {name: {name: value} for name, value in given.items()}
+
+    row, cols, each = (rows, 128), (128,), (rows,)
+    quantized = {"out": torch.zeros(row, dtype=torch.int8, device=device)}
+    norm = like(bias=cols, mean=each, rstd=each, residual=row, gate=row, scale=cols, shift=cols)
+    norm |= values(eps=0.5, weight_offset=1.0) | {
+        "residual_out": {"residual": normal(*row), "residual_out": normal(*row)},
+        "round_sum": norm["residual"],
+        "gate_before_norm": norm["gate"],
+        "static_scale": {"static_scale": normal(1).abs() / 50 + 0.01, **quantized},
+        "dynamic_scales": {"dynamic_scales": normal(rows, 1), **quantized},
+        "group_size": {"group_size": 64, "dynamic_scales": normal(rows, 2), **quantized},
+    }
+    forward = {"x": normal(*row), "weight": normal(*cols), "out": normal(*row)}, norm
+    softmax = {"x": normal(*row), "out": normal(*row)}, like(mask=cols) | values(scale=0.5)
+    saved = {"grad_out": row, "x": row, "weight": cols, "rstd": each, "grad_x": row}
+    saved = {name: normal(*shape) for name, shape in saved.items()}
+    backward = like(grad_residual_out=row, grad_residual=row, grad_weight=cols, grad_bias=cols)
+    backward |= values(weight_offset=1.0)
+
+    heads, image = (rows, 2, 3, 16), (rows, 4, 5, 5)
+    kv = {"k": normal(rows, 1, 16, 16), "v": normal(rows, 1, 16, 16)}
+    varlen = {
+        "q": normal(rows * 3, 2, 16),
+        "out": normal(rows * 3, 2, 16),
+        "q_starts": ints(*range(0, rows * 3 + 1, 3)),
+    }
+    packed_kv = {name: tensor.view(-1, 1, 16) for name, tensor in kv.items()}
+    lengths = {"kv_lengths": ints(*(4 + row % 8 for row in range(rows)))}
+    fp8 = {name: tensor.to(torch.float8_e4m3fn) for name, tensor in kv.items()}
+    fp8 |= {"k_scale": normal(1), "v_scale": normal(1)}
+    expression = {
+        "expression": kernjit.Expression(**EXPRESSION),
+        "expression_arguments": {"gain": 2.0, "tilt": 0.25},
+    }
+    attention = like(mask=(3, 16), alibi_slopes=(2,), sinks=(2,), lse=heads[:-1])
+    attention |= values(scale=0.5, window=4, soft_cap=1.5) | {
+        "q_starts": varlen,
+        "kv_starts": varlen | packed_kv | {"kv_starts": ints(*range(0, rows * 16 + 1, 16))},
+        "kv_lengths": lengths,
+        "block_table": lengths | {"block_table": ints(*reversed(range(rows)))[:, None]},
+        "max_queries": varlen | {"max_queries": 3},
+        "max_keys": lengths | {"max_keys": 12},
+        "k_scale": fp8,
+        "v_scale": fp8,
+        "expression": expression,
+        "expression_arguments": expression,
+    }
+    group_norm = like(weight=(4,), bias=(4,), add=(rows, 4), mean=(rows, 2), rstd=(rows, 2))
+    conv = like(bias=(4,), residual=(rows, 4, 3, 3)) | values(activation="silu")
+    conv |= {
+        "stride": {"stride": [2, 1], "out": normal(rows, 4, 2, 3)},
+        "padding": {"padding": [1, 0, 0, 2], "out": normal(rows, 4, 4, 5)},
+        "dilation": {"dilation": [1, 2], "out": normal(rows, 4, 3, 1)},
+    }
+    return {
+        "rms_norm": forward,
+        "layer_norm": forward,
+        "softmax": softmax,
+        "log_softmax": softmax,
+        "rms_norm_backward": (saved, backward),
+        "layer_norm_backward": (saved | {"mean": normal(*each)}, backward),
+        "group_norm": (
+            {"x": normal(*image), "groups": 2, "out": normal(*image)},
+            group_norm | values(eps=0.5, activation="silu"),
+        ),
+        "attention": ({"q": normal(*heads), **kv, "out": normal(*heads)}, attention),
+        "conv2d": ({"x": normal(*image), "weight": normal(4, 4, 3, 3), "out": normal(rows, 4, 3, 3)}, conv),
+    }
+
+
+def sample(name, option=None, device="cpu", rows=2):
+    """The keyword arguments, outputs included. The same request gives the same values in new tensors."""
+    torch.manual_seed(0)
+    plain, options = _tables(device, rows)[name]
+    if option is None or option in plain:
+        return plain
+    if any(one.name == option and one.kind == "flag" for one in FUNCTIONS[name].parameters):
+        return plain | options.get(option, {}) | {option: True}
+    assert option in options, f"samples.py has no value for {option} of {name}"
+    return plain | options[option]

@@ -1,0 +1,169 @@
+"""torch.ops.kernjit.<op>_out, for each op and option of the schemas."""
+
+import io
+
+import pytest
+import torch
+from samples import EXPRESSION, cases, outputs_of, sample
+
+import kernjit
+import kernjit.torch
+from kernjit._schema import FUNCTIONS
+from kernjit.torch._out_ops import flattened
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+IN_PLACE = [
+    (name, one.name, partner)
+    for name, function in FUNCTIONS.items()
+    for one in function.parameters
+    for partner in one.in_place_on
+]
+
+
+def op_of(name):
+    return getattr(torch.ops.kernjit, f"{name}_out")
+
+
+def compiled(function, **options):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, **options)
+
+
+def assert_wrote_as_the_plain_function(name, got, plain):
+    getattr(kernjit, name)(**plain)
+    for output in outputs_of(name, plain):
+        assert torch.equal(got[output], plain[output]), output
+
+
+@pytest.mark.parametrize(("name", "option"), cases())
+def test_an_argument_reaches_the_plain_function(name, option, monkeypatch):
+    """It compiles no kernel, which the sweep does."""
+    arguments, seen = sample(name, option), {}
+    monkeypatch.setattr(kernjit, name, seen.update)
+    op_of(name)(**flattened(arguments))
+    for keyword, value in arguments.items():
+        if isinstance(value, kernjit.Expression):
+            assert seen[keyword].id == value.id
+        else:
+            assert seen[keyword] is value if torch.is_tensor(value) else seen[keyword] == value
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_schema_says_what_is_written(name):
+    written = [one.name for one in op_of(name).default._schema.arguments if one.is_write]
+    assert set(written) == {one.name for one in FUNCTIONS[name].parameters if one.kind == "output"}
+    arguments = sample(name)
+    next(iter(arguments.values())).requires_grad_()
+    with pytest.raises(kernjit.InvalidArgument, match=f"{name}_out has no gradient"):
+        op_of(name)(**arguments)
+
+
+def check_under_inductor(name, option, device):
+    call = compiled(lambda arguments: op_of(name)(**arguments), dynamic=True)
+    for rows in (11, 13):
+        arguments = sample(name, option, device, rows)
+        with torch.compiler.set_stance("default" if rows == 11 else "fail_on_recompile"):
+            call(flattened(arguments) if "expression" in arguments else arguments)
+        assert_wrote_as_the_plain_function(name, arguments, sample(name, option, device, rows))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_one_compiled_graph_serves_two_batch_sizes(device, name):
+    check_under_inductor(name, None, device)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("name", "option"), cases())
+def test_each_option_under_inductor(device, name, option):
+    check_under_inductor(name, option, device)
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "partner"),
+    [case if case[0] == "rms_norm" else pytest.param(*case, marks=pytest.mark.sweep) for case in IN_PLACE],
+)
+def test_in_place_under_inductor(device, name, output, partner):
+    def in_place(function, arguments):
+        function(**{**arguments, output: arguments[partner]})
+
+    got, wanted = (sample(name, output, device) | sample(name, partner, device) for _ in range(2))
+    before = got[partner].clone()
+    compiled(in_place)(op_of(name), got)
+    in_place(getattr(kernjit, name), wanted)
+    assert not torch.equal(got[partner], before)
+    assert all(torch.equal(got[key], wanted[key]) for key in got if torch.is_tensor(got[key]))
+
+
+@pytest.mark.sweep  # Inductor compiles C++ of its own for it
+def test_inductor_keeps_a_value_that_is_read_after_it_is_overwritten(device):
+    def block(function, x, residual):
+        hidden, kept = x * 2, residual.clone()
+        function(hidden[1:], residual=residual[1:], out=hidden[1:], residual_out=residual[1:])
+        return hidden - kept + residual
+
+    x, residual = torch.randn(2, 4, 128, device=device)
+    got = compiled(block)(torch.ops.kernjit.rms_norm_out, x, residual.clone())
+    torch.testing.assert_close(got, block(kernjit.rms_norm, x, residual.clone()))
+
+
+@needs_gpu
+@pytest.mark.parametrize(("name", "option"), cases())
+def test_a_replay_of_a_cuda_graph(name, option):
+    arguments, plain = sample(name, option, "cuda"), sample(name, option, "cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        op_of(name)(**flattened(arguments))
+    first = FUNCTIONS[name].parameters[0].name
+    for _ in range(2):
+        plain[first].copy_(arguments[first].normal_())
+        graph.replay()
+        assert_wrote_as_the_plain_function(name, arguments, plain)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_inductors_own_cuda_graphs(name):
+    def functional(inputs, likes):
+        made = {key: torch.empty_like(like) for key, like in likes.items()}
+        op_of(name)(**inputs, **made)
+        return made
+
+    call, plain = compiled(functional, mode="reduce-overhead"), sample(name, None, "cuda")
+    likes = {key: plain[key].clone() for key in outputs_of(name, plain)}
+    inputs = {key: value for key, value in plain.items() if key not in likes}
+    for _ in range(4):
+        next(iter(inputs.values())).normal_()
+        assert_wrote_as_the_plain_function(name, call(inputs, likes), plain)
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+
+
+def test_a_saved_graph_has_an_expressions_text(device):
+    arguments = sample("attention", "expression", device)
+    options = {key: arguments[key] for key in ("expression", "expression_arguments")}
+
+    class Model(torch.nn.Module):
+        def forward(self, q, k, v):
+            return kernjit.torch.attention(q, k, v, **options)
+
+    inputs, file = tuple(arguments[key] for key in "qkv"), io.BytesIO()
+    torch.export.save(torch.export.export(Model(), inputs), file)
+    loaded = torch.export.load(file)
+    assert EXPRESSION["score_mod"] in str(loaded.graph)
+    assert torch.equal(loaded.module()(*inputs), kernjit.attention(**arguments))
+
+
+def test_a_strided_output_goes_by_position(device):
+    x, wide = torch.randn(3, 128, device=device), torch.zeros(3, 256, device=device)
+    compiled(lambda x, out: torch.ops.kernjit.softmax_out(x, out))(x, wide[:, 128:])
+    assert torch.equal(wide, torch.cat([torch.zeros_like(x), kernjit.softmax(x)], 1))
+
+
+def test_an_incomplete_call_is_refused():
+    with pytest.raises(kernjit.InvalidArgument, match="rms_norm_out: out is missing"):
+        torch.ops.kernjit.rms_norm_out(torch.ones(2, 8))
+    with pytest.raises(kernjit.InvalidArgument, match="there are 0, and expression_names has 1"):
+        torch.ops.kernjit.attention_out(**sample("attention"), score_mod="score * a", expression_names="a")
+    with pytest.raises(
+        kernjit.InvalidArgument, match="need prepared_form, prepared_dtype and prepared_shape"
+    ):
+        torch.ops.kernjit.conv2d_out(**sample("conv2d"), prepared_form="direct")

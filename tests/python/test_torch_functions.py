@@ -1,0 +1,173 @@
+"""kernjit.torch's functions with each option of the schemas, on each way to the kernel."""
+
+import contextlib
+
+import pytest
+import torch
+from samples import cases, outputs_of, sample
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import kernjit
+import kernjit.torch as kt
+
+CASES = [
+    (name, option)
+    for name, option in cases(lambda one: one.kind != "output")
+    if name in kt.__all__ and outputs_of(name, sample(name, option)) == ["out"]
+]
+
+
+def inputs_of(name, option, device="cpu"):
+    arguments = sample(name, option, device)
+    dtype = arguments.pop("out").dtype
+    return arguments if dtype == torch.float32 else arguments | {"out_dtype": dtype}
+
+
+class Recorder:
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def record(self, function, _types, args=(), kwargs=None):
+        self.names.append(str(function))
+        return function(*args, **kwargs or {})
+
+
+class DispatchRecorder(Recorder, TorchDispatchMode):
+    __torch_dispatch__ = Recorder.record
+
+
+class FunctionRecorder(Recorder, TorchFunctionMode):
+    __torch_function__ = Recorder.record
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, DispatchRecorder])
+@pytest.mark.parametrize(("name", "option"), CASES)
+def test_an_option_reaches_the_plain_function(name, option, mode, monkeypatch):
+    """It compiles no kernel, which the sweep does."""
+    wanted, inputs, seen = sample(name, option), inputs_of(name, option), {}
+    monkeypatch.setattr(kernjit, name, seen.update)
+    with mode():
+        out = getattr(kt, name)(**inputs)
+    assert (out.shape, out.dtype) == (wanted["out"].shape, wanted["out"].dtype)
+    for keyword in wanted.keys() - {"out"}:
+        if isinstance(wanted[keyword], kernjit.Expression):
+            assert seen[keyword].id == wanted[keyword].id
+        elif torch.is_tensor(wanted[keyword]):
+            assert torch.equal(seen[keyword].float(), wanted[keyword].float())
+        else:
+            assert seen[keyword] == wanted[keyword]
+
+
+QUICK = [("attention", "expression"), ("rms_norm", "static_scale"), ("group_norm", "mean_only")]
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [case if case in QUICK else pytest.param(*case, marks=pytest.mark.sweep) for case in CASES],
+)
+def test_an_option_eagerly_and_compiled(device, name, option):
+    torch.compiler.reset()
+    function, inputs = getattr(kt, name), inputs_of(name, option, device)
+    wanted = getattr(kernjit, name)(**sample(name, option, device))
+    assert torch.equal(function(**inputs), wanted)
+    assert torch.equal(torch.compile(function, fullgraph=True)(**inputs), wanted)
+
+
+def test_a_compiled_graph_follows_a_change_of_expression_or_of_prepared_weights(device):
+    inputs = inputs_of("attention", "expression", device)
+    attend = torch.compile(kt.attention, fullgraph=True, backend="aot_eager")
+    other = {"expression": kernjit.Expression(mask_mod="key > 2"), "expression_arguments": None}
+    for changed in (inputs, inputs | {"expression_arguments": {"gain": 0.5, "tilt": 0.0}}, inputs | other):
+        assert torch.equal(attend(**changed), kernjit.attention(**changed))
+    x, weight = inputs_of("conv2d", None, device).values()
+    convolve = torch.compile(kt.conv2d, fullgraph=True, backend="aot_eager")
+    for prepared in (kernjit.prepare_conv2d(weight), kernjit.prepare_conv2d(-weight)):
+        for function in (kt.conv2d, convolve):
+            assert torch.equal(function(x, prepared), kernjit.conv2d(x, prepared))
+    with pytest.raises(kernjit.InvalidArgument, match="no gradient with prepared weights"):
+        kt.conv2d(x.requires_grad_(), prepared)
+
+
+def check_gradient(name, option, device):
+    """False if it is refused. Otherwise it must match a central difference along one direction."""
+    inputs = inputs_of(name, option, device)
+    leaves = {
+        key: value for key, value in inputs.items() if torch.is_tensor(value) and value.dtype == torch.float32
+    }
+    steps = {key: 1e-2 * torch.randn_like(leaf.requires_grad_()) for key, leaf in leaves.items()}
+    try:
+        out = getattr(kt, name)(**inputs)
+        weights = torch.randn_like(out)
+        gradients = torch.autograd.grad(out, list(leaves.values()), weights)
+    except RuntimeError as error:
+        assert "no gradient" in str(error) or "no autograd formula" in str(error)
+        return False
+    with torch.no_grad():
+        ends = [
+            getattr(kt, name)(**inputs | {key: leaves[key] + sign * step for key, step in steps.items()})
+            for sign in (1, -1)
+        ]
+    slope = sum((gradient * step).sum() for gradient, step in zip(gradients, steps.values(), strict=True))
+    torch.testing.assert_close(slope, ((ends[0] - ends[1]) * weights).sum() / 2, atol=1e-2, rtol=1e-2)
+    return True
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("name", "option"), CASES)
+def test_a_gradient_is_right_or_refused(device, name, option):
+    check_gradient(name, option, device)
+
+
+@pytest.mark.parametrize(
+    ("option", "has_gradient"), [("batch_invariant", True), ("dependent_launch", True), ("gate", False)]
+)
+def test_which_options_of_a_norm_have_a_gradient(device, option, has_gradient):
+    assert check_gradient("rms_norm", option, device) == has_gradient
+
+
+def test_the_fused_norms_take_the_other_options(device):
+    x, weight, residual = inputs_of("rms_norm", "residual", device).values()
+    for options in ({"shift": weight}, {"batch_invariant": True}):
+        wanted = kernjit.rms_norm(x, weight, residual=residual, **options), x + residual
+        for mode in (contextlib.nullcontext, DispatchRecorder):
+            both = x.clone(), residual.clone()
+            with mode():
+                torch.testing.assert_close(kt.add_rms_norm(x, residual, weight, **options), wanted)
+                kt.add_rms_norm_(*both, weight, **options)
+            torch.testing.assert_close(both, wanted)
+    both = x.requires_grad_() * 1, residual.clone()
+    kt.add_rms_norm_(*both, weight, batch_invariant=True)
+    apart = kt.add_rms_norm(x, residual, weight)
+    torch.testing.assert_close(*(torch.autograd.grad(torch.mul(*pair).sum(), x) for pair in (both, apart)))
+
+
+def test_keywords_are_checked(device):
+    inputs = inputs_of("attention", "kv_lengths", device)
+    lengths = inputs.pop("kv_lengths")
+    wanted = kernjit.attention(**inputs, kv_lengths=lengths)
+    assert torch.equal(kt.attention(**inputs, seqused_k=lengths, causal=0, window=None), wanted)
+    with pytest.raises(TypeError, match="two names"):
+        kt.attention(**inputs, seqused_k=lengths, kv_lengths=lengths)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'lse'"):
+        kt.attention(**inputs, lse=lengths)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_dispatcher_is_skipped_only_when_nothing_watches(device, monkeypatch):
+    x, weight = torch.randn(2, 128, device=device), torch.nn.Parameter(torch.ones(128, device=device))
+    for recorder in (DispatchRecorder(), FunctionRecorder()):
+        with torch.no_grad(), recorder:
+            kt.rms_norm(x, weight)
+        assert "kernjit.norm.default" in recorder.names
+    with torch.no_grad():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            wanted = kt.rms_norm(x, weight)
+        assert "kernjit::norm" in [event.name for event in profile.events()]
+        assert "kernjit::norm" in str(torch.jit.trace(kt.rms_norm, (x, weight)).graph)
+    assert kt.rms_norm(x, weight).requires_grad
+    monkeypatch.delattr("kernjit.torch._rows._norm")
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert torch.equal(kt.rms_norm(x, weight), wanted)
