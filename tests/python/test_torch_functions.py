@@ -49,7 +49,8 @@ def test_an_option_reaches_the_plain_function(name, option, mode, monkeypatch):
     wanted, inputs, seen = sample(name, option), inputs_of(name, option), {}
     monkeypatch.setattr(kernjit, name, seen.update)
     with mode():
-        out = getattr(kt, name)(**inputs)
+        getattr(kt, name)(**inputs)
+    out = seen.get("out", wanted["out"])
     assert (out.shape, out.dtype) == (wanted["out"].shape, wanted["out"].dtype)
     for keyword in wanted.keys() - {"out"}:
         if isinstance(wanted[keyword], kernjit.Expression):
@@ -141,6 +142,17 @@ def test_the_fused_norms_take_the_other_options(device):
     kt.add_rms_norm_(*both, weight, batch_invariant=True)
     apart = kt.add_rms_norm(x, residual, weight)
     torch.testing.assert_close(*(torch.autograd.grad(torch.mul(*pair).sum(), x) for pair in (both, apart)))
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, DispatchRecorder])
+def test_attention_puts_the_heads_inside_whatever_the_strides_of_q(device, mode):
+    q, k, v = inputs_of("attention", None, device).values()
+    inside, gaps = q.transpose(1, 2).contiguous().transpose(1, 2), torch.stack([q, q], -1)[..., 0]
+    for same in (q, inside, gaps, torch.stack([inside.transpose(1, 2)] * 2, -1)[..., 0].transpose(1, 2)):
+        with mode():
+            out = kt.attention(same, k, v)
+        assert out.transpose(1, 2).is_contiguous()
+        torch.testing.assert_close(out, kernjit.attention(q, k, v))
 
 
 def test_keywords_are_checked(device):

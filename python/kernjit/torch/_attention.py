@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernjit.torch._operands import call
+from kernjit.torch._operands import Arguments, call
 from kernjit.torch._route import Route
 
 
@@ -46,9 +46,16 @@ def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
 
 
 _attention.register_fake(_fake_attention)
-_ROUTE = Route(
-    "attention", _attention, tuple(one.name for one in torch.ops.kernjit.attention.default._schema.arguments)
-)
+
+
+def _heads_come_inside(arguments: Arguments) -> bool:
+    """The plain function follows q's memory order, and with one query the two orders are the same."""
+    q = arguments["q"]
+    return isinstance(q, Tensor) and (q.dim() != 4 or q.shape[2] == 1 or q.stride(1) < q.stride(2))
+
+
+_COVERS = tuple(one.name for one in torch.ops.kernjit.attention.default._schema.arguments)
+_ROUTE = Route("attention", _attention, _COVERS, makes_out=_heads_come_inside)
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:

@@ -44,13 +44,19 @@ _READERS = {
 }
 
 
-def call(name: str, arguments: Arguments) -> None:
-    """`arguments` has the outputs too. It is changed in place."""
-    readers = _READERS[name]
-    for keyword, value in arguments.items():
-        if keyword in readers and isinstance(value, Tensor):
-            arguments[keyword] = readers[keyword](value)
+def call(name: str, arguments: Arguments, outputs: Callable[[], Arguments] | None = None) -> Any:
+    """`arguments` has the outputs too, unless the function would make just those that `outputs` does."""
+    function = getattr(kernjit, name)
+    # Looking at each input from Python costs as much as a launch, and a refused call has done nothing.
+    try:
+        return function(**arguments)
+    except kernjit.InvalidArgument:
+        pass
+    arguments = {**arguments, **(outputs() if outputs else {})}
+    for keyword, read in _READERS[name].items():
+        if isinstance(arguments.get(keyword), Tensor):
+            arguments[keyword] = read(arguments[keyword])
     for keyword in _IMAGES.get(name, ()):
         if arguments.get(keyword) is not None:
             arguments[keyword] = _laid_out_like(arguments["out"], arguments[keyword])
-    getattr(kernjit, name)(**arguments)
+    return function(**arguments)

@@ -35,7 +35,6 @@ def _is_watched() -> bool:
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
-        or torch._C._autograd._profiler_enabled()
         or torch.autograd.profiler._is_profiler_enabled
     )
 
@@ -47,6 +46,8 @@ class Route:
     covers: tuple[str, ...]  # the arguments that `op` takes
     # Those that it also takes, though only a call that needs a gradient should go that way.
     covers_for_gradient: tuple[str, ...] = ()
+    # Whether the plain function would make the same `out` as the op does, which it does much faster.
+    makes_out: Callable[[Arguments], bool] = lambda _: False
 
     def arguments(self, options: Arguments, **named: Any) -> Arguments:
         """By their names in the schema, and without those that are None or False by default and here."""
@@ -74,6 +75,8 @@ class Route:
     ) -> Any:
         """`outputs` makes them, or names those of a call in place. `unfit` is what else rules `op` out."""
         if not _is_watched() and are_plain(arguments, torch.is_grad_enabled()):
+            if not unfit and self.makes_out(arguments):
+                return call(self.name, arguments, outputs)
             made = outputs()
             call(self.name, {**arguments, **made})
         else:

@@ -214,21 +214,29 @@ def _norm_in_place(x: Tensor, residual: Tensor, **options: Any) -> None:
     )
 
 
-def _norm_route(name: str, op: Callable[..., Any]) -> Route:
+def _norm_route(name: str, op: Callable[..., Any], makes_out: bool = False) -> Route:
     covers = ("x", "eps", "residual", "weight", "bias", "weight_offset", "round_before_weight", "round_sum")
-    return Route(name, op, covers, ("batch_invariant",))
+    return Route(name, op, covers, ("batch_invariant",), lambda _: makes_out)
 
 
-_RMS_NORM = _norm_route("rms_norm", lambda **arguments: _functional_norm(False, **arguments)[0])
-_LAYER_NORM = _norm_route("layer_norm", lambda **arguments: _functional_norm(True, **arguments)[0])
+_RMS_NORM = _norm_route(
+    "rms_norm", lambda **arguments: _functional_norm(False, **arguments)[0], makes_out=True
+)
+_LAYER_NORM = _norm_route(
+    "layer_norm", lambda **arguments: _functional_norm(True, **arguments)[0], makes_out=True
+)
 _ADD_RMS_NORM = _norm_route("rms_norm", lambda **arguments: _functional_norm(False, **arguments))
 _ADD_RMS_NORM_IN_PLACE = _norm_route("rms_norm", _norm_in_place)
-_SOFTMAX = Route(
-    "softmax", lambda x, scale, mask=None: _softmax(x, mask, scale, False), ("x", "scale", "mask")
-)
-_LOG_SOFTMAX = Route(
-    "log_softmax", lambda x, scale, mask=None: _softmax(x, mask, scale, True), ("x", "scale", "mask")
-)
+
+
+def _softmax_route(name: str) -> Route:
+    def op(x: Tensor, scale: float, mask: Tensor | None = None) -> Tensor:
+        return _softmax(x, mask, scale, name == "log_softmax")
+
+    return Route(name, op, ("x", "scale", "mask"), makes_out=lambda _: True)
+
+
+_SOFTMAX, _LOG_SOFTMAX = _softmax_route("softmax"), _softmax_route("log_softmax")
 
 
 def _other_dtype(x: Tensor, out_dtype: torch.dtype | None) -> str:
