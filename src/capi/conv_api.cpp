@@ -29,7 +29,7 @@ kj_conv2d_weights checked_weights(const kj_conv2d_weights* given) {
   require_form(weights.form, KJ_FORM_DIRECT);
   require_plain_weight(kj_contiguous(nullptr, KJ_F32, 4, weights.shape));
   const Form form = Form::of(weights.form);
-  if (!is_dtype(weights.dtype) || !(form.split ? DtypeSet{KJ_F32} : kFloats).has(weights.dtype) ||
+  if (!is_dtype(weights.dtype) || !(form.bf16x3 ? DtypeSet{KJ_F32} : kFloats).has(weights.dtype) ||
       (form.winograd != 0 && (weights.shape[2] != 3 || weights.shape[3] != 3))) {
     refuse("prepared: dtype {} and shape {} are not those of {} weights", weights.dtype,
            format_extents(weights.shape), kFormWords[weights.form]);
@@ -101,7 +101,7 @@ kj_conv2d_weights describe_weights(const Runtime& runtime, kj_device device, con
 void prepare_weights(Runtime& runtime, kj_device device, const Call& call, const kj_conv2d_weights& weights) {
   const kj_tensor& weight = non_null(call.tensors[kWeight], "weight");
   require_plain_weight(weight);
-  const bool widens = weights.dtype == KJ_F32 && !Form::of(weights.form).split;
+  const bool widens = weights.dtype == KJ_F32 && !Form::of(weights.form).bf16x3;
   if (!std::equal(weights.shape, weights.shape + 4, weight.shape) ||
       (weight.dtype != weights.dtype && !widens)) {
     refuse("weight: it is {} {}, and the descriptor is for {} {}", dtype_name(weight.dtype),

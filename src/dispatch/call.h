@@ -50,7 +50,7 @@ struct Call {
   }
 };
 
-// A tensor whose boxes TMA moves into slabs. Axes go from the fastest, which has stride 1.
+// A tensor whose boxes TMA moves into swizzled tiles. Axes go from the fastest, which has stride 1.
 struct TensorMapping {
   void* map;  // in the kernel's arguments: the back end encodes it there
   const void* data;

@@ -10,6 +10,16 @@
 
 namespace kjit {
 
+// A template argument of a kernel, such as its atom or its loader, and the file under templates/ that has it.
+struct Part {
+  std::string_view file;
+  std::string_view type;
+};
+
+inline constexpr Part kSimtAtom{"mma/simt.h", "kj::mma::Simt"};
+inline constexpr Part kSm80Atom{"mma/sm80.h", "kj::mma::Sm80<Config::Operand>"};
+inline constexpr Part kSm90Atom{"mma/sm90.h", "kj::mma::Sm90<Config::Operand>"};
+
 struct KernelSpec {
   struct ElementType {
     kj_dtype dtype;
@@ -27,6 +37,7 @@ struct KernelSpec {
   int64_t shared_bytes = 0;    // set aside for the kernel's large_shared, and known to it as kSharedBytes
   bool arch_specific = false;  // it uses instructions that later archs lack
   std::string user_code{};     // goes after the files; only an explicit call or flag brings any
+  bool in_clusters = false;    // of the kernel's kBlocks
 };
 
 }  // namespace kjit

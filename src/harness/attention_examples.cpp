@@ -32,9 +32,9 @@ class Maker {
       : problem_(problem), has_(problem.compiled), dice_(seed), varied_(seed != 0) {}
 
   Example make() {
-    const bool packed = has_[kRagged] != 0 && !dice_.sometimes();
-    add_queries(packed);
-    add_keys(packed);
+    const bool varlen = has_[kVarlen] != 0 && !dice_.sometimes();
+    add_queries(varlen);
+    add_keys(varlen);
     add_score_options();
     return example_;
   }
@@ -48,13 +48,13 @@ class Maker {
     return lengths;
   }
 
-  // A packed one for an `outer` of 0. Heads lie outside the tokens or inside them, as in a fused buffer.
-  ExampleTensor heads(kj_dtype dtype, int64_t outer, int64_t count, int64_t tokens, int64_t width) {
-    const int64_t row = width + 8 * dice_.below(3);
+  // A varlen one for an `outer` of 0. Heads lie outside the tokens or inside them, as in a fused buffer.
+  ExampleTensor heads(kj_dtype dtype, int64_t outer, int64_t count, int64_t tokens, int64_t head_dim) {
+    const int64_t row = head_dim + 8 * dice_.below(3);
     ExampleTensor tensor = outer == 0 ? dense_example(dtype, std::array{tokens, count, row})
                                       : dense_example(dtype, std::array{outer, count, tokens, row});
     kj_tensor& view = tensor.view;
-    view.shape[view.rank - 1] = width;
+    view.shape[view.rank - 1] = head_dim;
     if (outer != 0 && dice_.sometimes()) {
       view.strides[1] = row;
       view.strides[2] = row * count;
@@ -63,16 +63,16 @@ class Maker {
     return tensor;
   }
 
-  void add_queries(bool packed) {
+  void add_queries(bool varlen) {
     auto& tensors = example_.tensors;
     const Lengths starts =
-        starts_of(packed ? any_lengths(problem_.sizes[kQueries]) : Lengths{problem_.sizes[kQueries]});
-    const int64_t outer = packed ? 0 : problem_.sizes[kBatch];
-    if (packed) tensors[kQStarts] = listed(starts);
-    tensors[kQ].emplace(heads(has_[kDtype], outer, has_[kHeads], starts.back(), has_[kWidth])).deviation =
+        starts_of(varlen ? any_lengths(problem_.sizes[kSeqlenQ]) : Lengths{problem_.sizes[kSeqlenQ]});
+    const int64_t outer = varlen ? 0 : problem_.sizes[kBatch];
+    if (varlen) tensors[kCuSeqlensQ] = listed(starts);
+    tensors[kQ].emplace(heads(has_[kDtype], outer, has_[kHeads], starts.back(), has_[kHeadDim])).deviation =
         dice_.sometimes() ? 4 : 1;
     ExampleTensor& out =
-        tensors[kOut].emplace(heads(has_[kDtype], outer, has_[kHeads], starts.back(), has_[kValueWidth]));
+        tensors[kOut].emplace(heads(has_[kDtype], outer, has_[kHeads], starts.back(), has_[kHeadDimV]));
 
     // Weights are rounded as the output is. Rounded operands move each score by as much times its size.
     const double step =
@@ -85,16 +85,16 @@ class Maker {
         .ulps = 16, .absolute = coarse ? 8 * error : 1e-4};
   }
 
-  void add_keys(bool queries_are_packed) {
+  void add_keys(bool varlen_queries) {
     enum Way : uint8_t { kLengths, kStarts, kBoth, kNeither };
     auto& tensors = example_.tensors;
-    const int64_t most = problem_.sizes[kKeys];
+    const int64_t most = problem_.sizes[kSeqlenK];
     const int64_t page = has_[kPageSize];
-    const auto way = has_[kRagged] == 0 ? kNeither
+    const auto way = has_[kVarlen] == 0 ? kNeither
                      : page != 0        ? kLengths
-                                        : static_cast<Way>(dice_.below(queries_are_packed ? 4 : 3));
+                                        : static_cast<Way>(dice_.below(varlen_queries ? 4 : 3));
     const Lengths lengths = way == kNeither ? Lengths(problem_.sizes[kBatch], most) : any_lengths(most);
-    if (way == kLengths || way == kBoth) tensors[kKvLengths] = listed(lengths);
+    if (way == kLengths || way == kBoth) tensors[kSequsedK] = listed(lengths);
 
     // Every layout is some stretches of slots, of which each has a number in use.
     Lengths used = lengths;
@@ -106,29 +106,29 @@ class Maker {
       stretch = starts_of(lengths).back();
       used = {stretch};
     }
-    const bool packed = way == kStarts || way == kBoth;
-    if (packed)
-      tensors[kKvStarts] = listed(starts_of(way == kStarts ? lengths : Lengths(lengths.size(), most)));
-    for (const auto& [operand, slot] : {std::pair(kK, kWidth), std::pair(kV, kValueWidth)}) {
-      const int64_t width = has_[slot];
+    const bool varlen = way == kStarts || way == kBoth;
+    if (varlen)
+      tensors[kCuSeqlensK] = listed(starts_of(way == kStarts ? lengths : Lengths(lengths.size(), most)));
+    for (const auto& [operand, slot] : {std::pair(kK, kHeadDim), std::pair(kV, kHeadDimV)}) {
+      const int64_t head_dim = has_[slot];
       const int64_t count = has_[kKvHeads];
       ExampleTensor& tensor =
-          tensors[operand].emplace(heads(has_[kKvDtype], packed ? 0 : std::ssize(used), count,
-                                         packed ? std::ssize(used) * stretch : stretch, width));
+          tensors[operand].emplace(heads(has_[kKvDtype], varlen ? 0 : std::ssize(used), count,
+                                         varlen ? std::ssize(used) * stretch : stretch, head_dim));
       if (!varied_) continue;
       tensor.value_of = [=](int64_t position, double drawn) {
-        const int64_t token = position / width / (packed ? count : 1) % stretch;
-        return token < used[position / width / count / stretch] ? drawn : std::nan("");
+        const int64_t token = position / head_dim / (varlen ? count : 1) % stretch;
+        return token < used[position / head_dim / count / stretch] ? drawn : std::nan("");
       };
     }
-    example_.scalars[kMaxQueries].integer = problem_.sizes[kQueries];
-    example_.scalars[kMaxKeys].integer = most;
+    example_.scalars[kMaxSeqlenQ].integer = problem_.sizes[kSeqlenQ];
+    example_.scalars[kMaxSeqlenK].integer = most;
   }
 
   // The pages are shuffled, and an entry past a sequence's end leads to one of NaNs. Gives each page's keys.
   Lengths add_block_table(const Lengths& lengths) {
     const int64_t page = has_[kPageSize];
-    const int64_t each = ceil_div(problem_.sizes[kKeys], page);
+    const int64_t each = ceil_div(problem_.sizes[kSeqlenK], page);
     Lengths table(lengths.size() * each);
     std::iota(table.begin(), table.end(), 1);
     std::shuffle(table.begin(), table.end(), std::mt19937_64(table.size()));
@@ -149,7 +149,7 @@ class Maker {
 
   void add_score_options() {
     const int64_t batch = problem_.sizes[kBatch];
-    const int64_t keys = problem_.sizes[kKeys];
+    const int64_t keys = problem_.sizes[kSeqlenK];
     const int64_t count = has_[kHeads];
     auto& scalars = example_.scalars;
     scalars[kScale].real = dice_.sometimes() ? 0.05 : 0;
@@ -171,11 +171,11 @@ class Maker {
     if (has_[kMaskKind] == 0) return;
 
     const std::array shape{dice_.sometimes() ? batch : 1, dice_.sometimes() ? count : 1,
-                           dice_.below(4) == 3 ? 1 : problem_.sizes[kQueries], keys};
+                           dice_.below(4) == 3 ? 1 : problem_.sizes[kSeqlenQ], keys};
     ExampleTensor& mask = example_.tensors[kMask].emplace(dense_example(kMaskDtypes[has_[kMaskKind]], shape));
     mask.mean = 1;
     if (!varied_) return;
-    // With whole tiles hidden, and some where only one score is left.
+    // With whole tiles masked, and some where only one score is left.
     mask.value_of = [keys, first = dice_.below(2)](int64_t position, double drawn) {
       return drawn < -0.5 || (position % keys / 128 % 2 == first && position % 9973 != 77) ? -HUGE_VAL
                                                                                            : drawn;
@@ -206,10 +206,10 @@ Example AttentionHarness::example(const Problem& problem, uint64_t seed) const {
 
 Problem AttentionHarness::stand_in(const Problem& problem) const {
   Problem small = problem;
-  small.compiled[kHeads] = static_cast<int32_t>(group_of(problem));
+  small.compiled[kHeads] = static_cast<int32_t>(gqa_group_of(problem));
   small.compiled[kKvHeads] = 1;
-  small.sizes = {1, std::min(problem.sizes[kQueries], ceil_div(200, group_of(problem))),
-                 std::min<int64_t>(problem.sizes[kKeys], 500)};
+  small.sizes = {1, std::min(problem.sizes[kSeqlenQ], ceil_div(200, gqa_group_of(problem))),
+                 std::min<int64_t>(problem.sizes[kSeqlenK], 500)};
   return small;
 }
 

@@ -21,12 +21,13 @@ class Reference {
     const kj_tensor& q = *call_.tensors[kQ];
     values_[kOut].assign(element_count(*call_.tensors[kOut]), 0);
     values_[kLse].assign(values_[kOut].size() / width_of(kOut), 0);
-    const int64_t batch = has(kQStarts) ? std::ssize(values_[kQStarts]) - 1 : q.shape[0];
+    const int64_t batch = has(kCuSeqlensQ) ? std::ssize(values_[kCuSeqlensQ]) - 1 : q.shape[0];
     for (batch_ = 0; batch_ < batch; ++batch_) {
-      queries_ = has(kQStarts) ? integer(kQStarts, batch_ + 1) - integer(kQStarts, batch_) : q.shape[2];
-      keys_ = has(kKvLengths)  ? integer(kKvLengths, batch_)
-              : has(kKvStarts) ? integer(kKvStarts, batch_ + 1) - integer(kKvStarts, batch_)
-                               : call_.tensors[kK]->shape[2];
+      queries_ =
+          has(kCuSeqlensQ) ? integer(kCuSeqlensQ, batch_ + 1) - integer(kCuSeqlensQ, batch_) : q.shape[2];
+      keys_ = has(kSequsedK)     ? integer(kSequsedK, batch_)
+              : has(kCuSeqlensK) ? integer(kCuSeqlensK, batch_ + 1) - integer(kCuSeqlensK, batch_)
+                                 : call_.tensors[kK]->shape[2];
       for (int64_t row = 0; row < queries_ * q.shape[1]; ++row) attend(row / queries_, row % queries_);
     }
   }
@@ -73,12 +74,13 @@ class Reference {
   }
 
   [[nodiscard]] double score_of(int64_t head, int64_t query, int64_t key) const {
-    const int64_t width = width_of(kQ);
-    const double* q = &values_[kQ][row_in(kQ, kQStarts, head, query) * width];
-    const double* k = &values_[kK][row_in(kK, kKvStarts, kv_head_of(head), key) * width];
+    const int64_t head_dim = width_of(kQ);
+    const double* q = &values_[kQ][row_in(kQ, kCuSeqlensQ, head, query) * head_dim];
+    const double* k = &values_[kK][row_in(kK, kCuSeqlensK, kv_head_of(head), key) * head_dim];
     const double scale = call_.scalars[kScale].real != 0 ? call_.scalars[kScale].real
-                                                         : 1 / std::sqrt(static_cast<double>(width));
-    double score = std::inner_product(q, q + width, k, 0.0) * scale * spread(kKScale, {kv_head_of(head)}, 1);
+                                                         : 1 / std::sqrt(static_cast<double>(head_dim));
+    double score =
+        std::inner_product(q, q + head_dim, k, 0.0) * scale * spread(kKScale, {kv_head_of(head)}, 1);
     if (const double cap = call_.scalars[kCapValue].real; cap != 0) score = cap * std::tanh(score / cap);
     return score;
   }
@@ -114,14 +116,14 @@ class Reference {
     double sum = 0;
     for (double& score : scores) sum += score = std::exp(score - top);
 
-    const int64_t row = row_in(kQ, kQStarts, head, query);
-    const int64_t width = width_of(kV);
+    const int64_t row = row_in(kQ, kCuSeqlensQ, head, query);
+    const int64_t head_dim = width_of(kV);
     values_[kLse][row] = top + std::log(sum);
     for (int64_t key = 0; key < keys_; ++key) {
       if (scores[key] == 0) continue;
       const double weight = scores[key] / sum * spread(kVScale, {kv_head_of(head)}, 1);
-      const double* value = &values_[kV][row_in(kK, kKvStarts, kv_head_of(head), key) * width];
-      for (int64_t i = 0; i < width; ++i) values_[kOut][row * width + i] += weight * value[i];
+      const double* value = &values_[kV][row_in(kK, kCuSeqlensK, kv_head_of(head), key) * head_dim];
+      for (int64_t i = 0; i < head_dim; ++i) values_[kOut][row * head_dim + i] += weight * value[i];
     }
   }
 
@@ -145,14 +147,14 @@ Work AttentionHarness::work(const Problem& problem) const {
   const auto& has = problem.compiled;
   const auto size = [&](Size slot) { return static_cast<double>(problem.sizes[slot]); };
   const auto bytes_of = [](kj_dtype dtype) { return static_cast<double>(dtype_size(dtype)); };
-  const double widths = has[kWidth] + has[kValueWidth];
-  const double diagonal = std::min(size(kQueries), size(kKeys));
+  const double widths = has[kHeadDim] + has[kHeadDimV];
+  const double diagonal = std::min(size(kSeqlenQ), size(kSeqlenK));
   const double scores =
-      has[kCausal] != 0 ? diagonal * (size(kKeys) - (diagonal - 1) / 2) : size(kQueries) * size(kKeys);
-  const double rows_bytes = size(kQueries) * has[kHeads] * bytes_of(has[kDtype]) +
-                            size(kKeys) * has[kKvHeads] * bytes_of(has[kKvDtype]);
+      has[kCausal] != 0 ? diagonal * (size(kSeqlenK) - (diagonal - 1) / 2) : size(kSeqlenQ) * size(kSeqlenK);
+  const double rows_bytes = size(kSeqlenQ) * has[kHeads] * bytes_of(has[kDtype]) +
+                            size(kSeqlenK) * has[kKvHeads] * bytes_of(has[kKvDtype]);
   return {.bytes = size(kBatch) * rows_bytes * widths +
-                   size(kQueries) * size(kKeys) * bytes_of(kMaskDtypes[has[kMaskKind]]),
+                   size(kSeqlenQ) * size(kSeqlenK) * bytes_of(kMaskDtypes[has[kMaskKind]]),
           .flops = 2 * size(kBatch) * has[kHeads] * scores * widths};
 }
 

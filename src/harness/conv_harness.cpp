@@ -48,8 +48,8 @@ class Reference {
       return all[(out_channel * has_[kInChannels] + channel) * taps_of(problem_) + position];
     const int64_t* shape = call_.tensors[kWeight]->shape;
     const double* row = &all[(out_channel * shape[1] + position) * shape[2]];
-    const int64_t high = channel + channel / kj::conv::kBf16x3Run * kj::conv::kBf16x3Run;
-    return form_.split ? row[high] + row[high + kj::conv::kBf16x3Run] : row[channel];
+    const int64_t high = channel + channel / kj::kBf16x3Run * kj::kBf16x3Run;
+    return form_.bf16x3 ? row[high] + row[high + kj::kBf16x3Run] : row[channel];
   }
 
   // How much of the weight at a position reaches a tap, for this pixel of a tile.
@@ -105,7 +105,7 @@ class Reference {
           ((image * has_[kOutChannels] + channel) * problem_.sizes[kHeight] + y) * problem_.sizes[kWidth] + x;
       double value = std::inner_product(around.begin(), around.end(), &filter.values[channel * around.size()],
                                         has_[kBiasDtype] == kNoDtype ? 0.0 : values_[kBias][channel]);
-      if (has_[kActivation] == KJ_ACTIVATION_SILU) value /= 1 + std::exp(-value);
+      value = activated(static_cast<kj_activation>(has_[kActivation]), value);
       values_[kOut][at] = value + (has_[kResidual] != 0 ? values_[kResidualInput][at] : 0);
     }
   }
@@ -138,9 +138,9 @@ ExampleTensor example_weight(const Problem& problem, Dice& dice) {
                                                   has[kKernelWidth]},
                            is_channels_last(problem) != dice.sometimes() ? Layout::nhwc : Layout::nchw);
   weight.deviation = 1 / std::sqrt(static_cast<double>(taps_of(problem) * has[kInChannels]));
-  if (form.split) {
+  if (form.bf16x3) {
     weight.value_of = [](int64_t position, double drawn) {
-      return position / kj::conv::kBf16x3Run % 2 == 0 ? drawn : drawn / 1024;
+      return position / kj::kBf16x3Run % 2 == 0 ? drawn : drawn / 1024;
     };
   }
   return weight;

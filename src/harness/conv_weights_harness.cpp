@@ -39,7 +39,7 @@ class WeightsHarness final : public OpHarness {
         example.tensors[kOut]
             .emplace(dense_example(stored, form.shape(out_channels, in_channels, height * width)))
             .tolerance = tolerance_of(stored);
-    if (form.split) tolerance.allow_near_ties(KJ_BF16);
+    if (form.bf16x3) tolerance.allow_near_ties(KJ_BF16);
     return example;
   }
 
@@ -57,10 +57,9 @@ class WeightsHarness final : public OpHarness {
       const double value = form.winograd == 0   ? kernel[position]
                            : form.winograd == 2 ? transformed<2>(kernel, position)
                                                 : transformed<4>(kernel, position);
-      const int64_t column =
-          form.split ? channel + channel / kj::conv::kBf16x3Run * kj::conv::kBf16x3Run : channel;
+      const int64_t column = form.bf16x3 ? channel + channel / kj::kBf16x3Run * kj::kBf16x3Run : channel;
       row[column] = value;
-      if (form.split) row[column + kj::conv::kBf16x3Run] = value - rounded(KJ_BF16, value);
+      if (form.bf16x3) row[column + kj::kBf16x3Run] = value - rounded(KJ_BF16, value);
     }
   }
 

@@ -1,6 +1,7 @@
 // Pieces of every op's examples.
 #pragma once
 
+#include <cmath>
 #include <random>
 #include <span>
 
@@ -29,6 +30,15 @@ inline ExampleTensor dense_example(kj_dtype dtype, std::span<const int64_t> shap
 inline ExampleTensor example_images(kj_dtype dtype, std::span<const int64_t> shape, Layout layout,
                                     int64_t gap = 0) {
   return {images_view(dtype, shape, layout, gap)};
+}
+
+// With no default, so that a new activation does not compile until it has a reference.
+inline double activated(kj_activation activation, double x) {
+  switch (activation) {
+    case KJ_ACTIVATION_NONE: break;
+    case KJ_ACTIVATION_SILU: return x / (1 + std::exp(-x));
+  }
+  return x;
 }
 
 // What rounding once to `dtype` allows. The absolute terms cover results that cancel.

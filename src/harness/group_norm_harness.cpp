@@ -93,7 +93,8 @@ void GroupNormHarness::reference(const Call& call, Values& values, const RunOnDe
   const size_t length = channels / call.scalars[kGroupCount].integer * pixels;
   const auto count = static_cast<double>(length);
   const double eps = call.scalars[kEps].real;
-  const bool silu = checked_activation(call.scalars[kActivationCode].integer) == KJ_ACTIVATION_SILU;
+  const auto activation =
+      static_cast<kj_activation>(checked_activation(call.scalars[kActivationCode].integer));
   // `plane` counts the channels of all images, and a tensor with fewer values repeats.
   const auto value_for = [&](size_t operand, size_t plane, double absent) {
     return values[operand].empty() ? absent : values[operand][plane % values[operand].size()];
@@ -114,7 +115,7 @@ void GroupNormHarness::reference(const Call& call, Values& values, const RunOnDe
     for (size_t i = 0; i < length; ++i) {
       const size_t plane = (first + i) / pixels;
       const double y = (group[i] - mean) * rstd * value_for(kWeight, plane, 1) + value_for(kBias, plane, 0);
-      values[kOut].push_back(silu ? y / (1 + std::exp(-y)) : y);
+      values[kOut].push_back(activated(activation, y));
     }
   }
 }

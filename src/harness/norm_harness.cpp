@@ -11,7 +11,7 @@
 namespace kjit::norm {
 namespace {
 
-double silu(double x) { return x / (1 + std::exp(-x)); }
+double silu(double x) { return activated(KJ_ACTIVATION_SILU, x); }
 
 // Divides a row by its scales. The output's rounding, which saturates, is left to the comparison.
 void quantize(const Call& call, std::span<double> row, Values& values) {
@@ -21,11 +21,11 @@ void quantize(const Call& call, std::span<double> row, Values& values) {
                            ? row.size()
                            : static_cast<size_t>(call.scalars[kGroupSize].integer);
   for (; !row.empty(); row = row.subspan(group)) {
-    double peak = kSmallestAmax;
-    for (const double y : row.first(group)) peak = std::isnan(y) ? y : std::max(peak, std::abs(y));
+    double amax = kj::kSmallestAmax;
+    for (const double y : row.first(group)) amax = std::isnan(y) ? y : std::max(amax, std::abs(y));
     const bool dynamic = call.tensors[kDynamicScales] != nullptr;
     const double scale =
-        dynamic ? values[kDynamicScales].emplace_back(peak / largest) : values[kStaticScale][0];
+        dynamic ? values[kDynamicScales].emplace_back(amax / largest) : values[kStaticScale][0];
     for (double& y : row.first(group)) {
       y = dtype == KJ_I8 && std::isnan(y / scale)
               ? 0

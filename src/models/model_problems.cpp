@@ -82,7 +82,7 @@ void Problems::add_head_norm(const JsonNode& config, int64_t head_width, Most to
 
 bool Problems::add_attention(const JsonNode& config, const Json& fields, Most batch, Most queries,
                              Most keys) {
-  const Field& allowed = attention::kWidthField;
+  const Field& allowed = attention::kHeadDimField;
   for (const char* key : {"width", "value_width"}) {
     const int64_t width = fields.value(key, allowed.min);
     if (width % allowed.step == 0 && width >= allowed.min && width <= allowed.max) continue;

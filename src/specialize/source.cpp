@@ -97,10 +97,11 @@ std::string instantiation(const KernelSpec& spec, const Target& target) {
   std::vector<KernelSpec::Constant> config = spec.config;
   if (spec.shared_bytes != 0) config.push_back({"kSharedBytes", spec.shared_bytes});
   return format(
-      "#include \"device/{}.h\"\n{}{}\nstruct Config {{\n  {}\n}};\nusing Kernel = {};\n\nKJ_KERNEL({}, "
+      "#include \"device/{}.h\"\n{}{}\nstruct Config {{\n  {}\n}};\nusing Kernel = {};\n\n{}({}, "
       "Kernel)\n",
       backend_name(target.backend), join(spec.files, "", include), spec.user_code,
-      join(config, "\n  ", declare), spec.kernel, spec.name);
+      join(config, "\n  ", declare), spec.kernel, spec.in_clusters ? "KJ_CLUSTER_KERNEL" : "KJ_KERNEL",
+      spec.name);
 }
 
 Source specialize(const KernelSpec& spec, const Target& target, std::span<const EmbeddedFile> templates) {

@@ -9,7 +9,7 @@ inline constexpr int kMaxExpressionArguments = 8;
 inline constexpr int kCombineThreads = 128;
 inline constexpr int kCombineLanes = 8;  // share the splits of 8 columns
 
-// Strides count elements. The outer axis is the batch or the pages, and a packed tensor has none.
+// Strides count elements. The outer axis is the batch or the pages, and a varlen tensor has none.
 struct View {
   void* data;
   i64 outer_stride;
@@ -24,7 +24,7 @@ struct PerHead {
   i64 head_stride;
 };
 
-// A row's weights sum to `sum` times e^offset. One logarithm would lose the sum beside a huge offset.
+// A row's exponentials sum to `sum` times e^row_max. A log-sum-exp would lose the sum beside a huge max.
 struct alignas(8) Partial {
   float row_max;
   float sum;
@@ -45,16 +45,16 @@ struct Args {
   int max_seqlen_q;
   int max_seqlen_k;
   int q_tokens;   // of all sequences
-  int kv_extent;  // the packed tokens, or the pages
+  int kv_extent;  // the varlen tokens, or the pages
   int window;
   float scale;
   float soft_cap;
   float arguments[kMaxExpressionArguments];
 
-  u32 work_tiles;     // the pieces of work that the blocks share
-  u32 m_blocks;       // of one head: in a sequence, or in all of them if they are packed
-  u32 splits;         // of the keys
-  u32 swizzle_heads;  // the heads, over the batch, whose keys are in L2 together
+  u32 work_tiles;     // that the blocks share
+  u32 m_blocks;       // of one head: in a sequence, or in all of them with varlen
+  u32 splits;         // of split-KV
+  u32 swizzle_heads;  // an L2 swizzle group: the heads, over the batch, whose K and V fit in L2
   float* partial_out;
   Partial* partials;
 };

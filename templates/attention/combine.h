@@ -1,4 +1,4 @@
-// The second kernel where the keys were split: it weights each split's output by its share of the sum.
+// Split-KV's second kernel: it weights each split's output by its share of the row's sum.
 #pragma once
 
 #include "attention/sequence.h"
@@ -24,9 +24,9 @@ struct Combine {
     const int token = index;
 
     pdl_wait();
-    const bool packed = args.cu_seqlens_q != nullptr;
+    const bool varlen = args.cu_seqlens_q != nullptr;
     const bool exists = token < args.q_tokens &&
-                        (!packed || (token >= args.cu_seqlens_q[0] && token < args.cu_seqlens_q[args.batch]));
+                        (!varlen || (token >= args.cu_seqlens_q[0] && token < args.cu_seqlens_q[args.batch]));
     Total total;
     for (u32 split = lane; exists && split < args.splits; split += kAtOnce * kCombineLanes) {
       add_splits(args, first_partial, split, column, total);
@@ -38,7 +38,7 @@ struct Combine {
     for (float& value : total.out.at)
       value = lane_sum<kCombineLanes>(value) * (sum == 0.0F ? 0.0F : approximate_reciprocal(sum));
     if (!exists || lane != 0) return;
-    const int batch = packed ? 0 : token / args.max_seqlen_q;
+    const int batch = varlen ? 0 : token / args.max_seqlen_q;
     const int query = token - batch * args.max_seqlen_q;
     Vector<Out, kColumns>::round(total.out).template store<Config::kAligned ? kColumns : 1, Reuse::normal>(
         address_in<Out>(args.out, batch, head, query) + column);

@@ -3,7 +3,7 @@
 
 #include "attention/args.h"
 #include "attention/interval.h"
-#include "device/activation.h"
+#include "epilogue/activation.h"
 
 namespace kj::attention::user {
 
@@ -11,19 +11,19 @@ struct Place {
   int batch, head, query, key, query_length, key_length;
 };
 
-// `shows_in` is a mask over a tile, where batch and the lengths are ints and the other places Integers. This
+// `mask_over` is a mask over a tile, where batch and the lengths are ints and the other places Integers. This
 // is what is left of it if its text does not compile so.
 struct Unbounded {
   template <class... Any>
-  static KJ_DEVICE void shows_in(long /*second choice*/, Any... /*places*/) {}
+  static KJ_DEVICE void mask_over(long /*second choice*/, Any... /*places*/) {}
 };
 
 struct NoExpression : Place, Unbounded {
   static constexpr bool kScores = false;
   static constexpr bool kMasks = false;
 
-  KJ_DEVICE float score_of(float score, const float* /*arguments*/) const { return score; }
-  KJ_DEVICE bool shows(const float* /*arguments*/) const { return true; }
+  KJ_DEVICE float score_mod(float score, const float* /*arguments*/) const { return score; }
+  KJ_DEVICE bool mask_mod(const float* /*arguments*/) const { return true; }
 };
 
 // The library writes a / b as a / kj_safe / b, which binds the same way, and likewise for %. For ints, a / 0

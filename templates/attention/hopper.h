@@ -1,49 +1,48 @@
-// `hopper`: a block stays on its multiprocessor and works through items, while a producer feeds it.
+// `hopper`: persistent and warp-specialized, with a producer warpgroup that feeds the consumers by TMA.
 //
-// Each consumer warpgroup has 64 rows. It starts one tile's dot products together with the product of the
-// tile before with its values, and takes the softmax while those run. The consumers start in turns, so one's
-// softmax also runs under the other's products. The pipeline does not drain between items.
+// Each consumer issues QKᵀ for KV tile j and PV for tile j − 1, waits for QKᵀ alone, and runs softmax j while
+// PV is in flight. Consumers ping-pong, so one's softmax also runs under the other's MMAs. The pipeline does
+// not drain between work tiles.
 #pragma once
 
+#include "attention/epilogue.h"
 #include "attention/hopper_producer.h"
 
 namespace kj::attention {
 
-template <class Config, class OwnScores>
+template <class Config, class Atom, class Storage, class OwnScores>
 class Consumer {
-  using OwnBuffers = Buffers<Config, OwnScores::kMasked>;
-
  public:
-  KJ_DEVICE Consumer(const Args& args, OwnBuffers& buffers, int index)
-      : args_(args), buffers_(buffers), index_(index) {}
+  KJ_DEVICE Consumer(const Args& args, Storage& storage, int index)
+      : args_(args), storage_(storage), index_(index) {}
 
   KJ_DEVICE void run() {
-    if (!begin_item()) return;
-    if (index_ == Config::kConsumers - 1) end_turn();
-    start_scores();
-    end_turn();
-    wgmma_wait<0>();
-    weigh_scores();
-    round_to_operand<T>(scores_, weights_);
+    if (!begin_work()) return;
+    if (index_ == Config::kConsumers - 1) ping_pong_arrive();
+    issue_qk();
+    ping_pong_arrive();
+    Atom::template wait<0>();
+    softmax();
+    Layout::template to_operand<T>(scores_, p_);
 
-    bool continues = false;  // whether the weights in hand add to an output that has begun
-    WorkTile<Config> ended;
+    bool continues = false;  // whether the P in hand adds to an output that has begun
+    WorkTile ended;
     Softmax ended_softmax;
     KJ_NO_UNROLL
     while (true) {
-      const bool ends = tile_ + 1 == item_.tiles.end;
+      const bool ends = tile_ + 1 == work_.tiles.end;
       if (ends) {
-        ended = item_;
+        ended = work_;
         ended_softmax = softmax_;
-        if (!begin_item()) break;
+        if (!begin_work()) break;
       }
-      start_scores();
-      start_mixing(continues);
-      end_turn();
-      wgmma_wait<1>();
-      const Rescale rescale = weigh_scores();
-      await_mixing();
-      round_to_operand<T>(scores_, weights_);
+      issue_qk();
+      issue_pv(continues);
+      ping_pong_arrive();
+      Atom::template wait<1>();
+      const auto rescale = softmax();
+      wait_pv();
+      Layout::template to_operand<T>(scores_, p_);
       if (ends) {
         store(ended, ended_softmax);
       } else {
@@ -51,130 +50,139 @@ class Consumer {
       }
       continues = !ends;
     }
-    start_mixing(continues);
-    await_mixing();
+    issue_pv(continues);
+    wait_pv();
     store(ended, ended_softmax);
   }
 
  private:
   using T = typename Config::Operand;
-  using Softmax = OnlineSoftmax<Config, OwnScores>;
-  static constexpr int kSlabColumns = OwnBuffers::kSlabColumns;
-  static constexpr bool kTakesTurns = Config::kConsumers > 1;
+  using Layout = typename Atom::Layout;
+  using Descriptor = typename Atom::Descriptor;
+  using WorkTile = typename Storage::WorkTile;
+  using Softmax = OnlineSoftmax<Layout, OwnScores>;
+  static constexpr int kColumns = Storage::kSwizzleColumns;
+  static constexpr int kMmaK = Atom::kKBytes / sizeof(T);
+  static constexpr bool kPingPong = Config::kConsumers > 1;
 
-  KJ_DEVICE void await_turn() const {
-    if constexpr (kTakesTurns) named_barrier_sync(1 + index_, 2 * kWarpgroupSize);
+  KJ_DEVICE void ping_pong_sync() const {
+    if constexpr (kPingPong) named_barrier_sync(1 + index_, 2 * kWarpgroupSize);
   }
-  KJ_DEVICE void end_turn() const {
-    if constexpr (kTakesTurns)
+  KJ_DEVICE void ping_pong_arrive() const {
+    if constexpr (kPingPong)
       named_barrier_arrive(index_ + 1 == Config::kConsumers ? 1 : 2 + index_, 2 * kWarpgroupSize);
   }
 
-  KJ_DEVICE int first_query(const WorkTile<Config>& item) const {
-    return item.sequence.first_row + index_ * kWarpgroupRows;
+  KJ_DEVICE int first_query(const WorkTile& work) const {
+    return work.sequence.first_row + index_ * Atom::kM;
   }
 
-  KJ_DEVICE Row row_of(const WorkTile<Config>& item, int half) const {
-    return {first_query(item) + warp_index() % 4 * kFragmentRows + fragment_row(half), item.head};
-  }
-
-  KJ_DEVICE bool begin_item() {
-    buffers_.query_ring.await_filled(queries_);
-    item_ = buffers_.items[queries_.stage];
-    item_.tiles = {uniform(item_.tiles.begin), uniform(item_.tiles.end)};
-    whole_ =
-        item_.sequence.whole_tiles_of(args_, first_query(item_), first_query(item_) + kWarpgroupRows - 1);
-    whole_ = {uniform(whole_.begin), uniform(whole_.end)};
-    tile_ = item_.tiles.begin - 1;
-    softmax_ = {};
-    return item_.tiles.end != 0;
-  }
-
-  KJ_DEVICE void start_scores() {
-    const SmemDescriptor queries(buffers_.queries[queries_.stage][0].at[index_ * kWarpgroupRows]);
-    const SmemDescriptor keys(buffers_.keys[keys_.stage]);
-    buffers_.key_ring.await_filled(keys_);
-    tile_ = OwnScores::kMasked ? uniform(buffers_.tiles[keys_.stage]) : tile_ + 1;
-    await_turn();
-    wgmma_fence();
+  KJ_DEVICE LaneRows<Layout> rows_of(const WorkTile& work) const {
+    LaneRows<Layout> rows;
     KJ_UNROLL
-    for (int depth = 0; depth < Config::kHeadDim; depth += 16) {
-      const u32 slab = depth / kSlabColumns;
-      const u32 within = depth % kSlabColumns * sizeof(T);
-      wgmma_ss<T>(scores_, queries + (slab * sizeof buffers_.queries[0][0] + within),
-                  keys + (slab * sizeof buffers_.keys[0][0] + within), depth != 0);
-    }
-    wgmma_commit();
+    for (int nth = 0; nth < Layout::kRowsPerLane; ++nth)
+      rows.at[nth] = {first_query(work) + Atom::row(nth), work.head};
+    return rows;
   }
 
-  KJ_DEVICE Rescale weigh_scores() {
-    pin(scores_);
-    buffers_.key_ring.release(keys_);
-    if (tile_ + 1 == item_.tiles.end) buffers_.query_ring.release(queries_);
-    OwnScores{args_, item_.sequence}.adjust(scores_, {row_of(item_, 0), row_of(item_, 1)}, tile_,
-                                            tile_ >= whole_.begin && tile_ < whole_.end,
-                                            item_.rows_from(first_query(item_), kWarpgroupRows));
-    const Rescale rescale = softmax_.weigh(args_, scores_);
-    pin(scores_);
-    pin_order();
+  KJ_DEVICE bool begin_work() {
+    storage_.q_pipeline.wait_full(q_state_);
+    work_ = storage_.work[q_state_.stage];
+    work_.tiles = {uniform(work_.tiles.begin), uniform(work_.tiles.end)};
+    unmasked_ =
+        work_.sequence.unmasked_tiles_of(args_, first_query(work_), first_query(work_) + Atom::kM - 1);
+    unmasked_ = {uniform(unmasked_.begin), uniform(unmasked_.end)};
+    tile_ = work_.tiles.begin - 1;
+    softmax_ = {};
+    return work_.tiles.end != 0;
+  }
+
+  KJ_DEVICE void issue_qk() {
+    const Descriptor q(storage_.q[q_state_.stage][0].at[index_ * Atom::kM]);
+    const Descriptor k(storage_.k[k_state_.stage]);
+    storage_.k_pipeline.wait_full(k_state_);
+    tile_ = OwnScores::kMasked ? uniform(storage_.kv_tile[k_state_.stage]) : tile_ + 1;
+    ping_pong_sync();
+    Atom::fence();
+    KJ_UNROLL
+    for (int column = 0; column < Config::kHeadDim; column += kMmaK) {
+      const u32 swizzled = column / kColumns;
+      const u32 within = column % kColumns * sizeof(T);
+      Atom::mma_ss(scores_, q + (swizzled * sizeof storage_.q[0][0] + within),
+                   k + (swizzled * sizeof storage_.k[0][0] + within), column != 0);
+    }
+    Atom::commit();
+  }
+
+  KJ_DEVICE Rescale<Layout> softmax() {
+    Atom::fence_operand(scores_);
+    storage_.k_pipeline.release(k_state_);
+    if (tile_ + 1 == work_.tiles.end) storage_.q_pipeline.release(q_state_);
+    OwnScores{args_, work_.sequence}.adjust(scores_, rows_of(work_), tile_,
+                                            tile_ >= unmasked_.begin && tile_ < unmasked_.end,
+                                            Rows::of_head(work_.head, first_query(work_), Atom::kM));
+    const auto rescale = softmax_.update(args_, scores_);
+    Atom::fence_operand(scores_);
+    pin_loads();  // or ptxas lifts the wait for PV above the arithmetic that is meant to run under it
     return rescale;
   }
 
-  KJ_DEVICE void start_mixing(bool continues) {
-    const SmemDescriptor values(buffers_.values[values_.stage], sizeof buffers_.values[0][0]);
-    buffers_.value_ring.await_filled(values_);
-    pin(out_);
-    wgmma_fence();
+  KJ_DEVICE void issue_pv(bool continues) {
+    const Descriptor v(storage_.v[v_state_.stage], sizeof storage_.v[0][0]);
+    storage_.v_pipeline.wait_full(v_state_);
+    Atom::fence_operand(out_);
+    Atom::fence();
     KJ_UNROLL
-    for (int key = 0; key < Config::kBlockN; key += 16) {
-      wgmma_rs<T>(out_, weights_ + key / 4, values + key * kSlabColumns * sizeof(T), continues || key != 0);
-    }
-    wgmma_commit();
+    for (int key = 0; key < Config::kBlockN; key += kMmaK)
+      Atom::mma_rs(out_, p_, key, v + key * kColumns * sizeof(T), continues || key != 0);
+    Atom::commit();
   }
 
-  KJ_DEVICE void await_mixing() {
-    wgmma_wait<0>();
-    pin(out_);
-    buffers_.value_ring.release(values_);
+  KJ_DEVICE void wait_pv() {
+    Atom::template wait<0>();
+    Atom::fence_operand(out_);
+    storage_.v_pipeline.release(v_state_);
   }
 
-  KJ_DEVICE void store(const WorkTile<Config>& item, const Softmax& softmax) const {
-    softmax.template store<FragmentRuns>(args_, item.sequence, {row_of(item, 0), row_of(item, 1)}, out_,
-                                         WorkTile<Config>::kSlices == 1 ? 0 : item.first_column, 0);
+  KJ_DEVICE void store(const WorkTile& work, const Softmax& softmax) const {
+    Epilogue<Config, Atom>::store(args_, work.sequence, rows_of(work), softmax, out_,
+                                  Storage::Scheduler::kDvBlocks == 1 ? 0 : work.first_column, 0);
   }
 
   const Args& args_;
-  OwnBuffers& buffers_;
+  Storage& storage_;
   const int index_;
-  PipelineState<Config::kQueryStages> queries_;
-  PipelineState<Config::kStages> keys_;
-  PipelineState<Config::kStages> values_;
-  WorkTile<Config> item_;
-  Range whole_;
+  PipelineState<Config::kQueryStages> q_state_;
+  PipelineState<Config::kStages> k_state_;
+  PipelineState<Config::kStages> v_state_;
+  WorkTile work_;
+  Range unmasked_;
   int tile_;
   Softmax softmax_;
   // Before NVRTC 13, accumulators that start undefined make ptxas serialize every wgmma.
-  float scores_[Config::kBlockN / 2] = {};
-  u32 weights_[Config::kBlockN / 4];
-  float out_[Config::kBlockDv / 2] = {};
+  float scores_[Layout::values_in(Config::kBlockN)] = {};
+  u32 p_[Layout::values_in(Config::kBlockN) / 2];
+  float out_[Layout::values_in(Config::kBlockDv)] = {};
 };
 
-template <class Config, class Expression>
+template <class Config, class Expression, class Atom>
 struct Hopper {
   using Args = HopperArgs;
   static constexpr int kThreads = (1 + Config::kConsumers) * kWarpgroupSize;
+  static constexpr int kBlocksPerSm = 1;
 
   static KJ_DEVICE void run(const Args& args) {
     using OwnScores = Scores<Config, Expression>;
-    auto& buffers = large_shared<Buffers<Config, OwnScores::kMasked>, Config::kSharedBytes>();
+    using Storage = HopperStorage<Config, Atom, OwnScores::kMasked>;
+    auto& storage = large_shared<Storage, Config::kSharedBytes>();
     if (thread_index() == 0) {
-      prefetch(args.q);
-      prefetch(args.k);
-      prefetch(args.v);
-      buffers.query_ring.open(Config::kConsumers);
-      buffers.key_ring.open(Config::kConsumers);
-      buffers.value_ring.open(Config::kConsumers);
-      buffers.last_values.open(1);
+      prefetch_tensor_map(args.q);
+      prefetch_tensor_map(args.k);
+      prefetch_tensor_map(args.v);
+      storage.q_pipeline.init(Config::kConsumers);
+      storage.k_pipeline.init(Config::kConsumers);
+      storage.v_pipeline.init(Config::kConsumers);
+      storage.last_v.init(1);
     }
     sync_block();
     pdl_wait();
@@ -182,10 +190,10 @@ struct Hopper {
     const int warpgroup = uniform(thread_index() / kWarpgroupSize);
     if (warpgroup == 0) {
       set_max_registers<Config::kConsumers, true>();
-      Producer<Config, OwnScores>(args, buffers).run();
+      Producer<Config, Storage, OwnScores>(args, storage).run();
     } else {
       set_max_registers<Config::kConsumers, false>();
-      Consumer<Config, OwnScores>(args.rest, buffers, warpgroup - 1).run();
+      Consumer<Config, Atom, Storage, OwnScores>(args.rest, storage, warpgroup - 1).run();
     }
   }
 };

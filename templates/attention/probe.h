@@ -13,12 +13,12 @@ struct Probe {
   static constexpr int kThreads = kProbeThreads;
 
   static KJ_DEVICE void run(const Args& row) {
-    const float hidden = float_from_bits(0xFF800000);
+    const float masked = float_from_bits(0xFF800000);
     auto* scores = reinterpret_cast<float*>(row + 1);
     for (int key = static_cast<int>(thread_index()); key < row->key_length; key += kThreads) {
-      if (scores[key] == hidden) continue;
+      if (scores[key] == masked) continue;
       const Expression at{{row->batch, row->head, row->query, key, row->query_length, row->key_length}};
-      scores[key] = at.shows(row->arguments) ? at.score_of(scores[key], row->arguments) : hidden;
+      scores[key] = at.mask_mod(row->arguments) ? at.score_mod(scores[key], row->arguments) : masked;
     }
   }
 };

@@ -1,9 +1,8 @@
-// From dot products to scores: every option that changes or hides one, for a warp's fragment of them.
+// From QKᵀ to scores: every option that changes or masks one, for a lane's accumulators.
 #pragma once
 
 #include "attention/expression.h"
 #include "attention/sequence.h"
-#include "device/fragment.h"
 
 namespace kj::attention {
 
@@ -11,46 +10,59 @@ namespace kj::attention {
 struct Rows {
   user::Integers queries;
   user::Integers heads;
+
+  static KJ_DEVICE Rows of_head(int head, int query, int count) {
+    return {{query, query + count - 1}, {head, head}};
+  }
 };
+
+// Those that a lane has of one tile.
+template <class Layout>
+struct LaneRows {
+  Row at[Layout::kRowsPerLane];
+};
+
+template <class Config>
+inline constexpr bool kHasKvScales = sizeof(typename Config::Kv) == 1;
 
 template <class Config, class Expression>
 struct Scores {
   using Mask = typename Config::Mask;
-  static constexpr bool kScaledKeys = sizeof(typename Config::Kv) == 1;
   static constexpr bool kAddsMask = kPresent<Mask> && !kSame<Mask, boolean>;
-  // Whether more than the lengths and positions can hide a score.
+  // Whether more than the lengths and positions can mask a score.
   static constexpr bool kMasked = kPresent<Mask> || Expression::kMasks;
-  // Otherwise they stay dot products, and the scale joins the exponential's own factor.
+  // Otherwise they stay QKᵀ, and the scale joins the exponential's own factor.
   static constexpr bool kScaled =
-      kScaledKeys || kAddsMask || Config::kSoftCap || Config::kAlibi || Expression::kScores;
+      kHasKvScales<Config> || kAddsMask || Config::kSoftCap || Config::kAlibi || Expression::kScores;
   // Whether a score may be as large as an f32 can be, as in a mask that stands in for -inf.
   static constexpr bool kUnbounded = kAddsMask || Expression::kScores;
   static constexpr bool kHasIntervals =
-      kSame<decltype(Expression::shows_in(0, static_cast<const float*>(nullptr), 0, user::Integers{},
-                                          user::Integers{}, user::Integers{}, 0, 0)),
+      kSame<decltype(Expression::mask_over(0, static_cast<const float*>(nullptr), 0, user::Integers{},
+                                           user::Integers{}, user::Integers{}, 0, 0)),
             user::Truth>;
 
   const Args& args;
   const Sequence<Config>& sequence;
 
-  // `whole` says that no length or position hides any of this tile from `all`, the rows that go together.
-  template <int N>
-  KJ_DEVICE void adjust(float (&sums)[N], const Row (&rows)[2], int tile, bool whole, const Rows& all) const {
-    const int first_key = tile * Config::kBlockN + fragment_column();
-    if (!whole || (kHasIntervals && !expression_shows(tile, all).always)) {
-      adjust_where<false>(sums, rows, first_key);
+  // `unmasked` says that no length or position masks any of this tile for `all`, the rows that go together.
+  template <class Layout, int N>
+  KJ_DEVICE void adjust(float (&acc)[N], const LaneRows<Layout>& rows, int tile, bool unmasked,
+                        const Rows& all) const {
+    const int first_key = tile * Config::kBlockN + Layout::first_column();
+    if (!unmasked || (kHasIntervals && !mask_mod_over(tile, all).always)) {
+      adjust_where<false>(acc, rows, first_key);
     } else if constexpr (kScaled || kMasked) {
-      adjust_where<true>(sums, rows, first_key);
+      adjust_where<true>(acc, rows, first_key);
     }
   }
 
-  // Whether the masks leave anything of a tile to kRows rows. One look by each thread settles most tiles
-  // that have something. `any` is a vote of the kThreads that call this.
+  // Whether the masks leave anything of a tile visible to kRows rows. One look by each thread settles most
+  // tiles that have something. `any` is a vote of the kThreads that call this.
   template <int kRows, int kThreads, class RowAt, class Any>
-  KJ_DEVICE bool shows_any(int tile, const Rows& all, RowAt row_at, Any any) const {
+  KJ_DEVICE bool any_visible(int tile, const Rows& all, RowAt row_at, Any any) const {
     constexpr int kCount = kRows * Config::kBlockN;
-    const user::Truth shown = expression_shows(tile, all);
-    if (!shown.sometimes || (shown.always && !kPresent<Mask>)) return shown.sometimes;
+    const user::Truth visible = mask_mod_over(tile, all);
+    if (!visible.sometimes || (visible.always && !kPresent<Mask>)) return visible.sometimes;
 
     const auto look = [&](u32 nth_row, u32 nth_key) {
       const Row row = row_at(nth_row);
@@ -72,20 +84,20 @@ struct Scores {
     return {{sequence.batch, row.head, row.query, key, sequence.queries, sequence.keys}};
   }
 
-  KJ_DEVICE user::Truth expression_shows(int tile, const Rows& rows) const {
+  KJ_DEVICE user::Truth mask_mod_over(int tile, const Rows& rows) const {
     if constexpr (kHasIntervals) {
-      return Expression::shows_in(0, static_cast<const float*>(args.arguments), sequence.batch, rows.heads,
-                                  rows.queries,
-                                  user::Integers{tile * Config::kBlockN, (tile + 1) * Config::kBlockN - 1},
-                                  sequence.queries, sequence.keys);
+      return Expression::mask_over(0, static_cast<const float*>(args.arguments), sequence.batch, rows.heads,
+                                   rows.queries,
+                                   user::Integers{tile * Config::kBlockN, (tile + 1) * Config::kBlockN - 1},
+                                   sequence.queries, sequence.keys);
     }
     return {!Expression::kMasks, true};
   }
 
   // What the masks add to a score.
-  template <bool kAsksExpression>
+  template <bool kAsksMaskMod>
   KJ_DEVICE float added_to(const Row& row, int key) const {
-    if (kAsksExpression && !expression_at(row, key).shows(args.arguments)) return masked_score();
+    if (kAsksMaskMod && !expression_at(row, key).mask_mod(args.arguments)) return masked_score();
     if constexpr (kPresent<Mask>) {
       const Mask* element =
           address_in<Mask>(args.mask, sequence.batch, row.head, lesser(row.query, args.max_seqlen_q - 1)) +
@@ -99,41 +111,41 @@ struct Scores {
     return 0.0F;
   }
 
-  template <bool kWhole, int N>
-  KJ_DEVICE void adjust_where(float (&sums)[N], const Row (&rows)[2], int first_key) const {
+  template <bool kUnmasked, class Layout, int N>
+  KJ_DEVICE void adjust_where(float (&acc)[N], const LaneRows<Layout>& rows, int first_key) const {
     float scale = args.scale;
-    if (kScaledKeys && args.k_scale.data != nullptr)
-      scale *= value_for(args.k_scale, 0, rows[0].head / Config::kGqaGroup);
+    if (kHasKvScales<Config> && args.k_scale.data != nullptr)
+      scale *= value_for(args.k_scale, 0, rows.at[0].head / Config::kGqaGroup);
     if constexpr (Config::kSoftCap) scale *= approximate_reciprocal(args.soft_cap);
 
     KJ_UNROLL
-    for (int half = 0; half < 2; ++half) {
+    for (int nth = 0; nth < Layout::kRowsPerLane; ++nth) {
       // A row past the last is worked out as the last, and never stored.
-      const Row row{lesser(rows[half].query, sequence.queries - 1), rows[half].head};
+      const Row row{lesser(rows.at[nth].query, sequence.queries - 1), rows.at[nth].head};
       const Range keys = sequence.keys_of(args, row.query);
       const float slope = Config::kAlibi ? value_for(args.alibi_slopes, sequence.batch, row.head) : 0.0F;
       const auto distance = static_cast<float>(sequence.position_of(row.query) - first_key);
       KJ_UNROLL
       for (int i = 0; i < N; ++i) {
-        if (half_of(i) != half) continue;
-        const int column = column_of(i);
-        const bool within = kWhole || (column < keys.end - first_key &&
-                                       (!Config::kWindow || column >= keys.begin - first_key));
-        sums[i] = within ? score_of<!(kWhole && kHasIntervals)>(
-                               kScaled ? sums[i] * scale : sums[i], row, first_key + column,
-                               slope * absolute(distance - static_cast<float>(column)))
-                         : masked_score();
+        if (Layout::row_of(i) != nth) continue;
+        const int column = Layout::column_of(i);
+        const bool within = kUnmasked || (column < keys.end - first_key &&
+                                          (!Config::kWindow || column >= keys.begin - first_key));
+        acc[i] = within ? score_of<!(kUnmasked && kHasIntervals)>(
+                              kScaled ? acc[i] * scale : acc[i], row, first_key + column,
+                              slope * absolute(distance - static_cast<float>(column)))
+                        : masked_score();
       }
     }
   }
 
-  template <bool kAsksExpression>
+  template <bool kAsksMaskMod>
   KJ_DEVICE float score_of(float score, const Row& row, int key, float alibi) const {
     if constexpr (Config::kSoftCap)
       score = args.soft_cap * hyperbolic_tangent<typename Config::Operand>(score);
-    score = expression_at(row, key).score_of(score, args.arguments);
+    score = expression_at(row, key).score_mod(score, args.arguments);
     if constexpr (Config::kAlibi) score -= alibi;
-    const float added = added_to<kAsksExpression>(row, key);
+    const float added = added_to<kAsksMaskMod>(row, key);
     return added == masked_score() ? added : kAddsMask ? score + added : score;
   }
 };

@@ -3,6 +3,7 @@
 
 #include "attention/args.h"
 #include "device/indexing.h"
+#include "kv/paged.h"
 
 namespace kj::attention {
 
@@ -34,16 +35,16 @@ struct Sequence {
   int batch;
   int queries;
   int keys;
-  int first_query;  // in a packed tensor
+  int first_query;  // in a varlen tensor
   int first_key;
   int first_row;  // of the block
 
   // For a block of kRows rows, where each query has kGqaGroup of them.
   template <int kRows, int kGqaGroup>
-  static KJ_DEVICE Sequence of_block(const Args& args, int batch, int row_block) {
-    Sequence own{batch, args.max_seqlen_q, args.max_seqlen_k, 0, 0, row_block * kRows};
+  static KJ_DEVICE Sequence of_block(const Args& args, int batch, int m_block) {
+    Sequence own{batch, args.max_seqlen_q, args.max_seqlen_k, 0, 0, m_block * kRows};
     if constexpr (Config::kVarlen) {
-      if (args.cu_seqlens_q != nullptr) own.find_among_packed<kRows, kGqaGroup>(args, row_block);
+      if (args.cu_seqlens_q != nullptr) own.find_in_varlen<kRows, kGqaGroup>(args, m_block);
       if (args.cu_seqlens_k != nullptr) {
         own.first_key = clamp(args.cu_seqlens_k[own.batch], 0, args.kv_extent);
         own.keys = clamp(args.cu_seqlens_k[own.batch + 1], own.first_key, args.kv_extent) - own.first_key;
@@ -54,7 +55,7 @@ struct Sequence {
     return own;
   }
 
-  // The last query stands at the last key.
+  // Bottom-right aligned: the last query is at the last key's position.
   KJ_DEVICE int position_of(int query) const { return query + keys - queries; }
 
   KJ_DEVICE Range keys_of(const Args& args, int query) const {
@@ -68,32 +69,30 @@ struct Sequence {
     return {keys_of(args, first).begin / Config::kBlockN, ceil_div(keys_of(args, last).end, Config::kBlockN)};
   }
 
-  // Those that all of them see in full.
-  KJ_DEVICE Range whole_tiles_of(const Args& args, int first, int last) const {
+  // Those that are fully unmasked for all of them.
+  KJ_DEVICE Range unmasked_tiles_of(const Args& args, int first, int last) const {
     return {ceil_div(keys_of(args, last).begin, Config::kBlockN), keys_of(args, first).end / Config::kBlockN};
   }
 
-  // Only for a key that the sequence has.
-  KJ_DEVICE int page_of(const Args& args, u32 key) const {
-    return clamp(args.block_table[batch * args.block_table_stride + key / greater(Config::kPageSize, 1)], 0,
-                 args.kv_extent - 1);
+  KJ_DEVICE kv::BlockTable<Config::kPageSize> block_table(const Args& args) const {
+    return {args.block_table, args.block_table_stride, args.kv_extent};
   }
 
  private:
   // Sequence b gets the blocks from rows before it / kRows + b on. That is enough for each, and leaves few
   // blocks idle however the lengths differ.
   template <int kRows, int kGqaGroup>
-  KJ_DEVICE void find_among_packed(const Args& args, int row_block) {
+  KJ_DEVICE void find_in_varlen(const Args& args, int m_block) {
     const auto start = [&](int sequence) { return clamp(args.cu_seqlens_q[sequence], 0, args.q_tokens); };
     const auto first_block = [&](int sequence) { return start(sequence) * kGqaGroup / kRows + sequence; };
     batch = 0;
     for (int above = args.batch; above - batch > 1;) {
       const int middle = (batch + above) / 2;
-      const bool reached = first_block(middle) <= row_block;
+      const bool reached = first_block(middle) <= m_block;
       batch = reached ? middle : batch;
       above = reached ? above : middle;
     }
-    const int own_block = row_block - first_block(batch);
+    const int own_block = m_block - first_block(batch);
     first_query = start(batch);
     queries = greater(start(batch + 1) - first_query, 0);
     first_row =

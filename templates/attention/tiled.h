@@ -1,49 +1,48 @@
-// Attention for any back end: a block keeps its rows, and takes the keys and values a tile at a time.
+// `portable`, `tensor_core` and `decode`: FlashAttention's mainloop on a warp's atom, for any back end.
 //
-// The rows are all the query heads that share one head of keys, query by query, so even one query fills a
-// fragment. Warps share out the rows and, for few rows or wide values, the output's columns. An Engine has
-//   Queries, Keys, Values      its tiles
-//   Feed                       how keys and values get there: see feeds.h
-//   Runs                       where its output's sums lie: see softmax.h
-//   dot(scores, q, k, row)     the dot products of a warp's rows
-//   mix(out, weights, v, column)   adds the weighted values of a warp's columns
+// A block keeps its rows of Q, and takes K and V a tile at a time. With packed GQA even one query fills an
+// MMA. Warps share out the rows and, for few rows or a wide V, the output's columns.
 #pragma once
 
-#include "attention/feeds.h"
-#include "attention/softmax.h"
+#include "attention/epilogue.h"
+#include "attention/loader.h"
+#include "attention/scheduler.h"
+#include "device/reduce.h"
 
 namespace kj::attention {
 
-template <class Config, class Expression, template <class> class EngineOf>
+template <class Config, class Expression, class Atom, template <class, int, class, class> class LoaderOf>
 class Tiled {
+  using Layout = typename Atom::Layout;
+
  public:
   using Args = attention::Args;
-  static constexpr int kThreads = Shape<Config>::kThreads;
+  static constexpr int kThreads = Config::kWarpsM * Config::kWarpsN * Layout::kLanes;
 
   static KJ_DEVICE void run(const Args& args) {
     pdl_wait();
-    u32 item = block_index();
-    if (item >= args.work_tiles) return;
-
-    const u32 split = Config::kSplitKv ? take_axis(item, args.splits) : 0;
-    // The last rows see the most keys, so they start first.
-    const u32 row_block = args.m_blocks - 1 - take_axis(item, args.m_blocks);
-    const u32 kv_head = take_axis(item, args.kv_heads);
-    const auto sequence = Sequence<Config>::template of_block<kRows, kGqaGroup>(args, item, row_block);
-    if (sequence.first_row < sequence.queries * kGqaGroup) Tiled(args, sequence, kv_head).attend(split);
+    Scheduler::for_each(args, [&](const Sequence<Config>& sequence, int kv_head, u32 split) {
+      Tiled(args, sequence, kv_head).attend(split);
+    });
   }
 
  private:
-  using Engine = EngineOf<Config>;
-  using Feed = typename Engine::Feed;
-  using OwnScores = Scores<Config, Expression>;
-  static constexpr int kRows = Shape<Config>::kRows;
-  static constexpr int kGqaGroup = Config::kGqaGroup;
   static constexpr int kMmaM = Config::kMmaM;
+  static constexpr int kBlockM = Config::kWarpsM * kMmaM * Layout::kRows;
+  static constexpr int kGqaGroup = Config::kGqaGroup;
+  static constexpr int kPaddedHeadDim = round_up(Config::kHeadDim, 16);  // with zeros
+
+  using Kv = typename Atom::template Stored<typename Config::Kv>;
+  using TileQ = SharedTile<typename Atom::template Stored<typename Config::Q>, kBlockM, kPaddedHeadDim>;
+  using Loader = LoaderOf<Config, kThreads, SharedTile<Kv, Config::kBlockN, kPaddedHeadDim>,
+                          SharedTile<Kv, Config::kBlockN, Config::kWarpsN * Config::kWarpDv>>;
+  using Scheduler = SingleTileScheduler<Config, kBlockM>;
+  using OwnScores = Scores<Config, Expression>;
+  static constexpr int kStages = Loader::kStages;
 
   struct Storage {
-    typename Engine::Queries queries;
-    typename Feed::Storage feed;
+    TileQ q;
+    typename Loader::Storage kv;
   };
 
   KJ_DEVICE Tiled(const Args& args, const Sequence<Config>& sequence, int kv_head)
@@ -52,54 +51,53 @@ class Tiled {
   KJ_DEVICE void attend(u32 split) const {
     auto& storage = large_shared<Storage, Config::kSharedBytes>();
     const int first_query = row_at(0).query;
-    const int last_query = lesser(row_at(kRows - 1).query, sequence_.queries - 1);
-    const Range tiles = share_of(sequence_.tiles_of(args_, first_query, last_query), split);
-    const Range whole = sequence_.whole_tiles_of(args_, first_query, last_query);
+    const int last_query = lesser(row_at(kBlockM - 1).query, sequence_.queries - 1);
+    const Range tiles = Scheduler::share_of(args_, sequence_.tiles_of(args_, first_query, last_query), split);
+    const Range unmasked = sequence_.unmasked_tiles_of(args_, first_query, last_query);
 
-    Feed feed(storage.feed, {args_, sequence_, kv_head_, tiles.end});
-    int queue[Feed::kDepth + 1];  // the tile in hand, and those on their way
+    Loader loader(storage.kv, {args_, sequence_, kv_head_, tiles.end});
+    int queue[kStages + 1];  // the tile in hand, and those on their way
     KJ_UNROLL
-    for (int i = 0; i < Feed::kDepth; ++i) {
-      queue[i] = next_shown(i == 0 ? tiles.begin : queue[i - 1] + 1, tiles.end);
-      feed.request_keys(queue[i]);
-      if (i + 1 < Feed::kDepth) feed.request_values(queue[i]);
+    for (int i = 0; i < kStages; ++i) {
+      queue[i] = next_visible(i == 0 ? tiles.begin : queue[i - 1] + 1, tiles.end);
+      loader.request_k(queue[i]);
+      if (i + 1 < kStages) loader.request_v(queue[i]);
     }
-    load_queries(storage.queries);
+    load_q(storage.q);
 
-    const int first_row = warp_index() / Config::kWarpsN * kMmaM * kFragmentRows;
-    const int first_column = warp_index() % Config::kWarpsN * Config::kWarpDv;
-    Row rows[kMmaM][2];
+    const int first_row = Layout::warp() / Config::kWarpsN * kMmaM * Layout::kRows;
+    const int first_column = Layout::warp() % Config::kWarpsN * Config::kWarpDv;
+    LaneRows<Layout> rows[kMmaM];
     KJ_UNROLL
-    for (int i = 0; i < 2 * kMmaM; ++i) rows[i / 2][i % 2] = row_at(first_row + fragment_row(i));
-    OnlineSoftmax<Config, OwnScores> softmax[kMmaM];
-    float out[kMmaM][Config::kWarpDv / 2] = {};
+    for (int i = 0; i < Layout::kRowsPerLane * kMmaM; ++i)
+      rows[i / Layout::kRowsPerLane].at[i % Layout::kRowsPerLane] = row_at(first_row + Layout::row(i));
+    OnlineSoftmax<Layout, OwnScores> softmax[kMmaM];
+    float out[kMmaM][Layout::values_in(Config::kWarpDv)] = {};
 
     KJ_NO_UNROLL
     while (queue[0] < tiles.end) {
-      const auto& keys = feed.await_keys();
-      feed.request_values(queue[Feed::kDepth - 1]);
-      float scores[kMmaM][Config::kBlockN / 2] = {};
-      Engine::dot(scores, storage.queries, keys, first_row);
+      const auto& k = loader.wait_k();
+      loader.request_v(queue[kStages - 1]);
+      float scores[kMmaM][Layout::values_in(Config::kBlockN)] = {};
+      Atom::template gemm_ss<Config::kHeadDim>(scores, storage.q, k, first_row);
       KJ_UNROLL
-      for (int i = 0; i < kMmaM; ++i) {
-        OwnScores{args_, sequence_}.adjust(scores[i], rows[i], queue[0],
-                                           queue[0] >= whole.begin && queue[0] < whole.end, all_rows());
-        softmax[i].weigh(args_, scores[i]).apply(out[i]);
+      for (int m = 0; m < kMmaM; ++m) {
+        OwnScores{args_, sequence_}.adjust(scores[m], rows[m], queue[0],
+                                           queue[0] >= unmasked.begin && queue[0] < unmasked.end, all_rows());
+        softmax[m].update(args_, scores[m]).apply(out[m]);
       }
 
-      const auto& values = feed.await_values();
-      queue[Feed::kDepth] = next_shown(queue[Feed::kDepth - 1] + 1, tiles.end);
-      feed.request_keys(queue[Feed::kDepth]);
-      Engine::mix(out, scores, values, first_column);
+      const auto& v = loader.wait_v();
+      queue[kStages] = next_visible(queue[kStages - 1] + 1, tiles.end);
+      loader.request_k(queue[kStages]);
+      Atom::gemm_rs(out, scores, v, first_column);
       KJ_UNROLL
-      for (int i = 0; i < Feed::kDepth; ++i) queue[i] = queue[i + 1];
+      for (int i = 0; i < kStages; ++i) queue[i] = queue[i + 1];
     }
 
     KJ_UNROLL
-    for (int i = 0; i < kMmaM; ++i) {
-      softmax[i].template store<typename Engine::Runs>(args_, sequence_, rows[i], out[i], first_column,
-                                                       split);
-    }
+    for (int m = 0; m < kMmaM; ++m)
+      Epilogue<Config, Atom>::store(args_, sequence_, rows[m], softmax[m], out[m], first_column, split);
   }
 
   KJ_DEVICE Row row_at(u32 nth) const {
@@ -108,38 +106,30 @@ class Tiled {
   }
 
   KJ_DEVICE Rows all_rows() const {
-    return {{row_at(0).query, row_at(kRows - 1).query},
+    return {{row_at(0).query, row_at(kBlockM - 1).query},
             {kv_head_ * kGqaGroup, (kv_head_ + 1) * kGqaGroup - 1}};
   }
 
-  KJ_DEVICE Range share_of(const Range& tiles, u32 split) const {
-    if constexpr (!Config::kSplitKv) return tiles;
-    const u32 count = greater(tiles.end - tiles.begin, 0);
-    const auto border = [&](u32 nth) {
-      return tiles.begin + static_cast<int>(nth * (count / args_.splits) + lesser(nth, count % args_.splits));
-    };
-    return {border(split), border(split + 1)};
-  }
-
-  KJ_DEVICE int next_shown(int tile, int end) const {
+  KJ_DEVICE int next_visible(int tile, int end) const {
     if constexpr (OwnScores::kMasked) {
       const OwnScores scores{args_, sequence_};
       const auto row = [&](u32 nth) { return row_at(nth); };
       const auto any = [](bool vote) { return any_in_block<kThreads>(vote); };
-      while (tile < end && !scores.template shows_any<kRows, kThreads>(tile, all_rows(), row, any)) ++tile;
+      while (tile < end && !scores.template any_visible<kBlockM, kThreads>(tile, all_rows(), row, any))
+        ++tile;
     }
     return tile;
   }
 
-  KJ_DEVICE void load_queries(typename Engine::Queries& tile) const {
+  KJ_DEVICE void load_q(TileQ& tile) const {
     using Q = typename Config::Q;
-    Carried<Config, Q, typename Engine::Queries> carried;
-    carried.load([&](int nth, int column) -> const Q* {
+    StagedTile<Config, kThreads, Q, TileQ> staged;
+    staged.load([&](int nth, int column) -> const Q* {
       const Row row = row_at(nth);
       if (row.query >= sequence_.queries || column >= Config::kHeadDim) return nullptr;
       return address_in<Q>(args_.q, sequence_.batch, row.head, sequence_.first_query + row.query) + column;
     });
-    carried.write_to(tile);
+    staged.write_to(tile);
   }
 
   const Args& args_;

@@ -1,9 +1,9 @@
 // The arguments of the convolution's kernels. The library includes this too, to fill them in.
 //
-// A convolution is one matrix product, of pixels by output channels, with up to three kernels around it:
-//   Prepare   brings plain weights into the form that the product reads
+// A convolution is one implicit GEMM, of pixels by output channels, with up to three kernels around it:
+//   Prepare   brings plain weights into the form that the GEMM reads
 //   Stage     does the same for the input: channels last, converted, or in Winograd's domain
-//   Finish    sums a product that was split, or brings it back from Winograd's domain
+//   Finish    adds up split-K's partials, or brings the result back from Winograd's domain
 #pragma once
 
 #include "device/types.h"
@@ -12,7 +12,6 @@ namespace kj::conv {
 
 inline constexpr int kSpotThreads = 256;  // in a block of those three
 inline constexpr int kTileWidth = 16;     // of the pixels that a `hopper` block has
-inline constexpr int kBf16x3Run = 16;     // a split operand has so many high halves, then their low ones
 
 // A thread of Prepare, Stage or Finish has one run of channels at one place. A block has `across` runs.
 struct SpotShape {
@@ -61,7 +60,8 @@ struct Output {
   int channels;
 };
 
-// Unfinished sums: [planes][places][channels], where a plane is a split or one of Winograd's positions.
+// Accumulators for Finish: [planes][places][channels], where a plane is a split or one of Winograd's
+// positions.
 struct Partials {
   float* data;
   u32 planes;
@@ -96,7 +96,7 @@ struct GemmArgs {
   const void* weights;
   int depth;
   Output output;
-  Partials partials;  // null where the product writes the output itself
+  Partials partials;  // null where the GEMM writes the output itself
   u32 split_k;
   u32 work_tiles;
 };

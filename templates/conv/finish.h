@@ -1,7 +1,7 @@
-// From a product's planes of sums to the output.
+// From a GEMM's planes of partials to the output.
 #pragma once
 
-#include "conv/output.h"
+#include "conv/epilogue.h"
 
 namespace kj::conv {
 

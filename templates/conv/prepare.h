@@ -1,4 +1,4 @@
-// From plain weights, with any strides, to the product's right operand.
+// From plain weights, with any strides, to the GEMM's B.
 #pragma once
 
 #include "conv/spots.h"

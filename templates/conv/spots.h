@@ -77,12 +77,11 @@ KJ_DEVICE Floats<N> read_channels(const T* first, i64 stride, int count) {
   return values;
 }
 
-// An operand of the product is rows of `depth` channels. A split one keeps each f32 as the sum of two bf16.
+// An operand of the GEMM is rows of `depth` channels, each in two parts for bf16x3.
 template <class Config>
 struct Operand {
   using T = typename Config::Operand;
   static constexpr int kParts = Config::kBf16x3 ? 2 : 1;
-  static constexpr int kChannelBytes = kParts * sizeof(T);
 
   static KJ_DEVICE int column_of(int channel) {
     return Config::kBf16x3 ? channel + channel / kBf16x3Run * kBf16x3Run : channel;

@@ -1,4 +1,4 @@
-// From the caller's input to the product's left operand, padding included.
+// From the caller's input to the GEMM's A, padding included.
 #pragma once
 
 #include "conv/spots.h"

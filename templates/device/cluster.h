@@ -18,10 +18,11 @@ struct alignas(16) Mailbox {
 
 #ifdef __CUDA_ARCH__
   KJ_DEVICE void open(u32 turn) {
-    if (turn == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address(&barrier)) : "memory");
+    if (turn == 0)
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(&barrier)) : "memory");
     asm volatile(
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-        "fence.mbarrier_init.release.cluster;" ::"r"(address(&barrier)),
+        "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&barrier)),
         "n"(sizeof letters)
         : "memory");
   }
@@ -53,17 +54,15 @@ struct alignas(16) Mailbox {
       asm volatile(
           "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
           : "=r"(complete)
-          : "r"(address(&barrier)), "r"(turn % 2)
+          : "r"(shared_address(&barrier)), "r"(turn % 2)
           : "memory");
     }
   }
 
  private:
-  static KJ_DEVICE u32 address(const void* own) { return static_cast<u32>(__cvta_generic_to_shared(own)); }
-
   static KJ_DEVICE u32 address_in(u32 block, const void* own) {
     u32 remote;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address(own)), "r"(block));
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(own)), "r"(block));
     return remote;
   }
 #else
@@ -78,8 +77,6 @@ struct alignas(16) Mailbox {
 #ifdef __CUDA_ARCH__
 KJ_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 KJ_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
-#undef KJ_KERNEL_ATTRIBUTES
-#define KJ_KERNEL_ATTRIBUTES(Kernel) __cluster_dims__(Kernel::kBlocks, 1, 1)
 #else
 inline void cluster_arrive() {}
 inline void cluster_wait() { host::sync_cluster(); }

@@ -8,18 +8,25 @@
 #define KJ_UNROLL_BY_4 _Pragma("unroll 4")
 #define KJ_NO_UNROLL _Pragma("unroll 1")
 
-// Defines the entry point `name` for a type that has Args, kThreads and run(args).
-#define KJ_KERNEL(name, Kernel)                                                    \
-  extern "C" __global__ void KJ_KERNEL_ATTRIBUTES(Kernel) KJ_LAUNCH_BOUNDS(Kernel) \
-      name(const __grid_constant__ Kernel::Args args) {                            \
-    Kernel::run(args);                                                             \
+// Define the entry point `name` for a type that has Args, kThreads and run(args), and maybe kBlocksPerSm. One
+// that runs in clusters also has kBlocks.
+#define KJ_KERNEL(name, Kernel) KJ_KERNEL_WITH(, name, Kernel)
+#define KJ_CLUSTER_KERNEL(name, Kernel) KJ_KERNEL_WITH(__cluster_dims__(Kernel::kBlocks, 1, 1), name, Kernel)
+#define KJ_KERNEL_WITH(attributes, name, Kernel)                                                      \
+  extern "C" __global__ void attributes __launch_bounds__(Kernel::kThreads, kj::kBlocksPerSm<Kernel>) \
+      name(const __grid_constant__ Kernel::Args args) {                                               \
+    Kernel::run(args);                                                                                \
   }
-#define KJ_KERNEL_ATTRIBUTES(Kernel)  // device/cluster.h adds the cluster's size
-#define KJ_LAUNCH_BOUNDS(Kernel) __launch_bounds__(Kernel::kThreads)
 
 namespace kj {
 
 inline constexpr int kWaveSize = 32;
+
+// 0 leaves the registers to ptxas.
+template <class Kernel, class = int>
+inline constexpr int kBlocksPerSm = 0;
+template <class Kernel>
+inline constexpr int kBlocksPerSm<Kernel, decltype(+Kernel::kBlocksPerSm)> = Kernel::kBlocksPerSm;
 
 KJ_DEVICE u32 thread_index() { return threadIdx.x; }
 KJ_DEVICE u32 block_x() { return blockIdx.x; }
@@ -47,6 +54,10 @@ KJ_DEVICE T& large_shared() {
   }
 }
 
+KJ_DEVICE u32 shared_address(const void* address) {
+  return static_cast<u32>(__cvta_generic_to_shared(address));
+}
+
 // The whole wave must call it.
 KJ_DEVICE bool any_in_wave(bool vote) { return __any_sync(~0U, vote) != 0; }
 
@@ -66,8 +77,8 @@ KJ_DEVICE float first_lane(float value) {
 // __syncwarp, but nothing across a profiler event, which costs one issue slot and does nothing else.
 KJ_DEVICE void pin_loads() { asm volatile("pmevent 15;" ::: "memory"); }
 
-// Comes before a kernel's first access. Under programmatic dependent launch it waits for the kernel before,
-// and lets the one after get as far as its own wait. Otherwise it does nothing.
+// Comes before a kernel's first access. Under programmatic dependent launch (PDL) it waits for the kernel
+// before, and lets the one after get as far as its own wait. Otherwise it does nothing.
 KJ_DEVICE void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");

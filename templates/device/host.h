@@ -13,6 +13,7 @@
     kj::host::current = self;                                                                             \
     Kernel::run(*static_cast<const Kernel::Args*>(args));                                                 \
   }
+#define KJ_CLUSTER_KERNEL KJ_KERNEL
 
 namespace kj {
 

@@ -8,6 +8,9 @@ namespace kj {
 // In a grid whose blocks come in lines.
 KJ_DEVICE u32 block_index() { return block_y() * kBlocksPerLine + block_x(); }
 
+KJ_DEVICE int wave_index() { return thread_index() / kWaveSize; }
+KJ_DEVICE int lane_index() { return thread_index() % kWaveSize; }
+
 KJ_DEVICE constexpr int ceil_div(int count, int step) { return (count + step - 1) / step; }
 KJ_DEVICE constexpr int round_up(int count, int step) { return ceil_div(count, step) * step; }
 

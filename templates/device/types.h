@@ -58,12 +58,18 @@ inline constexpr float kLargest = kSame<T, e4m3fn>     ? 448.0F
                                   : kSame<T, i8>       ? 127.0F
                                                        : 0x1.FFFFFEp127F;
 
+// A dynamic scale is never taken from a smaller amax, so that a row of zeros gets a finite one.
+inline constexpr float kSmallestAmax = 1e-10F;
+
+// bf16x3 keeps an f32 as the sum of two bf16. An operand has so many high parts, and then their low ones.
+inline constexpr int kBf16x3Run = 16;
+
 inline constexpr float kLog2OfE = 1.44269504F;
 
 // No one axis of a grid holds every count, so blocks come in lines. Every size of cluster divides a line.
 inline constexpr u32 kBlocksPerLine = 840 * 2048;
 
-// A tensor as Hopper's copy engine wants it described. The back end fills it in at the launch.
+// A CUtensorMap, which describes a tensor to TMA. The back end fills it in at the launch.
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };

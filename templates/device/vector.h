@@ -12,6 +12,13 @@ struct Floats {
   KJ_DEVICE float& operator[](int i) { return at[i]; }
   KJ_DEVICE float operator[](int i) const { return at[i]; }
 
+  static KJ_DEVICE Floats all(float value) {
+    Floats filled;
+    KJ_UNROLL
+    for (float& one : filled.at) one = value;
+    return filled;
+  }
+
   KJ_DEVICE Floats times(float factor) const {
     Floats scaled;
     KJ_UNROLL

@@ -135,7 +135,7 @@ struct Persistent : Panel<Config> {
   }
 };
 
-// `split`, first kernel: the panels are spread over the whole card, and each block leaves its partials.
+// `split`, first kernel: the panels are spread over the whole GPU, and each block leaves its partials.
 template <class Config>
 struct Gather : Panel<Config> {
   using Base = Panel<Config>;

@@ -2,7 +2,7 @@
 // panel that fits on chip is read once and a larger one is still right.
 #pragma once
 
-#include "device/activation.h"
+#include "epilogue/activation.h"
 #include "group_norm/walks.h"
 
 namespace kj::group_norm {
@@ -178,7 +178,7 @@ class Share {
       const Scale& scale = scales[i / Walk::kPiece];
       const float weight = kPresent<typename Config::Weight> ? weights[i % kChannels] : 1.0F;
       y[i] = fma(y[i] - scale.pivot, scale.rstd * weight, fma(scale.shift, weight, biases[i % kChannels]));
-      if constexpr (Config::kSilu) y[i] = silu(y[i]);
+      y[i] = epilogue::activation<Config::kActivation>(y[i]);
     }
     return y;
   }

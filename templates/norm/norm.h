@@ -3,8 +3,8 @@
 // Config has a type for each tensor, `none` where the call has no such tensor, and the options.
 #pragma once
 
-#include "device/activation.h"
 #include "device/statistics.h"
+#include "epilogue/steps.h"
 #include "norm/operands.h"
 #include "rows/tile.h"
 
@@ -127,7 +127,7 @@ class Row : public RowAccess<Config, kTensors> {
     // Where the order is free the weight goes first, since that product need not wait for the reduction.
     constexpr bool kWeightFirst = !Config::kCentred && !Config::kRoundBeforeWeight;
     const auto weigh = [&](Floats<N>& y) {
-      apply<Config::kOffsetWeight>(y, weights.weight, this->args_.second_scalar, weights.bias);
+      epilogue::affine<Config::kOffsetWeight>(y, weights.weight, this->args_.second_scalar, weights.bias);
     };
 
     Floats<N> y = values(input);
@@ -139,12 +139,8 @@ class Row : public RowAccess<Config, kTensors> {
     if constexpr (Config::kRoundBeforeWeight) y = Vector<X, N>::round(y).floats();
     if constexpr (!kWeightFirst) weigh(y);
 
-    if constexpr (kPresent<LateGate>) {
-      const Floats<N> gate = weights.gate.floats();
-      KJ_UNROLL
-      for (int i = 0; i < N; ++i) y[i] *= silu(gate[i]);
-    }
-    apply<true>(y, weights.scale, 1.0F, weights.shift);
+    epilogue::gate<epilogue::kSilu>(y, weights.gate);
+    epilogue::affine<true>(y, weights.scale, 1.0F, weights.shift);
     return y;
   }
 
@@ -169,7 +165,7 @@ class Row : public RowAccess<Config, kTensors> {
     if (Config::kCentred && mean != nullptr)
       mean[this->row_] = scale.mean * (unit_ == kShrink ? 1.0F / kShrink : 1.0F);
     if (rstd != nullptr) rstd[this->row_] = scale.rstd * unit_;
-    if constexpr (kNeedsAmax) *in<float>(kDynamicScales) = dynamic_scale(scale.amax);
+    if constexpr (kNeedsAmax) *in<float>(kDynamicScales) = epilogue::dynamic_scale<Out>(scale.amax);
   }
 
  private:
@@ -200,38 +196,16 @@ class Row : public RowAccess<Config, kTensors> {
   KJ_DEVICE float eps() const { return this->args_.scalar * unit_ * unit_; }
   KJ_DEVICE float inverse_cols() const { return 1.0F / static_cast<float>(this->cols()); }
 
-  // y = y * (offset + factor) + addend, without whichever of them is absent.
-  template <bool kOffset, int N, class Factor, class Addend>
-  static KJ_DEVICE void apply(Floats<N>& y, const Vector<Factor, N>& factor, float offset,
-                              const Vector<Addend, N>& addend) {
-    const Floats<N> factors = factor.floats();
-    const Floats<N> addends = addend.floats();
-    KJ_UNROLL
-    for (int i = 0; i < N; ++i) {
-      const float times = !kPresent<Factor> ? 1.0F : kOffset ? offset + factors[i] : factors[i];
-      y[i] = kPresent<Addend> ? fma(y[i], times, addends[i]) : y[i] * times;
-    }
-  }
-
-  static KJ_DEVICE float dynamic_scale(float amax) {
-    return max_or_nan(amax, kSmallestAmax) * (1.0F / kLargest<Out>);
-  }
-
-  // A group of columns lies in neighbouring lanes, so its amax takes only shuffles.
   template <int N>
   KJ_DEVICE void quantize(Floats<N>& y, u32 col, bool held, const Scale& scale) const {
-    float step = Config::kQuantization == kStatic ? static_scale_ : dynamic_scale(scale.amax);
+    float step = Config::kQuantization == kStatic ? static_scale_ : epilogue::dynamic_scale<Out>(scale.amax);
     if constexpr (kGroup != 0) {
-      Amax amax{};
-      amax.add(y);
-      step = dynamic_scale(lane_max<kGroup / N>(amax.magnitude));
+      step = epilogue::group_scale<Out, kGroup>(y);
       if (held && col % kGroup == 0) {
         in<float>(kDynamicScales)[col / kGroup * this->args_.inner_stride] = step;
       }
     }
-    const float inverse = approximate_reciprocal(step);
-    KJ_UNROLL
-    for (int i = 0; i < N; ++i) y[i] *= inverse;
+    epilogue::quantize(y, step);
   }
 
   float static_scale_ = 0.0F;

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "device/reduce.h"
+#include "epilogue/quantize.h"
 #include "rows/access.h"
 
 namespace kj {
@@ -42,24 +43,6 @@ struct EdgeSlot {
 
   KJ_DEVICE bool holds(int /*slot*/) const { return column < cols; }
   KJ_DEVICE u32 col(int /*slot*/) const { return column; }
-};
-
-struct Amax {
-  float magnitude;
-
-  static KJ_DEVICE Amax empty() { return {}; }
-  KJ_DEVICE void absorb(const Amax& other) { magnitude = max_or_nan(magnitude, other.magnitude); }
-
-  template <int N>
-  KJ_DEVICE void add(const Floats<N>& values) {
-    KJ_UNROLL
-    for (int i = 0; i < N; ++i) absorb({absolute(values[i])});
-  }
-
-  template <int kLanes, bool kEven>
-  KJ_DEVICE Amax across_lanes() const {
-    return {lane_max<kLanes>(magnitude)};
-  }
 };
 
 template <class Row, class Slots>

@@ -215,7 +215,7 @@ TEST_CASE("a recorded call is right for any lengths below its maximum" * doctest
       launch(device(), op, call, solution.choice, kernels);
     });
     for (const auto& lengths : {std::array{640.0, 640.0, 640.0}, {0, 1, 333}, {0, 0, 0}}) {
-      trial.set_input(attention::kKvLengths, [&](int64_t i) { return lengths[i]; });
+      trial.set_input(attention::kSequsedK, [&](int64_t i) { return lengths[i]; });
       replay->run();
       CHECK(trial.judge().failure == "");
     }

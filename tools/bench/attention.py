@@ -107,12 +107,12 @@ def variant_of(case: Case) -> Variant:
 def reference(case: Case, variant: Variant, q: Any, k: Any, v: Any) -> Any:
     """In fp64, a head at a time."""
     query, key = torch.arange(case.queries, device="cuda")[:, None], torch.arange(case.keys, device="cuda")
-    hidden = ~variant.mask(0, 0, query, key)
+    masked = ~variant.mask(0, 0, query, key)
     heads = []
     for head in range(case.heads):
         kv_head = head * case.kv_heads // case.heads
         scores = q[:, head].double() @ k[:, kv_head].double().mT / math.sqrt(case.width)
-        scores = variant.score(scores, 0, head, query, key).masked_fill(hidden, -math.inf)
+        scores = variant.score(scores, 0, head, query, key).masked_fill(masked, -math.inf)
         heads.append(scores.softmax(-1) @ v[:, kv_head].double())
     return torch.stack(heads, 1)
 

@@ -15,12 +15,12 @@ double groups_in_batch(const Problem& problem) {
 constexpr std::array<std::string_view, 5> kMaskWords{"none", "f32", "f16", "bf16", "bool"};
 constexpr std::array kFields{
     kDtypeField,
-    kWidthField,
+    kHeadDimField,
     kHeadsField,
-    size_field("queries", kQueries, kMaxLength).aliased("seqlen_q"),
-    size_field("keys", kKeys, kMaxLength).aliased("seqlen_k"),
+    size_field("queries", kSeqlenQ, kMaxLength).aliased("seqlen_q"),
+    size_field("keys", kSeqlenK, kMaxLength).aliased("seqlen_k"),
     size_field("batch", kBatch, kMaxLength),
-    width_field("value_width", kValueWidth, false).aliased("head_dim_v"),
+    head_dim_field("value_width", kHeadDimV, false).aliased("head_dim_v"),
     Field{.name = "kv_heads", .slot = kKvHeads, .max = kHeadsField.max},
     dtype_field("kv_dtype", kKvDtype, kKvDtypes),
     flag_field("aligned", kAligned),
@@ -30,22 +30,22 @@ constexpr std::array kFields{
     flag_field("alibi", kAlibi),
     flag_field("sinks", kSinks),
     word_field("mask", kMaskKind, kMaskWords),
-    flag_field("ragged", kRagged).aliased("varlen"),
+    flag_field("ragged", kVarlen).aliased("varlen"),
     kPageSizeField,
     flag_field("round_to_16_bits", kRounded),
     Field{.name = "expression", .slot = kExpression, .min = 0, .max = INT32_MAX},
     derived_field("rows",
                   [](const Problem& problem) {
-                    return static_cast<double>(problem.sizes[kQueries] * group_of(problem));
+                    return static_cast<double>(problem.sizes[kSeqlenQ] * gqa_group_of(problem));
                   }),
     derived_field("groups_in_batch", groups_in_batch),
     derived_field("keys_in_batch",
                   [](const Problem& problem) {
-                    return groups_in_batch(problem) * static_cast<double>(problem.sizes[kKeys]);
+                    return groups_in_batch(problem) * static_cast<double>(problem.sizes[kSeqlenK]);
                   }),
     derived_field("rows_in_batch",
                   [](const Problem& problem) {
-                    return static_cast<double>(problem.sizes[kBatch] * problem.sizes[kQueries]) *
+                    return static_cast<double>(problem.sizes[kBatch] * problem.sizes[kSeqlenQ]) *
                            problem.compiled[kHeads];
                   }),
 };
@@ -70,8 +70,8 @@ AttentionOp::AttentionOp()
 void AttentionOp::complete(Problem& problem) const {
   auto& has = problem.compiled;
   fill_unset(problem,
-             {{kValueWidth, has[kWidth]}, {kKvHeads, has[kHeads]}, {kKvDtype, has[kDtype]}, {kAligned, 1}});
-  if (has[kPageSize] != 0) has[kRagged] = 1;
+             {{kHeadDimV, has[kHeadDim]}, {kKvHeads, has[kHeads]}, {kKvDtype, has[kDtype]}, {kAligned, 1}});
+  if (has[kPageSize] != 0) has[kVarlen] = 1;
   if (has[kDtype] != KJ_F32) has[kRounded] = 0;
   require_consistent(problem);
 }

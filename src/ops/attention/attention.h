@@ -11,18 +11,18 @@ namespace kjit::attention {
 inline constexpr int64_t kMaxLength = int64_t{1} << 29;
 inline constexpr int64_t kMaxRows = int64_t{1} << 30;
 
-constexpr Field width_field(std::string_view name, int slot, bool required) {
+constexpr Field head_dim_field(std::string_view name, int slot, bool required) {
   return {.name = name, .slot = slot, .min = 8, .max = 576, .step = 8, .required = required};
 }
-inline constexpr Field kWidthField = width_field("width", kWidth, true).aliased("head_dim");
+inline constexpr Field kHeadDimField = head_dim_field("width", kHeadDim, true).aliased("head_dim");
 inline constexpr Field kHeadsField{.name = "heads", .slot = kHeads, .max = 1 << 16, .required = true};
 inline constexpr Field kPageSizeField{.name = "page_size", .slot = kPageSize, .min = 0, .max = 1 << 20};
 
 // A mask's dtype for each value of kMaskKind.
 inline constexpr std::array<kj_dtype, 5> kMaskDtypes{kNoDtype, KJ_F32, KJ_F16, KJ_BF16, KJ_BOOL};
 
-// The query heads that share a head of keys.
-inline int64_t group_of(const Problem& problem) {
+// The query heads of one KV head.
+inline int64_t gqa_group_of(const Problem& problem) {
   return problem.compiled[kHeads] / problem.compiled[kKvHeads];
 }
 

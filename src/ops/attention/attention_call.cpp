@@ -6,9 +6,9 @@
 namespace kjit::attention {
 namespace {
 
-// A tensor's first axes as [outer, heads, tokens], whether it is packed or not.
+// A tensor's first axes as [outer, heads, tokens], whether it is varlen or not.
 struct Heads {
-  int64_t outer, heads, tokens, width;
+  int64_t outer, heads, tokens, head_dim;
   kj::attention::View view;
 };
 
@@ -16,24 +16,26 @@ int64_t stride_of(const kj_tensor& tensor, int axis) {
   return tensor.shape[axis] > 1 ? tensor.strides[axis] : 0;
 }
 
-Heads heads_of(const kj_tensor& tensor, bool packed) {
-  const int token_axis = packed ? 0 : 2;
+Heads heads_of(const kj_tensor& tensor, bool varlen) {
+  const int token_axis = varlen ? 0 : 2;
   return {
-      packed ? 1 : tensor.shape[0],
+      varlen ? 1 : tensor.shape[0],
       tensor.shape[1],
       tensor.shape[token_axis],
       tensor.shape[tensor.rank - 1],
-      {tensor.data, packed ? 0 : stride_of(tensor, 0), stride_of(tensor, 1), stride_of(tensor, token_axis)}};
+      {tensor.data, varlen ? 0 : stride_of(tensor, 0), stride_of(tensor, 1), stride_of(tensor, token_axis)}};
 }
 
-Heads checked_heads(const CheckedCall& checked, size_t operand, bool packed, std::string_view axes) {
+Heads checked_heads(const CheckedCall& checked, size_t operand, bool varlen, std::string_view axes) {
   const kj_tensor& tensor = *checked.call.tensors[operand];
   const std::string_view name = checked.operands[operand].name;
-  if (tensor.rank != (packed ? 3 : 4))
+  if (tensor.rank != (varlen ? 3 : 4))
     refuse("{}: shape {} is not {}", name, format_extents(shape_of(tensor)), axes);
-  const Heads heads = heads_of(tensor, packed);
-  if (heads.width % kWidthField.step != 0 || heads.width < kWidthField.min || heads.width > kWidthField.max) {
-    refuse("{}: its head_dim {} is not a multiple of 8 from 8 to {}", name, heads.width, kWidthField.max);
+  const Heads heads = heads_of(tensor, varlen);
+  if (heads.head_dim % kHeadDimField.step != 0 || heads.head_dim < kHeadDimField.min ||
+      heads.head_dim > kHeadDimField.max) {
+    refuse("{}: its head_dim {} is not a multiple of 8 from 8 to {}", name, heads.head_dim,
+           kHeadDimField.max);
   }
   if (heads.heads < 1 || heads.heads > kHeadsField.max)
     refuse("{}: it has {} heads, not 1 to {}", name, heads.heads, kHeadsField.max);
@@ -48,22 +50,22 @@ Heads checked_heads(const CheckedCall& checked, size_t operand, bool packed, std
 
 // Whether eight elements move at once, and TMA can describe it.
 bool is_aligned(const Heads& heads, kj_dtype dtype) {
-  constexpr int64_t kCopyEngineReach = int64_t{1} << 40;
+  constexpr int64_t kTmaReach = int64_t{1} << 40;
   const auto& [data, outer, head, token] = heads.view;
   if (heads.outer * heads.tokens == 0) return true;
   const int64_t bits = (outer | head | token) * dtype_size(dtype);
-  return bits >= 0 && bits < kCopyEngineReach && (token != 0 || heads.tokens == 1) &&
+  return bits >= 0 && bits < kTmaReach && (token != 0 || heads.tokens == 1) &&
          alignment_of(reinterpret_cast<uintptr_t>(data) | bits) >=
              std::min(kWidestAccess, 8 * dtype_size(dtype));
 }
 
-// `like`'s shape, with this width or with none.
+// `like`'s shape, with this head_dim or with none.
 void require_shape_like(const CheckedCall& checked, size_t operand, std::string_view axes, size_t like,
-                        int64_t width) {
+                        int64_t head_dim) {
   const kj_tensor& model = *checked.call.tensors[like];
   std::array<int64_t, 4> shape{model.shape[0], model.shape[1], model.shape[2]};
-  shape[model.rank - 1] = width;
-  require_shape(checked, operand, axes, std::span(shape).first(model.rank - (width == 0 ? 1 : 0)));
+  shape[model.rank - 1] = head_dim;
+  require_shape(checked, operand, axes, std::span(shape).first(model.rank - (head_dim == 0 ? 1 : 0)));
 }
 
 const int* checked_list(const CheckedCall& checked, size_t operand, std::string_view axes, int64_t count) {
@@ -107,20 +109,21 @@ int checked_most(std::string_view name, int64_t given, int64_t held, bool varies
 void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, kj::attention::Args& args) {
   const auto& tensors = checked.call.tensors;
   const kj_tensor* table = tensors[kBlockTable];
-  const int64_t batch =
-      tensors[kQStarts] == nullptr ? q.outer : std::max<int64_t>(element_count(*tensors[kQStarts]) - 1, 0);
+  const int64_t batch = tensors[kCuSeqlensQ] == nullptr
+                            ? q.outer
+                            : std::max<int64_t>(element_count(*tensors[kCuSeqlensQ]) - 1, 0);
   const int64_t tokens = q.outer * q.tokens;
   if (batch + tokens > kMaxRows / q.heads) {
     refuse("q: {} sequences and {} tokens of {} heads are above the limit of 2^30 rows", batch, tokens,
            q.heads);
   }
-  args.cu_seqlens_q = checked_list(checked, kQStarts, "[batch + 1]", batch + 1);
-  args.cu_seqlens_k = checked_list(checked, kKvStarts, "[batch + 1]", batch + 1);
-  args.seqused_k = checked_list(checked, kKvLengths, "[batch]", batch);
+  args.cu_seqlens_q = checked_list(checked, kCuSeqlensQ, "[batch + 1]", batch + 1);
+  args.cu_seqlens_k = checked_list(checked, kCuSeqlensK, "[batch + 1]", batch + 1);
+  args.seqused_k = checked_list(checked, kSequsedK, "[batch]", batch);
 
   int64_t keys_held = k.tokens;
   if (table != nullptr) {
-    if (tensors[kKvLengths] == nullptr) refuse("block_table: it needs kv_lengths");
+    if (tensors[kSequsedK] == nullptr) refuse("block_table: it needs kv_lengths");
     if (table->rank != 2 || table->shape[0] != batch ||
         (batch > 0 && table->shape[1] > 1 && table->strides[1] != 1)) {
       refuse("block_table: with shape {} and strides {} it is not {} dense rows, one for each sequence",
@@ -131,16 +134,16 @@ void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, k
     args.block_table = static_cast<const int*>(table->data);
     args.block_table_stride = table->strides[0];
     keys_held = k.outer == 0 ? 0 : std::min(table->shape[1], kMaxLength) * k.tokens;
-  } else if (tensors[kKvStarts] == nullptr && k.outer != batch) {
+  } else if (tensors[kCuSeqlensK] == nullptr && k.outer != batch) {
     refuse("k: it has {} sequences, and q has {}", k.outer, batch);
   }
   args.batch = static_cast<int>(batch);
   args.q_tokens = static_cast<int>(tokens);
   args.kv_extent = static_cast<int>(table != nullptr ? k.outer : k.tokens);
-  args.max_seqlen_q = checked_most("max_queries", checked.call.scalars[kMaxQueries].integer, q.tokens,
-                                   tensors[kQStarts] != nullptr);
-  args.max_seqlen_k = checked_most("max_keys", checked.call.scalars[kMaxKeys].integer, keys_held,
-                                   tensors[kKvStarts] != nullptr || tensors[kKvLengths] != nullptr);
+  args.max_seqlen_q = checked_most("max_queries", checked.call.scalars[kMaxSeqlenQ].integer, q.tokens,
+                                   tensors[kCuSeqlensQ] != nullptr);
+  args.max_seqlen_k = checked_most("max_keys", checked.call.scalars[kMaxSeqlenK].integer, keys_held,
+                                   tensors[kCuSeqlensK] != nullptr || tensors[kSequsedK] != nullptr);
 }
 
 float checked_amount(std::string_view name, double value) {
@@ -149,10 +152,11 @@ float checked_amount(std::string_view name, double value) {
   return static_cast<float>(value);
 }
 
-void check_score_options(const CheckedCall& checked, int64_t width, bool ragged, kj::attention::Args& args) {
+void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varlen,
+                         kj::attention::Args& args) {
   const Call& call = checked.call;
   args.scale = checked_amount("scale", call.scalars[kScale].real);
-  if (args.scale == 0) args.scale = 1 / std::sqrt(static_cast<float>(width));
+  if (args.scale == 0) args.scale = 1 / std::sqrt(static_cast<float>(head_dim));
   args.soft_cap = checked_amount("soft_cap", call.scalars[kCapValue].real);
   // Kernels take scale / soft_cap. Past these it would leave f32's range, and caps act alike.
   if (args.soft_cap != 0) args.soft_cap = std::clamp(args.soft_cap, 0x1p-60F, 0x1p100F);
@@ -167,7 +171,7 @@ void check_score_options(const CheckedCall& checked, int64_t width, bool ragged,
 
   const auto mask =
       broadcast<4>(checked, kMask, "[batch, heads, seqlen_q, seqlen_k]",
-                   {args.batch, args.heads, args.max_seqlen_q, args.max_seqlen_k}, ragged ? 0b1100 : 0);
+                   {args.batch, args.heads, args.max_seqlen_q, args.max_seqlen_k}, varlen ? 0b1100 : 0);
   args.mask = {data_of(call, kMask), mask[0], mask[1], mask[2]};
   args.mask_key_stride = mask[3];
   const auto slopes = broadcast<2>(checked, kAlibiSlopes, "[batch, heads]", {args.batch, args.heads});
@@ -195,20 +199,20 @@ std::span<const double> expression_arguments_of(const Call& call) {
 void AttentionOp::validate(CheckedCall& checked) const {
   const Call& call = checked.call;
   const auto has = [&](size_t operand) { return call.tensors[operand] != nullptr; };
-  if (has(kKvStarts) && has(kBlockTable)) refuse("kv_starts: it does not combine with block_table");
+  if (has(kCuSeqlensK) && has(kBlockTable)) refuse("kv_starts: it does not combine with block_table");
   const std::string_view q_axes =
-      has(kQStarts) ? "[tokens, heads, head_dim], as q_starts asks" : "[batch, heads, seqlen_q, head_dim]";
-  const std::string_view kv_axes = has(kKvStarts)     ? "[tokens, kv_heads, head_dim], as kv_starts asks"
+      has(kCuSeqlensQ) ? "[tokens, heads, head_dim], as q_starts asks" : "[batch, heads, seqlen_q, head_dim]";
+  const std::string_view kv_axes = has(kCuSeqlensK)   ? "[tokens, kv_heads, head_dim], as kv_starts asks"
                                    : has(kBlockTable) ? "[pages, kv_heads, page_size, head_dim]"
                                                       : "[batch, kv_heads, seqlen_k, head_dim]";
-  const Heads q = checked_heads(checked, kQ, has(kQStarts), q_axes);
-  const Heads k = checked_heads(checked, kK, has(kKvStarts), kv_axes);
-  const Heads v = checked_heads(checked, kV, has(kKvStarts), kv_axes);
-  if (k.width != q.width) refuse("k: its head_dim {} is not q's head_dim {}", k.width, q.width);
-  require_shape_like(checked, kV, "k's with its own head_dim", kK, v.width);
-  require_shape_like(checked, kOut, "q's with v's head_dim", kQ, v.width);
+  const Heads q = checked_heads(checked, kQ, has(kCuSeqlensQ), q_axes);
+  const Heads k = checked_heads(checked, kK, has(kCuSeqlensK), kv_axes);
+  const Heads v = checked_heads(checked, kV, has(kCuSeqlensK), kv_axes);
+  if (k.head_dim != q.head_dim) refuse("k: its head_dim {} is not q's head_dim {}", k.head_dim, q.head_dim);
+  require_shape_like(checked, kV, "k's with its own head_dim", kK, v.head_dim);
+  require_shape_like(checked, kOut, "q's with v's head_dim", kQ, v.head_dim);
   require_shape_like(checked, kLse, "q's without the head_dim", kQ, 0);
-  const Heads out = checked_heads(checked, kOut, has(kQStarts), q_axes);
+  const Heads out = checked_heads(checked, kOut, has(kCuSeqlensQ), q_axes);
   const kj_dtype dtype = dtype_of(call, kQ);
   const kj_dtype kv_dtype = call.tensors[kK]->dtype;
   require_dtype_of(checked, kV, kK);
@@ -216,12 +220,12 @@ void AttentionOp::validate(CheckedCall& checked) const {
 
   auto& args =
       checked.start_notes<kj::attention::Args>() = {.q = q.view, .k = k.view, .v = v.view, .out = out.view};
-  if (has(kLse)) args.lse = heads_of(*call.tensors[kLse], has(kQStarts)).view;
+  if (has(kLse)) args.lse = heads_of(*call.tensors[kLse], has(kCuSeqlensQ)).view;
   args.heads = static_cast<int>(q.heads);
   args.kv_heads = static_cast<int>(k.heads);
-  const bool ragged = has(kQStarts) || has(kKvStarts) || has(kKvLengths);
+  const bool varlen = has(kCuSeqlensQ) || has(kCuSeqlensK) || has(kSequsedK);
   check_lengths(checked, q, k, args);
-  check_score_options(checked, q.width, ragged, args);
+  check_score_options(checked, q.head_dim, varlen, args);
 
   const bool aligned =
       is_aligned(q, dtype) && is_aligned(out, dtype) && is_aligned(k, kv_dtype) && is_aligned(v, kv_dtype);
@@ -229,8 +233,8 @@ void AttentionOp::validate(CheckedCall& checked) const {
   problem.sizes = {std::max(args.batch, 1), std::max(args.max_seqlen_q, 1), std::max(args.max_seqlen_k, 1)};
   const auto set = [&](Compiled slot, auto value) { problem.compiled[slot] = static_cast<int32_t>(value); };
   set(kDtype, dtype);
-  set(kWidth, q.width);
-  set(kValueWidth, v.width);
+  set(kHeadDim, q.head_dim);
+  set(kHeadDimV, v.head_dim);
   set(kHeads, q.heads);
   set(kKvHeads, k.heads);
   set(kKvDtype, kv_dtype);
@@ -240,7 +244,7 @@ void AttentionOp::validate(CheckedCall& checked) const {
   set(kAlibi, has(kAlibiSlopes));
   set(kSinks, has(kSinkScores));
   set(kMaskKind, std::ranges::find(kMaskDtypes, dtype_of(call, kMask)) - kMaskDtypes.begin());
-  set(kRagged, ragged);
+  set(kVarlen, varlen);
   set(kPageSize, has(kBlockTable) ? k.tokens : 0);
   if (dtype != KJ_F32) set(kRounded, false);
   if (const kj_expression* expression = expression_of(call)) set(kExpression, expression->id);

@@ -72,7 +72,7 @@ void check_pages(const Args& args, const ReadDevice& read, int sequence, int que
 
 void AttentionOp::check_indices(CheckedCall& checked, const ReadDevice& read) const {
   const Args& args = checked.notes<Args>();
-  if (checked.problem.compiled[kRagged] == 0) return;
+  if (checked.problem.compiled[kVarlen] == 0) return;
   const std::vector<int> queries = query_counts(args, read);
   const std::vector<int> held = key_capacities(checked, args, read);
   const bool has_lengths = args.seqused_k != nullptr;

@@ -92,9 +92,9 @@ static KJ_DEVICE auto kj_mask([[maybe_unused]] int batch, [[maybe_unused]] kj_Pl
 #line 1 "mask"
 {2}
 )); }}
-using Unbounded::shows_in;
+using Unbounded::mask_over;
 template <class... kj_Places>
-static KJ_DEVICE auto shows_in(int, [[maybe_unused]] const float* kj_arguments, kj_Places... kj_places) -> decltype(kj_mask(kj_places...{1})) {{
+static KJ_DEVICE auto mask_over(int, [[maybe_unused]] const float* kj_arguments, kj_Places... kj_places) -> decltype(kj_mask(kj_places...{1})) {{
   return kj_mask(kj_places...{1});
 }}
 )",
@@ -120,8 +120,8 @@ const kj_expression& add_expression(std::string_view score, std::string_view mas
   const std::string code = format(
       "namespace kj::attention::user {{\nstruct Expression : Place, Unbounded {{\n"
       "static constexpr bool kScores = {};\nstatic constexpr bool kMasks = {};\n"
-      "KJ_DEVICE float score_of(float score, const float* kj_arguments) const {{\n{}\n}}\n"
-      "KJ_DEVICE bool shows(const float* kj_arguments) const {{\n{}\n}}\n{}}};\n}}\n#line 1 "
+      "KJ_DEVICE float score_mod(float score, const float* kj_arguments) const {{\n{}\n}}\n"
+      "KJ_DEVICE bool mask_mod(const float* kj_arguments) const {{\n{}\n}}\n{}}};\n}}\n#line 1 "
       "\"instantiation\"\n",
       !score.empty(), !mask.empty(), body_of("score", score.empty() ? "score" : score, argument_names),
       body_of("mask", mask.empty() ? "true" : mask, argument_names), mask_on_intervals(mask, argument_names));

@@ -16,9 +16,9 @@ enum Tensor : uint8_t {
   kMask,
   kAlibiSlopes,
   kSinkScores,
-  kQStarts,
-  kKvStarts,
-  kKvLengths,
+  kCuSeqlensQ,
+  kCuSeqlensK,
+  kSequsedK,
   kBlockTable,
   kKScale,
   kVScale,
@@ -28,16 +28,16 @@ enum ScalarSlot : uint8_t {
   kScale,
   kCapValue,
   kWindowSize,
-  kMaxQueries,
-  kMaxKeys,
+  kMaxSeqlenQ,
+  kMaxSeqlenK,
   kExpressionHandle,
   kExpressionArguments,
   kScalars
 };
 enum Compiled : uint8_t {
   kDtype,
-  kWidth,
-  kValueWidth,
+  kHeadDim,
+  kHeadDimV,
   kHeads,
   kKvHeads,
   kKvDtype,
@@ -48,13 +48,13 @@ enum Compiled : uint8_t {
   kAlibi,
   kSinks,
   kMaskKind,
-  kRagged,
+  kVarlen,
   kPageSize,
   kRounded,
   kExpression,
   kCompiledFields
 };
-enum Size : uint8_t { kBatch, kQueries, kKeys, kSizes };
+enum Size : uint8_t { kBatch, kSeqlenQ, kSeqlenK, kSizes };
 static_assert(kCompiledFields <= kMaxCompiled && kSizes <= kMaxSizes);
 
 inline constexpr DtypeSet kKvDtypes = kFloats | kE4m3;
@@ -75,12 +75,12 @@ inline constexpr auto kArguments = std::to_array<Argument>({
     {KJ_MEMBER(mask), .slot = kMask, .dtypes = kFloats | DtypeSet{KJ_BOOL}},
     {KJ_MEMBER(alibi_slopes), .slot = kAlibiSlopes, .dtypes = {KJ_F32}},
     {KJ_MEMBER(sinks), .slot = kSinkScores, .dtypes = {KJ_F32}},
-    {KJ_MEMBER(q_starts), .slot = kQStarts, .dtypes = {KJ_I32}, .alias = "cu_seqlens_q"},
-    {KJ_MEMBER(kv_starts), .slot = kKvStarts, .dtypes = {KJ_I32}, .alias = "cu_seqlens_k"},
-    {KJ_MEMBER(kv_lengths), .slot = kKvLengths, .dtypes = {KJ_I32}, .alias = "seqused_k"},
+    {KJ_MEMBER(q_starts), .slot = kCuSeqlensQ, .dtypes = {KJ_I32}, .alias = "cu_seqlens_q"},
+    {KJ_MEMBER(kv_starts), .slot = kCuSeqlensK, .dtypes = {KJ_I32}, .alias = "cu_seqlens_k"},
+    {KJ_MEMBER(kv_lengths), .slot = kSequsedK, .dtypes = {KJ_I32}, .alias = "seqused_k"},
     {KJ_MEMBER(block_table), .slot = kBlockTable, .dtypes = {KJ_I32}},
-    {KJ_MEMBER(max_queries), .slot = kMaxQueries, .alias = "max_seqlen_q"},
-    {KJ_MEMBER(max_keys), .slot = kMaxKeys, .alias = "max_seqlen_k"},
+    {KJ_MEMBER(max_queries), .slot = kMaxSeqlenQ, .alias = "max_seqlen_q"},
+    {KJ_MEMBER(max_keys), .slot = kMaxSeqlenK, .alias = "max_seqlen_k"},
     {KJ_MEMBER(k_scale), .slot = kKScale, .dtypes = {KJ_F32}},
     {KJ_MEMBER(v_scale), .slot = kVScale, .dtypes = {KJ_F32}},
     {KJ_MEMBER(expression), .slot = kExpressionHandle},

@@ -8,32 +8,39 @@ namespace {
 constexpr int64_t kMaxThreads = 256;  // so that each may have all 255 registers
 constexpr int64_t kMaxDataRegisters = 208;
 constexpr int64_t kVoteBytes = 64;  // of shared memory, beside the tiles
-// Keys are split only to fill the GPU, so the partial results have a fixed bound.
+// Split-KV only fills the GPU, so the partial results have a fixed bound.
 constexpr int64_t kMaxPartialRows = 16384;
 constexpr int64_t kMaxSplits = 128;
-constexpr int64_t kLeastKeysToSplit = 64;
+constexpr int64_t kLeastKeysPerSplit = 64;
+
+constexpr kj::mma::Shape shape_of(Kind kind) {
+  return kind == Kind::portable ? kj::mma::kSimtShape : kj::mma::kSm80Shape;
+}
 
 // What a complete choice comes to.
 struct Tiling {
-  int64_t fragments, rows, threads, warp_columns, stages, shared_bytes, registers;
+  kj::mma::Shape atom;
+  int64_t mma_m, rows, threads, warp_dv, stages, shared_bytes, registers;
 
   Tiling(const Problem& problem, const Choice& choice)
-      : fragments(given_or(choice.params[kFragments], 1)),
-        rows(16 * fragments * choice.params[kRowWarps]),
-        threads(32 * choice.params[kRowWarps] * choice.params[kValueWarps]),
-        warp_columns(round_up(ceil_div(problem.compiled[kValueWidth], choice.params[kValueWarps]), 16)),
+      : atom(shape_of(kind_of(choice))),
+        mma_m(given_or(choice.params[kMmaM], 1)),
+        rows(atom.m * mma_m * choice.params[kWarpsM]),
+        threads(atom.lanes * choice.params[kWarpsM] * choice.params[kWarpsN]),
+        warp_dv(round_up(ceil_div(problem.compiled[kHeadDimV], choice.params[kWarpsN]), atom.n)),
         stages(given_or(choice.params[kStages], 0)) {
-    const bool plain = kind_of(choice) == Kind::portable;
-    const int64_t keys = choice.params[kTileKeys];
-    const int64_t depth = round_up(problem.compiled[kWidth], 16);
-    const int64_t columns = warp_columns * choice.params[kValueWarps];
+    const bool simt = kind_of(choice) == Kind::portable;
+    const int64_t keys = choice.params[kBlockN];
+    const int64_t head_dim = round_up(problem.compiled[kHeadDim], 16);
+    const int64_t columns = warp_dv * choice.params[kWarpsN];
     const int64_t kv_size = dtype_size(problem.compiled[kKvDtype]);
-    const int64_t key_bytes = keys * (depth * (plain ? kv_size : 2) + 16);
-    const int64_t value_bytes = keys * (columns * (plain ? kv_size : 2) + 16);
-    shared_bytes = rows * (depth * (plain ? element_size(problem) : 2) + 16) +
+    const int64_t key_bytes = keys * (head_dim * (simt ? kv_size : 2) + 16);
+    const int64_t value_bytes = keys * (columns * (simt ? kv_size : 2) + 16);
+    shared_bytes = rows * (head_dim * (simt ? element_size(problem) : 2) + 16) +
                    (stages == 0 ? std::max(key_bytes, value_bytes) : stages * (key_bytes + value_bytes));
-    const int64_t pieces = ceil_div(keys * std::max(depth, columns) / 8, threads);
-    registers = fragments * (warp_columns + keys) / 2 + (stages == 0 ? pieces * 2 * kv_size : pieces / 2);
+    const int64_t pieces = ceil_div(keys * std::max(head_dim, columns) / 8, threads);
+    registers = rows / choice.params[kWarpsM] * (warp_dv + keys) / atom.lanes +
+                (stages == 0 ? pieces * 2 * kv_size : pieces / 2);
   }
 };
 
@@ -54,15 +61,15 @@ std::string why_not(const Problem& problem, const Target& target, const Choice& 
 }
 
 // Few rows leave warps to spare for the columns. Otherwise a warp takes all that its registers hold.
-int64_t usual_value_warps(const Problem& problem, Kind kind, int64_t row_warps) {
+int64_t usual_warps_n(const Problem& problem, Kind kind, int64_t warps_m) {
   const int64_t columns = kind == Kind::portable ? 96 : 256;
-  const auto needed = static_cast<uint64_t>(ceil_div(problem.compiled[kValueWidth], columns));
-  return std::max<int64_t>(std::bit_ceil(needed), 4 / row_warps);
+  const auto needed = static_cast<uint64_t>(ceil_div(problem.compiled[kHeadDimV], columns));
+  return std::max<int64_t>(std::bit_ceil(needed), 4 / warps_m);
 }
 
 int64_t partial_rows(const Problem& problem) {
-  const int64_t splits = std::min(problem.sizes[kKeys] / kLeastKeysToSplit, kMaxSplits);
-  const int64_t tokens = std::min(problem.sizes[kBatch] * problem.sizes[kQueries], kMaxPartialRows);
+  const int64_t splits = std::min(problem.sizes[kSeqlenK] / kLeastKeysPerSplit, kMaxSplits);
+  const int64_t tokens = std::min(problem.sizes[kBatch] * problem.sizes[kSeqlenQ], kMaxPartialRows);
   return splits < 2 ? 0 : std::min(tokens * problem.compiled[kHeads] * splits, kMaxPartialRows);
 }
 
@@ -70,7 +77,7 @@ int64_t partial_rows(const Problem& problem) {
 int64_t splits_of(const Problem& problem, const kj::attention::Args& args, int64_t blocks, int64_t wanted) {
   const int64_t keys =
       args.window == 0 ? args.max_seqlen_k : std::min(args.max_seqlen_k, args.window + args.max_seqlen_q);
-  return std::max<int64_t>(std::min({wanted / blocks, keys / kLeastKeysToSplit, kMaxSplits,
+  return std::max<int64_t>(std::min({wanted / blocks, keys / kLeastKeysPerSplit, kMaxSplits,
                                      partial_rows(problem) / (args.q_tokens * args.heads)}),
                            1);
 }
@@ -81,20 +88,20 @@ std::string legalize(const Problem& problem, const Target& target, Choice& choic
   const Kind kind = kind_of(choice);
   const Choice given = choice;
   auto& params = choice.params;
-  if (kind != Kind::decode) params[kFragments] = given_or(params[kFragments], 1);
-  if (kind != Kind::tensor_core)
-    params[kBlocksPerMultiprocessor] = given_or(params[kBlocksPerMultiprocessor], 2);
-  // A copy can neither convert nor shift, and no stages means the way through registers.
+  if (kind != Kind::decode) params[kMmaM] = given_or(params[kMmaM], 1);
+  if (kind != Kind::tensor_core) params[kBlocksPerSm] = given_or(params[kBlocksPerSm], 2);
+  // cp.async needs aligned K and V that are already in the MMA dtype. Otherwise set `stages` to 0 and load
+  // through registers.
   const bool copies = problem.compiled[kAligned] != 0 && problem.compiled[kKvDtype] == operand_dtype(problem);
 
-  const int64_t row_warps = given_or(given.params[kRowWarps], kind == Kind::decode ? 1 : kUnset);
+  const int64_t warps_m = given_or(given.params[kWarpsM], kind == Kind::decode ? 1 : kUnset);
   std::string why;
-  for (const int64_t rows : given_or_any(row_warps, {4, 2, 1})) {
-    for (const int64_t keys : kind == Kind::portable ? given_or_any(given.params[kTileKeys], {32, 16, 8})
-                                                     : given_or_any(given.params[kTileKeys], {64, 32, 16})) {
-      params[kRowWarps] = rows;
-      params[kTileKeys] = keys;
-      params[kValueWarps] = given_or(given.params[kValueWarps], usual_value_warps(problem, kind, rows));
+  for (const int64_t rows : given_or_any(warps_m, {4, 2, 1})) {
+    for (const int64_t keys : kind == Kind::portable ? given_or_any(given.params[kBlockN], {32, 16, 8})
+                                                     : given_or_any(given.params[kBlockN], {64, 32, 16})) {
+      params[kWarpsM] = rows;
+      params[kBlockN] = keys;
+      params[kWarpsN] = given_or(given.params[kWarpsN], usual_warps_n(problem, kind, rows));
       if (kind != Kind::portable)
         params[kStages] = copies ? given_or(given.params[kStages], kind == Kind::decode ? 2 : 1) : 0;
       why = why_not(problem, target, choice);
@@ -105,57 +112,58 @@ std::string legalize(const Problem& problem, const Target& target, Choice& choic
 }
 
 void add_recipes(const Problem& problem, const Target& target, std::vector<Choice>& recipes) {
-  const int64_t rows = problem.sizes[kQueries] * group_of(problem);
+  const int64_t rows = problem.sizes[kSeqlenQ] * gqa_group_of(problem);
   if (!target.has_tensor_cores() || operand_dtype(problem) == KJ_F32) {
-    for (const int64_t row_warps : {1, 4}) {
-      for (const int64_t fragments : {1, 2}) {
-        if (row_warps * fragments > 1 && rows <= 16) continue;
+    for (const int64_t warps_m : {1, 4}) {
+      for (const int64_t mma_m : {1, 2}) {
+        if (warps_m * mma_m > 1 && rows <= 16) continue;
         for (const int64_t keys : {kUnset, int64_t{16}}) {
           recipes.push_back(
-              recipe(Kind::portable, {row_warps == 1 ? 1 : kUnset, kUnset, keys, kUnset, 4, fragments}));
+              recipe(Kind::portable, {warps_m == 1 ? 1 : kUnset, kUnset, keys, kUnset, 4, mma_m}));
         }
       }
     }
     return;
   }
   if (rows > 16) {
-    for (const int64_t fragments : {1, 2}) {
+    for (const int64_t mma_m : {1, 2}) {
       for (const int64_t keys : {kUnset, int64_t{32}}) {
-        recipes.push_back(recipe(Kind::tensor_core, {kUnset, kUnset, keys, kUnset, kUnset, fragments}));
+        recipes.push_back(recipe(Kind::tensor_core, {kUnset, kUnset, keys, kUnset, kUnset, mma_m}));
       }
     }
   }
   if (rows > 256) return;
-  const int64_t row_warps = rows <= 16 ? 1 : rows <= 32 ? 2 : 4;
+  const int64_t warps_m = rows <= 16 ? 1 : rows <= 32 ? 2 : 4;
   for (const auto& [warps, keys, stages, blocks] : std::initializer_list<std::array<int64_t, 4>>{
            {4, 64, 1, 3}, {4, 128, 1, 2}, {2, 64, 1, 4}, {2, 32, 2, 2}, {4, 32, 2, 2}}) {
     recipes.push_back(
-        recipe(Kind::decode, {row_warps, ceil_div(warps, row_warps), keys, stages, blocks, kUnset}));
+        recipe(Kind::decode, {warps_m, ceil_div(warps, warps_m), keys, stages, blocks, kUnset}));
   }
 }
 
 std::vector<KernelSpec> kernels(const Solution& solution) {
   const auto& [problem, choice] = solution;
   const Tiling tiling(problem, choice);
-  KernelSpec spec =
-      kind_of(choice) == Kind::portable
-          ? spec_with_options(solution, "attention/portable.h", "Tiled", ", kj::attention::PlainEngine")
-          : spec_with_options(solution, "attention/tensor_core.h", "Tiled",
-                              ", kj::attention::TensorCoreEngine");
-  spec.config.insert(spec.config.end(), {{"kWarpsM", choice.params[kRowWarps]},
-                                         {"kWarpsN", choice.params[kValueWarps]},
-                                         {"kMmaM", tiling.fragments},
-                                         {"kWarpDv", tiling.warp_columns},
+  const Part atom = kind_of(choice) == Kind::portable ? kSimtAtom : kSm80Atom;
+  const Part loader = tiling.stages == 0
+                          ? Part{"attention/loader.h", "kj::attention::RegisterLoader"}
+                          : Part{"attention/cp_async_loader.h", "kj::attention::CpAsyncLoader"};
+  KernelSpec spec = spec_with_options(solution, {atom.file, loader.file, "attention/tiled.h"}, "Tiled",
+                                      format("{}, {}", atom.type, loader.type));
+  spec.config.insert(spec.config.end(), {{"kWarpsM", choice.params[kWarpsM]},
+                                         {"kWarpsN", choice.params[kWarpsN]},
+                                         {"kMmaM", tiling.mma_m},
+                                         {"kWarpDv", tiling.warp_dv},
                                          {"kStages", tiling.stages}});
   spec.shared_bytes = tiling.shared_bytes;
   if (kind_of(choice) == Kind::tensor_core) return {spec};
   return {
       spec,
-      {format("attention_combine_{}_{}", dtype_name(problem.compiled[kDtype]), problem.compiled[kValueWidth]),
+      {format("attention_combine_{}_{}", dtype_name(problem.compiled[kDtype]), problem.compiled[kHeadDimV]),
        {"attention/combine.h"},
        "kj::attention::Combine<Config>",
        {{"Q", element_type(problem, kDtype)},
-        {"kHeadDimV", problem.compiled[kValueWidth]},
+        {"kHeadDimV", problem.compiled[kHeadDimV]},
         {"kAligned", problem.compiled[kAligned] != 0}}}};
 }
 
@@ -163,17 +171,17 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   const Problem& problem = checked.problem;
   const Tiling tiling(problem, choice);
   auto& args = checked.notes<kj::attention::Args>();
-  args.m_blocks = row_blocks_of(args, tiling.rows, group_of(problem));
+  args.m_blocks = m_blocks_of(args, tiling.rows, gqa_group_of(problem));
   const int64_t blocks =
       int64_t{args.m_blocks} * args.kv_heads * (args.cu_seqlens_q != nullptr ? 1 : args.batch);
-  args.splits = splits_of(problem, args, blocks,
-                          given_or(choice.params[kBlocksPerMultiprocessor], 0) * sink.multiprocessors());
+  args.splits =
+      splits_of(problem, args, blocks, given_or(choice.params[kBlocksPerSm], 0) * sink.multiprocessors());
   args.work_tiles = blocks * args.splits;
   const int64_t rows = int64_t{args.q_tokens} * args.heads;
   if (args.splits > 1) {
     args.partial_out = static_cast<float*>(checked.call.workspace);
     args.partials = reinterpret_cast<kj::attention::Partial*>(
-        args.partial_out + rows * args.splits * problem.compiled[kValueWidth]);
+        args.partial_out + rows * args.splits * problem.compiled[kHeadDimV]);
   }
   sink.submit({.blocks = blocks_in_lines(args.work_tiles),
                .threads = static_cast<uint32_t>(tiling.threads),
@@ -182,7 +190,7 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
                .shared_bytes = static_cast<uint32_t>(tiling.shared_bytes)});
   if (args.splits == 1) return;
 
-  const int64_t threads = rows * problem.compiled[kValueWidth] / 8 * kj::attention::kCombineLanes;
+  const int64_t threads = rows * problem.compiled[kHeadDimV] / 8 * kj::attention::kCombineLanes;
   sink.submit({.kernel = 1,
                .blocks = blocks_in_lines(ceil_div(threads, kj::attention::kCombineThreads)),
                .threads = kj::attention::kCombineThreads,
@@ -193,7 +201,7 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
 
 size_t workspace_size(const Problem& problem) {
   return partial_rows(problem) *
-         (problem.compiled[kValueWidth] * sizeof(float) + sizeof(kj::attention::Partial));
+         (problem.compiled[kHeadDimV] * sizeof(float) + sizeof(kj::attention::Partial));
 }
 
 }  // namespace kjit::attention::tiled

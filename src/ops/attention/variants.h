@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "mma/shapes.h"
 #include "ops/attention/attention.h"
 
 namespace kjit::attention {
@@ -11,14 +12,14 @@ enum class Kind : uint8_t { portable, tensor_core, decode, hopper };
 
 // A slot of Choice::params has one meaning for the tiled variants, and maybe another for `hopper`.
 enum Param : uint8_t {
-  kRowWarps = 0,
+  kWarpsM = 0,
   kConsumers = 0,
-  kValueWarps = 1,
-  kSliceColumns = 1,
-  kTileKeys = 2,
+  kWarpsN = 1,
+  kBlockDv = 1,
+  kBlockN = 2,
   kStages = 3,
-  kBlocksPerMultiprocessor = 4,
-  kFragments = 5,
+  kBlocksPerSm = 4,
+  kMmaM = 5,
 };
 
 inline Kind kind_of(const Choice& choice) {
@@ -28,18 +29,18 @@ inline Choice recipe(Kind kind, const decltype(Choice::params)& params) {
   return {&all_variants()[static_cast<size_t>(kind)], params};
 }
 
-// The keys of a tile that are sure to lie in one page, and so go in one copy.
-inline int64_t stretch_of(const Problem& problem, const Choice& choice) {
-  return std::gcd<int64_t>(choice.params[kTileKeys], problem.compiled[kPageSize]);
+// The keys of a KV tile that are sure to lie in one page, and so share a lookup and a TMA box.
+inline int64_t page_run_of(const Problem& problem, const Choice& choice) {
+  return std::gcd<int64_t>(choice.params[kBlockN], problem.compiled[kPageSize]);
 }
 
-// A kernel of the choice's variant with the problem's options. `type` is its template and, after Config and
-// the expression, `more` has any further arguments of that.
-KernelSpec spec_with_options(const Solution& solution, std::string_view file, std::string_view type,
-                             std::string_view more = "");
+// A kernel of the choice's variant with the problem's options. `type` is its template, and `parts` are that
+// template's arguments after Config and the expression.
+KernelSpec spec_with_options(const Solution& solution, std::vector<std::string_view> files,
+                             std::string_view type, std::string_view parts);
 
-// Each head's blocks of so many rows, where a query has `group` rows: see Sequence.
-inline int64_t row_blocks_of(const kj::attention::Args& args, int64_t rows, int64_t group) {
+// Each head's M blocks of so many rows, where a query has `group` rows: see Sequence.
+inline int64_t m_blocks_of(const kj::attention::Args& args, int64_t rows, int64_t group) {
   return args.cu_seqlens_q != nullptr ? args.q_tokens * group / rows + args.batch
                                       : ceil_div(args.max_seqlen_q * group, rows);
 }

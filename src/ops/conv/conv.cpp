@@ -52,7 +52,7 @@ void read_weight(const CheckedCall& checked, Problem& problem) {
   if (is_prepared(problem) && address_of(weight) % kWidestAccess != 0) {
     refuse("prepared: address {:#x} is not a multiple of 16", address_of(weight));
   }
-  has[kWeightDtype] = Form::of(has[kForm]).split ? KJ_F32 : dtype_of(call, kWeight);
+  has[kWeightDtype] = Form::of(has[kForm]).bf16x3 ? KJ_F32 : dtype_of(call, kWeight);
   has[kOutChannels] = static_cast<int32_t>(weight.shape[0]);
   for (const auto& [slot, axis] : {std::pair(kInChannels, 1), {kKernelHeight, 2}, {kKernelWidth, 3}}) {
     has[slot] = is_prepared(problem)
@@ -109,7 +109,7 @@ void require_consistent(const Problem& problem) {
     refuse("dilation: the kernel then spans {} by {}, above the limit of {}", span_of(problem, 0),
            span_of(problem, 1), kMaxSpan);
   }
-  if (form.split && has[kWeightDtype] != KJ_F32) refuse("form: only f32 weights are split");
+  if (form.bf16x3 && has[kWeightDtype] != KJ_F32) refuse("form: only f32 weights are split");
   if (is_prepared(problem) && operand_dtype(problem) != has[kWeightDtype]) {
     refuse("prepared: these weights are {}, and the call asks for tf32; prepare them with it",
            dtype_name(has[kWeightDtype]));

@@ -1,4 +1,4 @@
-// Two-dimensional convolution, as an implicit matrix product or by Winograd's algorithm.
+// Two-dimensional convolution, as an implicit GEMM or by Winograd's algorithm.
 #pragma once
 
 #include "ops/conv/form.h"
@@ -6,7 +6,7 @@
 
 namespace kjit::conv {
 
-// With these, the places of the smallest slab can be counted in 31 bits.
+// With these, the places of the smallest chunk can be counted in 31 bits.
 inline constexpr int64_t kMaxSide = 1 << 20;  // of the padded input
 inline constexpr int64_t kMaxStride = 64;
 inline constexpr int64_t kMaxSpan = 512;  // of a dilated kernel
@@ -28,7 +28,7 @@ inline bool is_channels_last(const Problem& problem) {
 }
 inline bool is_prepared(const Problem& problem) { return problem.compiled[kForm] != 0; }
 
-// What the product multiplies.
+// What the GEMM multiplies.
 inline kj_dtype operand_dtype(const Problem& problem) {
   return problem.compiled[kTf32] != 0 ? KJ_F32 : problem.compiled[kWeightDtype];
 }

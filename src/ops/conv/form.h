@@ -1,8 +1,8 @@
 // The forms that weights are prepared in. Users store them, so a form never changes.
 //
 // Each is [out_channels][positions][depth]. A position is a tap in row-major order, or one of Winograd's 16
-// or 36. The depth is the input channels, and then zeros. A split form is for f32 on tensor cores: every 16
-// channels are 16 bf16 values, and then what each of them left over.
+// or 36. The depth is the input channels, and then zeros. A `split` form is bf16x3, for f32 on tensor cores:
+// every 16 channels are their 16 high parts in bf16, and then their low parts.
 #pragma once
 
 #include "conv/args.h"
@@ -19,23 +19,21 @@ inline constexpr std::array<std::string_view, 6> kFormWords{
 
 struct Form {
   int64_t winograd = 0;  // the side of an output tile, or 0
-  bool split = false;
+  bool bf16x3 = false;
 
-  static Form of(int64_t code) {
-    return {(code - 1) % 3 * 2 * static_cast<int64_t>(code != 0), code >= KJ_FORM_DIRECT_SPLIT};
-  }
-  [[nodiscard]] kj_conv2d_form code() const {
-    return static_cast<kj_conv2d_form>((split ? KJ_FORM_DIRECT_SPLIT : KJ_FORM_DIRECT) + winograd / 2);
-  }
+  bool operator==(const Form&) const = default;
+  static Form of(int64_t code);
+  // Only of a form that has one.
+  [[nodiscard]] kj_conv2d_form code() const;
 
   [[nodiscard]] int64_t positions(int64_t taps) const {
     return winograd == 0 ? taps : (winograd + 2) * (winograd + 2);
   }
   [[nodiscard]] int64_t depth(int64_t channels) const {
-    return round_up(channels, split ? kj::conv::kBf16x3Run : 8);
+    return round_up(channels, bf16x3 ? kj::kBf16x3Run : 8);
   }
-  [[nodiscard]] int64_t parts() const { return split ? 2 : 1; }
-  [[nodiscard]] kj_dtype stored_dtype(kj_dtype operand) const { return split ? KJ_BF16 : operand; }
+  [[nodiscard]] int64_t parts() const { return bf16x3 ? 2 : 1; }
+  [[nodiscard]] kj_dtype stored_dtype(kj_dtype operand) const { return bf16x3 ? KJ_BF16 : operand; }
 
   [[nodiscard]] std::array<int64_t, 3> shape(int64_t out_channels, int64_t in_channels, int64_t taps) const {
     return {out_channels, positions(taps), depth(in_channels) * parts()};
@@ -44,10 +42,20 @@ struct Form {
   // What a kernel that reads or writes such an operand has compiled in.
   [[nodiscard]] std::vector<KernelSpec::Constant> config(kj_dtype operand) const {
     return {{"Operand", KernelSpec::ElementType{stored_dtype(operand)}},
-            {"kBf16x3", split},
+            {"kBf16x3", bf16x3},
             {"kWinograd", winograd}};
   }
 };
+
+// Indexed as kFormWords is. Plain weights are read as the direct form.
+inline constexpr auto kForms = std::to_array<Form>({{}, {}, {2}, {4}, {0, true}, {2, true}});
+static_assert(kForms.size() == kFormWords.size());
+
+inline Form Form::of(int64_t code) { return kForms.at(code); }
+inline kj_conv2d_form Form::code() const {
+  return static_cast<kj_conv2d_form>(std::find(kForms.begin() + KJ_FORM_DIRECT, kForms.end(), *this) -
+                                     kForms.begin());
+}
 
 // For the kernels of templates/conv/spots.h.
 template <class Args>

@@ -1,4 +1,4 @@
-// A call's launches. It goes in slabs of whole images, or of rows, whose scratch fits a fixed bound.
+// A call's launches. It goes in chunks of whole images, or of rows, whose scratch fits a fixed bound.
 #include "ops/conv/plan.h"
 
 namespace kjit::conv {
@@ -10,27 +10,27 @@ constexpr int64_t kMaxSplits = 16;
 constexpr int64_t kLeastStepsToSplit = 9;
 constexpr int64_t kPartAlignment = 256;
 
-struct Slab {
+struct Chunk {
   int64_t images;
   int64_t rows;
 };
 
 int64_t least_rows(Form form) { return std::max<int64_t>(form.winograd, 1); }
 
-// What Stage and Winograd's product write for a slab. Doubles, since a workload's sizes can be vast.
+// What Stage and Winograd's GEMM write for a chunk. Doubles, since a workload's sizes can be vast.
 struct Scratch {
   std::array<int64_t, 2> sides;  // of the padded input, or in tiles
   double places;
   double staged_bytes;
-  double sums_bytes;
+  double partial_bytes;
 
-  Scratch(const Problem& problem, Form form, Slab slab) {
-    const std::array outputs{slab.rows, problem.sizes[kWidth]};
+  Scratch(const Problem& problem, Form form, Chunk chunk) {
+    const std::array outputs{chunk.rows, problem.sizes[kWidth]};
     for (const int axis : {0, 1}) {
       sides[axis] = form.winograd != 0 ? ceil_div(outputs[axis], form.winograd)
                                        : window_of(problem, axis, outputs[axis]);
     }
-    places = static_cast<double>(slab.images) * static_cast<double>(sides[0] * sides[1]);
+    places = static_cast<double>(chunk.images) * static_cast<double>(sides[0] * sides[1]);
     if (form.winograd != 0) places = std::ceil(places / device::kTileWidth) * device::kTileWidth;
     const auto bytes_for = [&](int64_t of_a_place) {
       return places * static_cast<double>(form.positions(1) * of_a_place);
@@ -39,10 +39,10 @@ struct Scratch {
         stages(problem, form)
             ? bytes_for(form.depth(problem.compiled[kInChannels]) * dtype_size(operand_dtype(problem)))
             : 0;
-    sums_bytes = form.winograd != 0 ? bytes_for(4 * round_up(problem.compiled[kOutChannels], 4)) : 0;
+    partial_bytes = form.winograd != 0 ? bytes_for(4 * round_up(problem.compiled[kOutChannels], 4)) : 0;
   }
 
-  [[nodiscard]] double bytes() const { return staged_bytes + sums_bytes; }
+  [[nodiscard]] double bytes() const { return staged_bytes + partial_bytes; }
 };
 
 // Equal parts of `total`, in multiples of `step`, that are as few as `fits` allows. It is `step` if none
@@ -57,12 +57,12 @@ int64_t even_part(int64_t total, int64_t step, Fits fits) {
   return round_up(ceil_div(total, ceil_div(total, good * step)), step);
 }
 
-Slab slab_of(const Problem& problem, Form form) {
+Chunk chunk_of(const Problem& problem, Form form) {
   const auto fits = [&](int64_t images, int64_t rows) {
     // Kernels count pixels and blocks in 31 bits.
     const int64_t most_pixels = (int64_t{1} << 30) / ceil_div(problem.compiled[kOutChannels], 16);
     return images <= most_pixels / (rows * problem.sizes[kWidth]) &&
-           Scratch(problem, form, {images, rows}).bytes() <= kSlabBytes;
+           Scratch(problem, form, {images, rows}).bytes() <= kChunkBytes;
   };
   const int64_t batch = problem.sizes[kBatch];
   const int64_t height = problem.sizes[kHeight];
@@ -83,7 +83,7 @@ int64_t bytes_beside_weights(const Problem& problem, Form form) {
   const double all = Scratch(problem, form, {problem.sizes[kBatch], problem.sizes[kHeight]}).bytes();
   const double least =
       Scratch(problem, form, {1, std::min(problem.sizes[kHeight], least_rows(form))}).bytes();
-  return static_cast<int64_t>(std::max(std::min<double>(all, kSlabBytes), least)) +
+  return static_cast<int64_t>(std::max(std::min<double>(all, kChunkBytes), least)) +
          (form.winograd == 0 ? split_bytes(problem) : 0) + 2 * kPartAlignment;
 }
 
@@ -94,7 +94,7 @@ size_t most_for_any_form(const Problem& problem, bool with_fewer_channels) {
   for (int64_t code = KJ_FORM_DIRECT; code < std::ssize(kFormWords); ++code) {
     const Form form = Form::of(code);
     int64_t weight_bytes = prepared_bytes(problem, form);
-    if (form.split && !needs_all_of_f32(problem)) continue;
+    if (form.bf16x3 && !needs_all_of_f32(problem)) continue;
     if (form.winograd == 4 && operand_dtype(problem) != KJ_F32 && problem.compiled[kAllows4x4] == 0) continue;
     if (form.winograd != 0) {
       if (!suits_winograd(problem) || (weight_bytes > kMaxWinogradWeightBytes && !with_fewer_channels))
@@ -138,12 +138,12 @@ class Launcher {
           std::exchange(scratch_, scratch_ + round_up(prepared_bytes(problem_, form_), kPartAlignment));
       follows_ = true;
     }
-    const Slab most = slab_of(problem_, form_);
+    const Chunk most = chunk_of(problem_, form_);
     for (int64_t image = 0; image < problem_.sizes[kBatch]; image += most.images) {
       for (int64_t row = 0; row < problem_.sizes[kHeight]; row += most.rows) {
-        run_slab(image, row,
-                 {std::min(most.images, problem_.sizes[kBatch] - image),
-                  std::min(most.rows, problem_.sizes[kHeight] - row)});
+        run_chunk(image, row,
+                  {std::min(most.images, problem_.sizes[kBatch] - image),
+                   std::min(most.rows, problem_.sizes[kHeight] - row)});
       }
     }
   }
@@ -173,19 +173,19 @@ class Launcher {
     sink_.submit(launch);
   }
 
-  void run_slab(int64_t image, int64_t row, Slab slab) {
+  void run_chunk(int64_t image, int64_t row, Chunk chunk) {
     const auto& has = problem_.compiled;
     const device::Images residual = images_of(kResidualInput, image, row);
     device::GemmArgs args{.input = {images_of(kX, image, 0),
                                     static_cast<int>(call_.scalars[kPadding].integer - row * has[kStrideY]),
                                     static_cast<int>(call_.scalars[kPadding + 1].integer)},
-                          .grid = grid_of(slab.images, slab.rows, problem_.sizes[kWidth]),
+                          .grid = grid_of(chunk.images, chunk.rows, problem_.sizes[kWidth]),
                           .weights = weights_,
                           .depth = depth_,
                           .output = {images_of(kOut, image, row), residual.data, residual.image_stride,
                                      data_of(call_, kBias), has[kOutChannels]}};
 
-    const Scratch scratch(problem_, form_, slab);
+    const Scratch scratch(problem_, form_, chunk);
     device::Grid finished = args.grid;
     if (stages(problem_, form_)) {
       const device::Grid staged = stage(scratch, args);
@@ -202,10 +202,10 @@ class Launcher {
                        args.partials.places, has[kOutChannels]));
   }
 
-  // Points the product at what it wrote, and gives the grid of that.
-  device::Grid stage(const Scratch& scratch, device::GemmArgs& product) {
-    const device::StageArgs args{product.input,
-                                 grid_of(product.grid.images, scratch.sides[0], scratch.sides[1]),
+  // Points the GEMM at what it wrote, and gives the grid of that.
+  device::Grid stage(const Scratch& scratch, device::GemmArgs& gemm) {
+    const device::StageArgs args{gemm.input,
+                                 grid_of(gemm.grid.images, scratch.sides[0], scratch.sides[1]),
                                  scratch_,
                                  static_cast<uint32_t>(scratch.places),
                                  problem_.compiled[kInChannels],
@@ -215,19 +215,19 @@ class Launcher {
                        args.places, depth_));
 
     if (form_.winograd != 0)
-      product.grid = grid_of(form_.positions(1), args.places / device::kTileWidth, device::kTileWidth);
-    const device::Grid& grid = form_.winograd != 0 ? product.grid : args.grid;
+      gemm.grid = grid_of(form_.positions(1), args.places / device::kTileWidth, device::kTileWidth);
+    const device::Grid& grid = form_.winograd != 0 ? gemm.grid : args.grid;
     const int64_t row = depth_ * form_.parts();
-    product.input = {{scratch_, row * grid.height * grid.width, 1, static_cast<int>(row),
-                      static_cast<int>(grid.height), static_cast<int>(grid.width)},
-                     0,
-                     0};
+    gemm.input = {{scratch_, row * grid.height * grid.width, 1, static_cast<int>(row),
+                   static_cast<int>(grid.height), static_cast<int>(grid.width)},
+                  0,
+                  0};
     return args.grid;
   }
 
   [[nodiscard]] int64_t tiles_of(const device::GemmArgs& args) const {
-    const int64_t pixels = choice_.params[kTilePixels];
-    const int64_t across = ceil_div(args.output.channels, choice_.params[kTileChannels]);
+    const int64_t pixels = choice_.params[kBlockM];
+    const int64_t across = ceil_div(args.output.channels, choice_.params[kBlockN]);
     if (kind_of(choice_) == Kind::hopper) {
       return across * args.grid.images * ceil_div(args.grid.height, pixels / device::kTileWidth) *
              ceil_div(args.grid.width, device::kTileWidth);
@@ -235,16 +235,15 @@ class Launcher {
     return across * ceil_div(args.partials.places, pixels) * (form_.winograd != 0 ? args.grid.images : 1);
   }
 
-  // Where the tiles alone would leave the GPU idle, several blocks share the depth of each.
+  // Where the tiles alone would leave the GPU idle, split-K gives each to several blocks.
   [[nodiscard]] int64_t splits_of(const device::GemmArgs& args, int64_t tiles) const {
     if (form_.winograd != 0) return 1;
     const int64_t wanted = sink_.multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
-    const int64_t chunks = ceil_div(depth_ * dtype_size(operand_dtype(problem_)), tiling_.chunk_bytes);
+    const int64_t steps = ceil_div(depth_ * dtype_size(operand_dtype(problem_)), tiling_.step_bytes);
     const int64_t plane_bytes = int64_t{4} * args.partials.places * args.partials.channels;
-    return std::max<int64_t>(
-        std::min({wanted / tiles, chunks, chunks * taps_of(problem_) / kLeastStepsToSplit, kMaxSplits,
-                  split_bytes(problem_) / plane_bytes}),
-        1);
+    return std::max<int64_t>(std::min({wanted / tiles, steps, steps * taps_of(problem_) / kLeastStepsToSplit,
+                                       kMaxSplits, split_bytes(problem_) / plane_bytes}),
+                             1);
   }
 
   void multiply(device::GemmArgs& args) {
@@ -271,14 +270,14 @@ class Launcher {
                       size,
                       {row, input.width, input.height, args.grid.images},
                       {row, row * input.width, std::max<int64_t>(input.image_stride, 8)},
-                      {tiling_.chunk_bytes / size, tiling_.patch_width, tiling_.patch_height, 1},
+                      {tiling_.step_bytes / size, tiling_.patch_width, tiling_.patch_height, 1},
                       {1, problem_.compiled[kStrideX], problem_.compiled[kStrideY], 1}},
         TensorMapping{&all.weights,
                       weights_,
                       size,
                       {row, positions, args.output.channels, 1},
                       {row, row * positions, row},
-                      {tiling_.chunk_bytes / size, 1, choice_.params[kTileChannels], 1}}};
+                      {tiling_.step_bytes / size, 1, choice_.params[kBlockN], 1}}};
     launch.blocks = blocks_in_lines(std::min<int64_t>(args.work_tiles, sink_.multiprocessors()));
     launch.args = &all;
     launch.args_size = sizeof all;

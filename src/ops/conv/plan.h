@@ -6,7 +6,7 @@
 namespace kjit::conv {
 
 enum class Kind : uint8_t { portable, tensor_core, hopper };
-enum Param : uint8_t { kWinograd, kTilePixels, kTileChannels };
+enum Param : uint8_t { kWinograd, kBlockM, kBlockN };
 
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());
@@ -14,7 +14,7 @@ inline Kind kind_of(const Choice& choice) {
 
 // The three add up to less than 256 MiB.
 inline constexpr int64_t kMaxWinogradWeightBytes = 128 << 20;  // made anew by a call with plain weights
-inline constexpr int64_t kSlabBytes = 96 << 20;
+inline constexpr int64_t kChunkBytes = 96 << 20;
 inline constexpr int64_t kMaxSplitBytes = 24 << 20;
 
 inline int64_t prepared_bytes(const Problem& problem, Form form) {
@@ -22,19 +22,19 @@ inline int64_t prepared_bytes(const Problem& problem, Form form) {
          form.depth(problem.compiled[kInChannels]) * dtype_size(operand_dtype(problem));
 }
 
-// Whether the product cannot read x where it lies.
+// Whether the GEMM cannot read x where it lies.
 inline bool stages(const Problem& problem, Form form) {
   const auto& has = problem.compiled;
-  return form.winograd != 0 || form.split || !is_channels_last(problem) || has[kAligned] == 0 ||
+  return form.winograd != 0 || form.bf16x3 || !is_channels_last(problem) || has[kAligned] == 0 ||
          operand_dtype(problem) != has[kDtype] || form.depth(has[kInChannels]) != has[kInChannels];
 }
 
 // Positions in Op::kernels. Prepare comes last, where there is one.
-enum KernelIndex : uint8_t { kProduct, kFinish, kStage };
+enum KernelIndex : uint8_t { kGemm, kFinish, kStage };
 
 struct Tiling {
   int64_t threads;
-  int64_t chunk_bytes;  // of a pixel's channels, in one step
+  int64_t step_bytes;  // of a pixel's channels, in one step
   int64_t stages = 0;
   int64_t shared_bytes = 0;
   // Of `hopper` alone.

@@ -46,7 +46,7 @@ class WeightsOp final : public Op {
   void complete(Problem& problem) const override {
     fill_unset(problem, {});
     if (problem.compiled[kDtype] == KJ_F32) problem.compiled[kWidened] = 0;
-    if (form_of(problem).split && problem.compiled[kDtype] != KJ_F32)
+    if (form_of(problem).bf16x3 && problem.compiled[kDtype] != KJ_F32)
       refuse("form: only f32 weights are split");
     if (form_of(problem).winograd != 0) problem.sizes[kKernelHeight] = problem.sizes[kKernelWidth] = 3;
   }

@@ -171,7 +171,7 @@ std::vector<KernelSpec> GroupNormOp::kernels(const Solution& solution) const {
                        {"Weight", if_applies(kWeightDtype)},
                        {"Bias", if_applies(kBiasDtype)},
                        {"Add", element_type(problem, kAddDtype)},
-                       {"kSilu", applies && problem.compiled[kActivation] == KJ_ACTIVATION_SILU},
+                       {"kActivation", applies ? problem.compiled[kActivation] : KJ_ACTIVATION_NONE},
                        {"kChannelsLast", layout_of(problem) == Layout::nhwc},
                        {"kPanelGroups", tiling.panel_groups},
                        {"kGroupChannels", tiling.panel_groups == 0 ? 0 : group_channels(problem)},
@@ -181,6 +181,7 @@ std::vector<KernelSpec> GroupNormOp::kernels(const Solution& solution) const {
                        {"kSlots", choice.params[kSlots]},
                        {"kBlocks", kind == Kind::cluster ? choice.params[kBlocks] : 1},
                        {"kStreaming", applies && choice.params[kStreaming] != 0}}};
+    kernel.in_clusters = kind == Kind::cluster;
     add_option_constants(problem, kernel.config);
     return kernel;
   };

@@ -154,10 +154,12 @@ std::vector<KernelSpec> RowOp::kernels(const Solution& solution) const {
       row.config.push_back({"kLateWeights", choice.params[kLateWeights] == 1});
     }
     const std::string width = cols == 0 ? "generic" : std::to_string(cols);
-    return KernelSpec{format("{}_{}_{}_{}", name(), variant, dtype_name(problem.compiled[kDtype]), width),
+    KernelSpec kernel{format("{}_{}_{}_{}", name(), variant, dtype_name(problem.compiled[kDtype]), width),
                       {row.file, file},
                       format("kj::{}<{}<Config>, Config>", skeleton, row.row),
                       std::move(row.config)};
+    kernel.in_clusters = kind == Kind::cluster;
+    return kernel;
   };
   if (kind == Kind::cluster) return {spec("cluster", "rows/cluster.h", "ClusterRow")};
   if (kind == Kind::looped) return {spec("looped", "rows/looped.h", "LoopedRow")};

@@ -158,7 +158,7 @@ std::vector<KernelSpec> UserOp::kernels(const Solution& solution) const {
   const auto& [problem, choice] = solution;
   const UserVariant& variant = own_->variant_of(choice);
   KernelSpec spec{.name = format("{}_{}_{}", name(), variant.name, dtype_name(problem.compiled[0])),
-                  .files = {"device/activation.h", "device/indexing.h", "device/reduce.h",
+                  .files = {"epilogue/activation.h", "device/indexing.h", "device/reduce.h",
                             "device/statistics.h", "device/vector.h"},
                   .kernel = "kj_Entry<Config>",
                   .config = {{"T", element_type(problem, 0)},

@@ -1,7 +1,7 @@
 // Activations that kernels fuse.
 #pragma once
 
-#include "device/types.h"
+#include "device/vector.h"
 
 namespace kj {
 
@@ -25,4 +25,16 @@ KJ_DEVICE float hyperbolic_tangent(float x) {
   return absolute(x) < 0.4F ? fma(near, x, x) : far;
 }
 
+namespace epilogue {
+
+// The values of kj_activation.
+enum Activation { kNoActivation, kSilu };
+
+template <int kActivation>
+KJ_DEVICE float activation(float x) {
+  static_assert(kActivation == kNoActivation || kActivation == kSilu, "this activation has no device code");
+  return kActivation == kSilu ? silu(x) : x;
+}
+
+}  // namespace epilogue
 }  // namespace kj

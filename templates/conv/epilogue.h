@@ -1,8 +1,8 @@
-// From sums to the output: bias, activation and residual, in either layout.
+// From accumulators to the output: bias, activation and residual, in either layout.
 #pragma once
 
 #include "conv/spots.h"
-#include "device/activation.h"
+#include "epilogue/steps.h"
 
 namespace kj::conv {
 
@@ -36,16 +36,13 @@ KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_ch
   for (int run = 0; run < N; ++run) {
     if constexpr (kPresent<Bias>) {
       const Bias* bias = static_cast<const Bias*>(output.bias) + first_channel + run * step;
-      add_multiple(runs[run], 1, read_run<Config::kVectors>(bias, 1, count_of(run)));
+      epilogue::add(runs[run], read_run<Config::kVectors>(bias, 1, count_of(run)));
     }
-    if constexpr (Config::kSilu) {
-      KJ_UNROLL
-      for (float& value : runs[run].at) value = silu(value);
-    }
+    epilogue::activate<Config::kActivation>(runs[run]);
     if constexpr (Config::kResidual) {
       const Out* residual =
           static_cast<const Out*>(output.residual) + pixel.image * output.residual_stride + offset;
-      add_multiple(runs[run], 1, read_run<kPacked>(residual + run * step * stride, stride, count_of(run)));
+      epilogue::add(runs[run], read_run<kPacked>(residual + run * step * stride, stride, count_of(run)));
     }
   }
 
@@ -74,23 +71,32 @@ KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_
   write_runs<Config, false>(output, pixel, first_channel, step, runs);
 }
 
-KJ_DEVICE float* address_in(const Partials& sums, i64 plane, u32 place, int channel) {
-  return sums.data + (plane * sums.places + place) * sums.channels + channel;
+KJ_DEVICE float* address_in(const Partials& partials, i64 plane, u32 place, int channel) {
+  return partials.data + (plane * partials.places + place) * partials.channels + channel;
 }
 
-// The same runs from a product, which may leave them to Finish.
-template <class Config, int N>
-KJ_DEVICE void deliver(const GemmArgs& args, const Pixel& pixel, u32 split, int first_channel, int step,
-                       Floats<4> (&runs)[N]) {
-  if (Config::kWinograd == 0 && args.partials.data == nullptr)
-    return write_output<Config>(args.output, pixel, first_channel, step, runs);
-  const u32 place = (pixel.image * args.grid.height + pixel.y) * args.grid.width + pixel.x;
-  float* sums = address_in(args.partials, split, place, first_channel);
-  KJ_UNROLL
-  for (int run = 0; run < N; ++run) {
-    if (first_channel + run * step >= args.output.channels) break;
-    Vector<f32, 4>::round(runs[run]).template store<4, Reuse::normal>(sums + run * step);
+// The Epilogue of the mainloops in gemm/. Under split-K or Winograd it leaves the runs to Finish.
+template <class Config>
+struct Epilogue {
+  // In NCHW, 8 pixels of 16 bits are only half a sector.
+  static constexpr bool kPrefersRowPairs = !Config::kChannelsLast && sizeof(typename Config::Out) == 2;
+
+  template <class WorkTile, int N>
+  static KJ_DEVICE void store(const GemmArgs& args, const WorkTile& work, int row, int column, int step,
+                              Floats<4> (&runs)[N]) {
+    if (!work.has_row(args, row)) return;
+    const Pixel pixel = work.pixel_of(args, row);
+    const int first_channel = work.first_channel + column;
+    if (Config::kWinograd == 0 && args.partials.data == nullptr)
+      return write_output<Config>(args.output, pixel, first_channel, step, runs);
+    const u32 place = (pixel.image * args.grid.height + pixel.y) * args.grid.width + pixel.x;
+    float* partials = address_in(args.partials, work.split, place, first_channel);
+    KJ_UNROLL
+    for (int run = 0; run < N; ++run) {
+      if (first_channel + run * step >= args.output.channels) break;
+      Vector<f32, 4>::round(runs[run]).template store<4, Reuse::normal>(partials + run * step);
+    }
   }
-}
+};
 
 }  // namespace kj::conv

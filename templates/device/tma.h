@@ -1,0 +1,33 @@
+// TMA: Hopper's asynchronous copies of a tensor's boxes to shared memory.
+#pragma once
+
+#include "device/pipeline.h"
+
+namespace kj {
+
+// Rows of 128 bytes with the 128B swizzle, as TMA writes them and wgmma reads them.
+template <class T, int kRows>
+struct alignas(1024) SwizzledTile {
+  static constexpr int kColumns = 128 / sizeof(T);
+  T at[kRows][kColumns];
+};
+
+// After plain stores to shared memory that wgmma or TMA will read.
+KJ_DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+KJ_DEVICE void prefetch_tensor_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// Starts to copy the map's box at these positions, fastest first. What lies outside the tensor comes as
+// zeros.
+KJ_DEVICE void tma_load(void* destination, const TensorMap& map, Mbarrier& barrier, int x, int y, int z,
+                        int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
+      "%6}], [%2];" ::"r"(shared_address(destination)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
+}  // namespace kj

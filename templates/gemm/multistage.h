@@ -1,0 +1,114 @@
+// The multistage mainloop: cp.async fills a ring of tiles, and 2 x 2 warps multiply them with a warp's atom.
+//
+// Loader<Config, kBlockK, kOwnRows> is the block's one work tile, with
+//   exists(args), steps         whether this block has one, and its steps of kBlockK
+//   adopt(nth, row)             tells it the kOwnRows rows of A that this thread fetches
+//   a(step, nth, k), b(step, n, k)    an element's address, or null for zeros
+#pragma once
+
+#include "device/cp_async.h"
+#include "device/tile.h"
+#include "gemm/k_loop.h"
+
+namespace kj::gemm {
+
+template <class Config, class Atom, template <class, int, int> class Loader, class Epilogue>
+class Multistage {
+  using T = typename Config::Operand;
+  using Layout = typename Atom::Layout;
+  static constexpr int kStepBytes = 64;
+  // cp.async and the atom's loads move bytes, whatever the type.
+  using TileA = SharedTile<u16, Config::kBlockM, kStepBytes / 2>;
+  using TileB = SharedTile<u16, Config::kBlockN, kStepBytes / 2>;
+
+ public:
+  static constexpr int kThreads = 4 * Layout::kLanes;
+  using WorkTile =
+      Loader<Config, kStepBytes / sizeof(T) / (Config::kBf16x3 ? 2 : 1), ceil_div(TileA::kPieces, kThreads)>;
+  using Args = typename WorkTile::Args;
+
+  static KJ_DEVICE void run(const Args& args) {
+    if (!WorkTile::exists(args)) return pdl_wait();
+    auto& stages = large_shared<Stage[Config::kStages], Config::kSharedBytes>();
+    WorkTile work(args);
+    TileA::template for_each_piece<kThreads>([&](int nth, int row, int /*column*/) { work.adopt(nth, row); });
+    const auto request = [&](int step) {
+      Stage& stage = stages[step % Config::kStages];
+      if (step < work.steps.end) {
+        TileA::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+          cp_async(&stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)));
+        });
+        TileB::template for_each_piece<kThreads>([&](int /*nth*/, int row, int column) {
+          cp_async(&stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)));
+        });
+      }
+      cp_async_commit();
+    };
+
+    pdl_wait();
+    KJ_NO_UNROLL
+    for (int ahead = 0; ahead + 1 < Config::kStages; ++ahead) request(work.steps.begin + ahead);
+    Accumulators acc = {};
+    Accumulators promoted = {};
+    KJ_NO_UNROLL
+    for (int step = work.steps.begin; step < work.steps.end; ++step) {
+      cp_async_wait<Config::kStages - 2>();
+      sync_block();
+      request(step + Config::kStages - 1);
+      multiply(acc, stages[step % Config::kStages]);
+      if (Config::kBf16x3 && (step % kStepsPerPromotion == 0 || step + 1 == work.steps.end)) {
+        KJ_UNROLL
+        for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc[m]);
+      }
+    }
+
+    KJ_UNROLL
+    for (int row = 0; row < Layout::kRowsPerLane * kMmaM; ++row) {
+      const float* values = (Config::kBf16x3 ? promoted : acc)[row / Layout::kRowsPerLane];
+      Floats<4> runs[kWarpN / Layout::kRunSpan];
+      KJ_UNROLL
+      for (int run = 0; run < kWarpN / Layout::kRunSpan; ++run)
+        runs[run] =
+            Layout::run(values + Layout::values_in(run * Layout::kRunSpan), row % Layout::kRowsPerLane);
+      Epilogue::store(args, work, first_row() + Layout::row(row), first_column() + Layout::run_column(),
+                      Layout::kRunSpan, runs);
+    }
+  }
+
+ private:
+  static constexpr int kWarpM = Config::kBlockM / 2;
+  static constexpr int kWarpN = Config::kBlockN / 2;
+  static constexpr int kMmaM = kWarpM / Layout::kRows;
+  static constexpr int kSlices = kStepBytes / Atom::kKBytes;
+  using Accumulators = float[kMmaM][Layout::values_in(kWarpN)];
+
+  struct Stage {
+    TileA a;
+    TileB b;
+  };
+
+  static KJ_DEVICE int first_row() { return Layout::warp() / 2 * kWarpM; }
+  static KJ_DEVICE int first_column() { return Layout::warp() % 2 * kWarpN; }
+
+  static KJ_DEVICE void multiply(Accumulators& acc, const Stage& stage) {
+    constexpr int kSliceK = Atom::kKBytes / 2;
+    typename Atom::Fragment a[kSlices][kMmaM];
+    KJ_UNROLL
+    for (int i = 0; i < kSlices * kMmaM; ++i)
+      Atom::load_a(a[i / kMmaM][i % kMmaM], stage.a, first_row() + i % kMmaM * Layout::kRows,
+                   i / kMmaM * kSliceK);
+    KJ_UNROLL
+    for (int n = 0; n < kWarpN; n += Atom::kN) {
+      typename Atom::Fragment b[kSlices];
+      KJ_UNROLL
+      for (int slice = 0; slice < kSlices; ++slice)
+        Atom::load_b(b[slice], stage.b, first_column() + n, slice * kSliceK);
+      for_each_mma<Config::kBf16x3, kSlices>([&](int of_a, int of_b) {
+        KJ_UNROLL
+        for (int m = 0; m < kMmaM; ++m) Atom::mma(acc[m] + Layout::values_in(n), a[of_a][m].words, b[of_b]);
+      });
+    }
+  }
+};
+
+}  // namespace kj::gemm

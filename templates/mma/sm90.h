@@ -1,0 +1,49 @@
+// The atom of wgmma, whose tile belongs to a warpgroup. T is f16, bf16, or f32 for tf32.
+#pragma once
+
+#include "mma/m16n8.h"
+#include "mma/wgmma.h"
+
+namespace kj::mma {
+
+template <class T>
+struct Sm90 {
+  using Layout = M16N8;  // of each warp's rows
+  using Output = M16N8;
+  using Descriptor = SmemDescriptor;
+  static constexpr int kM = kSm90Shape.m;
+  static constexpr int kKBytes = 32;
+
+  // This lane's nth row of the tile.
+  static KJ_DEVICE int row(int nth) { return Layout::warp() % 4 * Layout::kRows + Layout::row(nth); }
+
+  template <int N>
+  static KJ_DEVICE void mma_ss(float (&acc)[N], Descriptor a, Descriptor b, u32 add) {
+    wgmma_ss<T>(acc, a, b, add);
+  }
+
+  // A is columns k and on of what Layout::to_operand made.
+  template <int N, int K>
+  static KJ_DEVICE void mma_rs(float (&acc)[N], u32 (&a)[K], int k, Descriptor b, u32 add) {
+    wgmma_rs<T>(acc, a + Layout::values_in(k) / 2, b, add);
+  }
+
+  // Around a group of MMAs. Nothing else may touch their registers until the group has been waited for.
+  static KJ_DEVICE void fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+  static KJ_DEVICE void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+  // For all groups but the last kPending.
+  template <int kPending>
+  static KJ_DEVICE void wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  }
+
+  // Keeps the compiler from moving a use of these registers across this point.
+  template <int N>
+  static KJ_DEVICE void fence_operand(float (&acc)[N]) {
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) asm volatile("" : "+f"(acc[i])::"memory");
+  }
+};
+
+}  // namespace kj::mma
