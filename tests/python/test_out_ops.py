@@ -167,3 +167,43 @@ def test_an_incomplete_call_is_refused():
         kernjit.InvalidArgument, match="need prepared_form, prepared_dtype and prepared_shape"
     ):
         torch.ops.kernjit.conv2d_out(**sample("conv2d"), prepared_form="direct")
+
+
+def test_one_number_serves_every_side_of_a_convolution():
+    x, weight, out = sample("conv2d").values()
+    compiled(lambda: torch.ops.kernjit.conv2d_out(x, weight, out=out, stride=2, padding=1, dilation=1))()
+    assert torch.equal(out, kernjit.conv2d(x, weight, stride=2, padding=1))
+
+
+def test_an_int_argument_of_an_expression_stays_dynamic():
+    arguments = sample("attention", "expression")
+    del arguments["out"], arguments["expression_arguments"]
+
+    def attend(function, gain):
+        return function(**arguments, expression_arguments={"gain": gain, "tilt": 0.25})
+
+    call = compiled(attend, dynamic=True)
+    for gain in (5, 6, 7):
+        with torch.compiler.set_stance("default" if gain == 5 else "fail_on_recompile"):
+            assert torch.equal(call(kernjit.torch.attention, gain), attend(kernjit.attention, gain))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_tangent_is_refused(name):
+    arguments = sample(name)
+    first = next(iter(arguments))
+
+    def call(primal):
+        op_of(name)(**arguments | {first: primal})
+        return primal
+
+    with pytest.raises(kernjit.InvalidArgument, match="no forward-mode derivative"):
+        torch.func.jvp(call, (arguments[first],), (arguments[first],))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_one_meta_tensor_is_refused(name):
+    arguments = sample(name)
+    first = next(iter(arguments))
+    with pytest.raises(kernjit.InvalidArgument, match="meta device and another is on cpu"):
+        op_of(name)(**arguments | {first: arguments[first].to("meta")})

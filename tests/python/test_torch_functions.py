@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 import torch
 from samples import cases, outputs_of, sample
@@ -164,6 +165,40 @@ def test_keywords_are_checked(device):
         kt.attention(**inputs, seqused_k=lengths, kv_lengths=lengths)
     with pytest.raises(TypeError, match="unexpected keyword argument 'lse'"):
         kt.attention(**inputs, lse=lengths)
+    with pytest.raises(TypeError, match="causal: this str is not True or False"):
+        kt.attention(**inputs, causal="false")
+
+
+def test_a_stride_is_read_as_the_plain_function_reads_it(device):
+    inputs = inputs_of("conv2d", None, device)
+    assert torch.equal(kt.conv2d(**inputs, stride=np.int64(2)), kernjit.conv2d(**inputs, stride=2))
+    with pytest.raises(TypeError, match="padding: this str is not an int"):
+        kt.conv2d(**inputs, padding="same")
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("rms_norm", "weight"),
+        ("layer_norm", "bias"),
+        ("softmax", "mask"),
+        ("group_norm", "weight"),
+        ("attention", "sinks"),
+        ("conv2d", "weight"),
+    ],
+)
+def test_an_offloaded_parameter_is_refused(name, option):
+    inputs = inputs_of(name, option)
+    with pytest.raises(kernjit.InvalidArgument, match="meta device"):
+        getattr(kt, name)(**inputs | {option: inputs[option].to("meta")})
+    on_meta = {key: value.to("meta") if torch.is_tensor(value) else value for key, value in inputs.items()}
+    assert getattr(kt, name)(**on_meta).is_meta
+
+
+def test_the_norm_in_place_refuses_an_offloaded_weight():
+    x, weight, residual = inputs_of("rms_norm", "residual").values()
+    with pytest.raises(kernjit.InvalidArgument, match="meta device"):
+        kt.add_rms_norm_(x, residual, weight.to("meta"))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -1,5 +1,6 @@
 """What the custom ops do with their arguments before a kernel sees them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -41,6 +42,20 @@ def aligned(tensor: Tensor | None) -> Any:
 
 def dense(tensor: Tensor | None, layout: torch.memory_format = torch.contiguous_format) -> Any:
     return None if tensor is None else _usable(tensor, tensor.is_contiguous(memory_format=layout), layout)
+
+
+def checking_devices(fake: Callable[..., Any]) -> Callable[..., Any]:
+    """One meta tensor makes PyTorch run the op's fake, which would leave real outputs unwritten."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        devices = {one.device.type for one in (*args, *kwargs.values()) if isinstance(one, Tensor)}
+        if "meta" in devices and len(devices) > 1:
+            raise kernjit.InvalidArgument(
+                f"one tensor is on the meta device and another is on {min(devices - {'meta'})}"
+            )
+        return fake(*args, **kwargs)
+
+    return checked
 
 
 def in_forward_mode() -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernjit.torch._arguments import checking_devices
 from kernjit.torch._operands import Arguments, call
 from kernjit.torch._route import Route
 
@@ -45,7 +46,7 @@ def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
     return q.new_empty(batch, queries, heads, v.shape[-1]).transpose(1, 2)
 
 
-_attention.register_fake(_fake_attention)
+_attention.register_fake(checking_devices(_fake_attention))
 
 
 def _heads_come_inside(arguments: Arguments) -> bool:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 import kernjit
-from kernjit.torch._arguments import Gradients, layout_of
+from kernjit.torch._arguments import Gradients, checking_devices, layout_of
 from kernjit.torch._operands import call
 from kernjit.torch._route import Route
 
@@ -81,7 +82,7 @@ def _differentiate_group_norm(ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:
     )
 
 
-_group_norm.register_fake(_fake_group_norm)
+_group_norm.register_fake(checking_devices(_fake_group_norm))
 _group_norm.register_autograd(_differentiate_group_norm, setup_context=_save_for_group_norm)
 
 
@@ -204,12 +205,14 @@ def _differentiate_conv2d(ctx: Any, grad_out: Tensor) -> Gradients:
     )
 
 
-_conv2d.register_fake(_fake_conv2d)
+_conv2d.register_fake(checking_devices(_fake_conv2d))
 _conv2d.register_autograd(_differentiate_conv2d, setup_context=_save_for_conv2d)
 
 
 def _for_each_side(name: str, given: int | Sequence[int], count: int) -> list[int]:
-    numbers = [given] if isinstance(given, int) else list(given)
+    if isinstance(given, str):
+        raise TypeError(f"conv2d: {name}: this str is not an int")
+    numbers = [given] if isinstance(given, int | Integral) else list(given)
     if not numbers or count % len(numbers) != 0:
         raise kernjit.InvalidArgument(
             f"conv2d: {name}: its {len(numbers)} numbers do not spread over {count}"

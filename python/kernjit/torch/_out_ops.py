@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 import kernjit
 from kernjit._schema import FUNCTIONS, Function, Parameter
+from kernjit.torch._arguments import checking_devices, in_forward_mode
 from kernjit.torch._operands import Arguments, call
 
 _TYPES = {"flag": "bool", "float": "float", "int": "SymInt", "word": "str", "input": "Tensor"}
@@ -24,11 +26,13 @@ def _declarations(parameter: Parameter, alias_set: str) -> list[str]:
     if parameter.kind == "expression":
         return _EXPRESSION
     if parameter.kind == "expression_arguments":
-        return [f"float[]? {parameter.name}=None"]
+        # A float[] would make torch.compile specialize on an int too, such as a length.
+        return [f"Scalar[]? {parameter.name}=None"]
     if parameter.kind == "output":
         kind = f"Tensor({alias_set}!)"
     else:
-        kind = f"SymInt[{parameter.length}]" if parameter.kind == "ints" else _TYPES[parameter.kind]
+        # Unlike int[2], SymInt[2] does not take one number for both.
+        kind = f"int[{parameter.length}]" if parameter.kind == "ints" else _TYPES[parameter.kind]
     if parameter.required:
         return [f"{kind} {parameter.name}"]
     kind += "?" if parameter.default is None else ""
@@ -60,6 +64,11 @@ def _schema_of(function: Function) -> str:
     return f"{function.name}_out({', '.join(parts)}) -> ()"
 
 
+def _scalar(number: Any) -> Any:
+    """An int stays one, so that it can stay symbolic."""
+    return number if isinstance(number, int | torch.SymInt) else float(number)
+
+
 def flattened(arguments: Arguments) -> Arguments:
     """A plain function's arguments as those of its op."""
     flat = {}
@@ -82,7 +91,7 @@ def flattened(arguments: Arguments) -> Arguments:
             f"expression_arguments: they are {sorted(values)}, and the expression has {sorted(names)}"
         )
     if names:
-        flat["expression_arguments"] = [float(values[name]) for name in names]
+        flat["expression_arguments"] = [_scalar(values[name]) for name in names]
     return flat
 
 
@@ -123,6 +132,10 @@ def needing_gradient(arguments: Arguments) -> list[str]:
     ]
 
 
+def _has_tangent(value: Any) -> bool:
+    return isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None
+
+
 def _fake(*_args: Any, **_kwargs: Any) -> None:
     """The caller brings the outputs, so there is no shape to work out."""
 
@@ -149,7 +162,10 @@ def _define(function: Function) -> None:
 
     def refuse_gradients(keys: Any, *args: Any, **kwargs: Any) -> None:
         """As PyTorch's own out= functions do."""
-        if wanting := needing_gradient(by_name(args, kwargs)):
+        arguments = by_name(args, kwargs)
+        if in_forward_mode() and any(map(_has_tangent, arguments.values())):
+            raise kernjit.InvalidArgument(f"{name} has no forward-mode derivative")
+        if wanting := needing_gradient(arguments):
             raise kernjit.InvalidArgument(
                 f"{name} has no gradient, and {wanting[0]} requires one; call it under torch.no_grad()"
             )
@@ -160,7 +176,7 @@ def _define(function: Function) -> None:
     op = _OPS[function.name] = getattr(torch.ops.kernjit, name).default
     _LIBRARY.impl(name, torch._disable_dynamo(run), "CompositeExplicitAutograd")
     _LIBRARY.impl(name, refuse_gradients, "Autograd", with_keyset=True)
-    torch.library.register_fake(op, _fake, lib=_LIBRARY)
+    torch.library.register_fake(op, checking_devices(_fake), lib=_LIBRARY)
 
 
 def call_out_op(name: str, arguments: Arguments) -> None:

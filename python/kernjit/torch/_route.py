@@ -65,6 +65,8 @@ class Route:
                 )
             if parameter.kind == "flag":
                 if value:
+                    if isinstance(value, str):  # "false" is true
+                        raise TypeError(f"{self.name}: {keyword}: this str is not True or False")
                     arguments[parameter.name] = True
             elif value is not None or parameter.required or parameter.default is not None:
                 arguments[parameter.name] = value

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import kernjit
-from kernjit.torch._arguments import Gradients, as_rows, dense
+from kernjit.torch._arguments import Gradients, as_rows, checking_devices, dense
 from kernjit.torch._operands import Arguments, call
 from kernjit.torch._route import Route
 
@@ -44,7 +44,7 @@ def _define_norm(name: str, batch_invariant: bool) -> Any:
         call("layer_norm" if centred else "rms_norm", arguments)
         return out, total, mean, rstd
 
-    norm.register_fake(_fake_norm)
+    norm.register_fake(checking_devices(_fake_norm))
     norm.register_autograd(_differentiate_norm, setup_context=_save_for_norm)
     return norm
 
@@ -125,7 +125,7 @@ def _differentiate_norm(ctx: Any, grad_out: Tensor, grad_total: Tensor, *_: Tens
 _norm = _define_norm("kernjit::norm", False)
 # A second op, since saved graphs hold the schema of the first.
 _invariant_norm = _define_norm("kernjit::_batch_invariant_norm", True)
-_norm_backward.register_fake(_fake_norm_backward)
+_norm_backward.register_fake(checking_devices(_fake_norm_backward))
 
 
 @torch.library.custom_op("kernjit::add_rms_norm_", mutates_args=("x", "residual"))
@@ -166,6 +166,7 @@ def _add_rms_norm_under_autograd(
         )
 
 
+_add_rms_norm_in_place.register_fake(checking_devices(lambda *_: None))
 _LIBRARY = torch.library.Library("kernjit", "FRAGMENT")
 for _key in ("AutogradCPU", "AutogradCUDA"):
     _LIBRARY.impl("add_rms_norm_", _add_rms_norm_under_autograd, _key, with_keyset=True)
@@ -178,7 +179,7 @@ def _softmax(x: Tensor, mask: Tensor | None, scale: float, log: bool) -> Tensor:
     return out
 
 
-_softmax.register_fake(lambda x, *_: dense_like(x))
+_softmax.register_fake(checking_devices(lambda x, *_: dense_like(x)))
 
 
 def _functional_norm(
