@@ -1,4 +1,4 @@
-// A transformer's attention, in each way that engines hold its keys: dense, packed and paged.
+// A transformer's attention, in each way that engines hold its keys: dense, varlen and paged.
 #include "core/dtype.h"
 #include "models/model_problems.h"
 

@@ -38,7 +38,7 @@ struct Problems {
   Json& add_rows(std::string_view op, int64_t cols, Most rows);
   Json& add_norm(Family::Norm norm, int64_t cols, Most rows);
   void add_head_norm(const JsonNode& config, int64_t head_width, Most tokens);
-  // False, with a note, for heads of a width that attention does not take.
+  // False, with a note, for a head_dim that attention does not take.
   bool add_attention(const JsonNode& config, const Json& fields, Most batch, Most queries, Most keys);
   // Replaces the last problem by one for each dtype, with these fields set to that dtype too.
   void give_own_dtype(const Words& fields);

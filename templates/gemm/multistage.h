@@ -1,4 +1,4 @@
-// The multistage mainloop: cp.async fills a ring of tiles, and 2 x 2 warps multiply them with a warp's atom.
+// The multistage mainloop: cp.async fills the smem stages, and 2 x 2 warps multiply them with a warp's atom.
 //
 // Loader<Config, kBlockK, kOwnRows> is the block's one work tile, with
 //   exists(args), steps         whether this block has one, and its steps of kBlockK

@@ -22,7 +22,7 @@ struct ClusterTeam {
     if (thread_index() == 0) {
       shared<Mailbox<typename Row::Partial, kWaves>>().open(turn);
       if constexpr (Row::kNeedsAmax) {
-        if (turn == 0) shared<Mailbox<Amax, kWaves>>().open(0);  // only one of the turns takes a amax
+        if (turn == 0) shared<Mailbox<Amax, kWaves>>().open(0);  // only one of the turns takes an amax
       }
     }
     cluster_arrive();

@@ -8,7 +8,7 @@ using kernjit::Tensor;
 
 Tensor list_of(std::vector<int>& values) { return {values.data(), KJ_I32, {std::ssize(values)}}; }
 
-// Two sequences over a pool of 10 pages of 16 keys, or over 100 packed keys.
+// Two sequences over a pool of 10 pages of 16 keys, or over 100 varlen keys.
 struct Serving : Engine {
   explicit Serving(kj_switch check = KJ_SWITCH_ON) {
     settings.check_indices = check;
