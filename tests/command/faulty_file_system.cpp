@@ -1,5 +1,5 @@
 // For LD_PRELOAD: the troubles of full, read-only and network file systems, as FILE_SYSTEM_FAULT names them.
-// They touch only the cache's own files.
+// They touch only the cache's own files. With GPU_NODE set, that is the only GPU device node that exists.
 #include <dlfcn.h>
 #include <linux/fcntl.h>
 
@@ -9,6 +9,7 @@
 #include <cstring>
 #include <set>
 #include <string>
+#include <string_view>
 
 namespace {
 
@@ -18,6 +19,10 @@ bool fault_is(const char* name) {
 }
 
 bool is_entry(const char* path) { return std::strstr(path, ".kjit") != nullptr; }
+
+bool is_gpu_node(std::string_view path) {
+  return path == "/dev/nvidiactl" || path == "/dev/kfd" || path == "/dev/dxg";
+}
 
 int fail_with(int error) {
   errno = error;
@@ -50,6 +55,9 @@ bool seems_missing(const std::string& path) {
 }  // namespace
 
 extern "C" int stat(const char* path, void* status) {
+  if (const char* node = std::getenv("GPU_NODE"); node != nullptr && is_gpu_node(path)) {
+    return std::strcmp(node, path) == 0 ? call_real("stat", "/dev/null", status) : fail_with(ENOENT);
+  }
   if (is_entry(path) && fault_is("cached_lookups") && seems_missing(path)) return fail_with(ENOENT);
   return call_real("stat", path, status);
 }

@@ -8,7 +8,7 @@ namespace kjit::cuda {
 CudaDriver::CudaDriver() {
   constexpr int kOldestRelease = 12000;
   const std::string path = gpu::installed_driver([] { return locate_library({"libcuda.so.1"}, {}); });
-  const SharedLibrary library(path);
+  const SharedLibrary library = gpu::load_driver(path, "/dev/nvidiactl");
   // Every release has these, so an old one is refused by its version and not by a call that it lacks.
   library.bind(init, "cuInit");
   library.bind(get_version, "cuDriverGetVersion");

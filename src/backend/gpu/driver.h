@@ -1,11 +1,14 @@
 // A vendor's driver, opened.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <string>
 #include <variant>
 
 #include "backend/backend.h"
 #include "backend/gpu/api.h"
+#include "backend/shared_library.h"
 #include "core/error.h"
 
 namespace kjit::gpu {
@@ -42,6 +45,18 @@ std::string installed_driver(Locate locate) {
     return locate();
   } catch (const Error& error) {
     throw NoDevice(error.what());
+  }
+}
+
+// A library that does not load is an error only where `device_node`, or WSL's, shows that there is a GPU.
+inline SharedLibrary load_driver(const std::string& path, const char* device_node) {
+  try {
+    return SharedLibrary(path);
+  } catch (const Error& error) {
+    for (const char* node : {device_node, "/dev/dxg"}) {
+      if (struct stat status{}; stat(node, &status) == 0) throw;
+    }
+    throw NoDevice(format("{}, and there is no {}", error.what(), device_node));
   }
 }
 

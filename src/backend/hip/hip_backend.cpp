@@ -21,7 +21,7 @@ struct HipRuntime final : gpu::Driver {
     // ROCm 5 is looked for to be refused. Only the first calls here are ones that it has.
     const std::string path = gpu::installed_driver(
         [] { return locate_rocm_library({"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"}); });
-    const SharedLibrary library(path);
+    const SharedLibrary library = gpu::load_driver(path, "/dev/kfd");
     library.bind(get_error_name, "hipGetErrorName");
     library.bind(take_last_error, "hipGetLastError");
     library.bind(device_count, "hipGetDeviceCount");
