@@ -149,3 +149,17 @@ def test_a_journal_keeps_the_released_names(machine):
     entry = json.loads((machine.directory / "j").read_text().splitlines()[1])
     assert "width=8 heads=2 queries=1 keys=8" in entry["problem"]
     assert all("row_warps=" in choice for choice in entry["seconds"])
+
+
+def test_a_dropped_choice_has_aliases_in_text_alone(machine):
+    problem = PROBLEM | {"dtype": "f32", "head_dim": 8, "seqlen_q": 1, "seqlen_k": 8}
+    tune = ("tune", write_workload(machine, problem), "--device", "host", "-o", "t.json", "--journal", "j")
+    failing = {"env": machine.compiler("exit 1"), "status": 1}
+    choices = [dropped["choice"] for dropped in machine.json(*tune, **failing)["dropped"]]
+    assert choices
+    assert all("row_warps=" in choice for choice in choices)
+    text = machine.text(*tune, **failing)
+    for choice in choices:
+        for _, _, name, alias, _ in PARAMETERS:
+            choice = choice.replace(f" {name}=", f" {alias}=")
+        assert f"dropped {choice} for attention" in text

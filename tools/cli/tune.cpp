@@ -42,6 +42,18 @@ Json journal_setup(Json setup) {
   return setup;
 }
 
+// describe(choice), from the key_of(choice) that a journal holds.
+std::string with_aliases(const Op& op, std::string key) {
+  for (const Variant& variant : op.variants()) {
+    if (!key.starts_with(format("{} ", variant.name))) continue;
+    for (const Field& param : variant.params) {
+      const size_t at = key.find(format(" {}=", param.name));
+      if (at != std::string::npos) key.replace(at + 1, param.name.size(), param.label());
+    }
+  }
+  return key;
+}
+
 void add_dropped(const Workload& workload, Journal& journal, Report& report) {
   Json dropped = Json::array();
   for (const ProblemRange& range : workload) {
@@ -49,7 +61,7 @@ void add_dropped(const Workload& workload, Journal& journal, Report& report) {
       const Times& times = journal.times_of(problem);
       for (const auto& [choice, why] : times.dropped) {
         dropped.push_back({{"problem", problem_json({problem, problem})}, {"choice", choice}, {"why", why}});
-        report.line("dropped {} for {}: {}", choice, describe(problem), why);
+        report.line("dropped {} for {}: {}", with_aliases(*problem.op, choice), describe(problem), why);
       }
       if (times.seconds.empty()) report.exit = Exit::failure;
     }
