@@ -7,13 +7,14 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC kernjit_offline doctest::doctest)
 target_compile_definitions(test_support PUBLIC
   KERNJIT_TEST_SDKS="${KERNJIT_TEST_SDKS}" KERNJIT_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-target_compile_options(test_support PUBLIC -O1) # they build in half the time
+target_compile_options(test_support PRIVATE -O1) # it builds in half the time
 
-# test_program(<name> <glob>...)
+# test_program(<name> <glob>...). Optimizing one would take longer than running it.
 function(test_program name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE test_support kernjit_capi)
+  target_compile_options(${name} PRIVATE -O0)
 endfunction()
 
 # suite(<name> <command>...). Sanitizers need addresses unrandomized on kernels that randomize widely.
@@ -32,6 +33,7 @@ if(NOT KERNJIT_SANITIZE MATCHES "thread")
   test_program(unit-tests unit/*.cpp)
   suite(unit unit-tests)
   test_program(conformance-tests conformance/*.cpp)
+  target_compile_options(conformance-tests PRIVATE -O1) # it fills large tensors
   set(cases variants)
   if(KERNJIT_SANITIZE)
     set(cases sample)
@@ -47,7 +49,10 @@ else()
 endif()
 
 if(NOT KERNJIT_SANITIZE)
-  suite(cases-wave32 conformance-tests --device=host:0 --test-suite=cases)
+  # Each compiles one kernel at a time, so they start first and run side by side.
+  suite(cases-attention conformance-tests --device=host:0 --test-suite=cases --source-file=*/attention_*)
+  suite(cases-wave32 conformance-tests --device=host:0 --test-suite=cases --source-file-exclude=*/attention_*)
+  set_tests_properties(cases-attention cases-wave32 PROPERTIES COST 1000)
   suite(gpu-cuda conformance-tests --device=cuda --test-suite-exclude=amd_tables)
   suite(gpu-hip conformance-tests --device=hip --test-suite-exclude=amd_tables,cuda)
 
