@@ -1,13 +1,11 @@
 // The arguments of every attention kernel. The library includes this too, to fill them in.
 #pragma once
 
-#include "device/types.h"
+#include "attention/schedule_args.h"
 
 namespace kj::attention {
 
 inline constexpr int kMaxExpressionArguments = 8;
-inline constexpr int kCombineThreads = 128;
-inline constexpr int kCombineLanes = 8;  // share the splits of 8 columns
 
 // Strides count elements. The outer axis is the batch or the pages, and a varlen tensor has none.
 struct View {
@@ -22,12 +20,6 @@ struct PerHead {
   const float* data;
   i64 batch_stride;
   i64 head_stride;
-};
-
-// A row's exponentials sum to `sum` times e^row_max. A log-sum-exp would lose the sum beside a huge max.
-struct alignas(8) Partial {
-  float row_max;
-  float sum;
 };
 
 struct Args {
@@ -50,18 +42,13 @@ struct Args {
   float scale;
   float soft_cap;
   float arguments[kMaxExpressionArguments];
-
-  u32 work_tiles;     // that the blocks share
-  u32 m_blocks;       // of one head: in a sequence, or in all of them with varlen
-  u32 splits;         // of split-KV
-  u32 swizzle_heads;  // an L2 swizzle group: the heads, over the batch, whose K and V fit in L2
-  float* partial_out;
-  Partial* partials;
+  Schedule schedule;
 };
 
 struct HopperArgs {
   TensorMap q, k, v;
   Args rest;
+  bool v_in_k;  // V is the first columns of K, as in MLA
 };
 
 }  // namespace kj::attention

@@ -19,7 +19,7 @@ struct Combine {
     u32 index = block_index() * kThreads + thread_index();
     const u32 lane = take_axis(index, kCombineLanes);
     const u32 column = take_axis(index, Config::kHeadDimV / kColumns) * kColumns;
-    const u32 first_partial = index * args.splits;
+    const u32 first_partial = index * args.schedule.splits;
     const int head = take_axis(index, args.heads);
     const int token = index;
 
@@ -28,7 +28,7 @@ struct Combine {
     const bool exists = token < args.q_tokens &&
                         (!varlen || (token >= args.cu_seqlens_q[0] && token < args.cu_seqlens_q[args.batch]));
     Total total;
-    for (u32 split = lane; exists && split < args.splits; split += kAtOnce * kCombineLanes) {
+    for (u32 split = lane; exists && split < args.schedule.splits; split += kAtOnce * kCombineLanes) {
       add_splits(args, first_partial, split, column, total);
     }
 
@@ -68,9 +68,10 @@ struct Combine {
     KJ_UNROLL
     for (int i = 0; i < kAtOnce; ++i, split += kCombineLanes) {
       const u32 partial = first_partial + split;
-      partials[i] = split < args.splits ? args.partials[partial] : Partial{masked_score(), 0};
-      if (split < args.splits)
-        outs[i] = Vector<f32, kColumns>::load<kColumns, Reuse::normal>(args.partial_out +
+      partials[i] =
+          split < args.schedule.splits ? args.schedule.partials[partial] : Partial{masked_score(), 0};
+      if (split < args.schedule.splits)
+        outs[i] = Vector<f32, kColumns>::load<kColumns, Reuse::normal>(args.schedule.partial_out +
                                                                        partial * Config::kHeadDimV + column);
     }
     KJ_UNROLL

@@ -27,11 +27,11 @@ class Epilogue {
         store_runs(out, exists && first_column < Config::kHeadDimV, first_column, acc, nth, factor);
       };
       const bool leads = exists && first_column == 0 && Layout::lane_in_row() == 0;
-      if (Config::kSplitKv && args.splits > 1) {
+      if (Config::kSplitKv && args.schedule.splits > 1) {
         const i64 earlier = args.cu_seqlens_q != nullptr ? 0 : sequence.batch * args.max_seqlen_q;
-        const i64 partial = ((earlier + token) * args.heads + row.head) * args.splits + split;
-        store_row(args.partial_out + partial * Config::kHeadDimV);
-        if (leads) args.partials[partial] = total;
+        const i64 partial = ((earlier + token) * args.heads + row.head) * args.schedule.splits + split;
+        store_row(args.schedule.partial_out + partial * Config::kHeadDimV);
+        if (leads) args.schedule.partials[partial] = total;
       } else {
         store_row(address_in<typename Config::Q>(args.out, sequence.batch, row.head, token));
         if (leads && args.lse.data != nullptr)

@@ -13,11 +13,11 @@ struct SingleTileScheduler {
   template <class Visit>
   static KJ_DEVICE void for_each(const Args& args, Visit visit) {
     u32 index = block_index();
-    if (index >= args.work_tiles) return;
+    if (index >= args.schedule.work_tiles) return;
 
-    const u32 split = Config::kSplitKv ? take_axis(index, args.splits) : 0;
+    const u32 split = Config::kSplitKv ? take_axis(index, args.schedule.splits) : 0;
     // The last rows see the most keys, so they start first.
-    const u32 m_block = args.m_blocks - 1 - take_axis(index, args.m_blocks);
+    const u32 m_block = args.schedule.m_blocks - 1 - take_axis(index, args.schedule.m_blocks);
     const u32 kv_head = take_axis(index, args.kv_heads);
     const auto sequence = Sequence<Config>::template of_block<kRows, Config::kGqaGroup>(args, index, m_block);
     if (sequence.first_row < sequence.queries * Config::kGqaGroup) visit(sequence, kv_head, split);
@@ -27,7 +27,8 @@ struct SingleTileScheduler {
     if constexpr (!Config::kSplitKv) return tiles;
     const u32 count = greater(tiles.end - tiles.begin, 0);
     const auto border = [&](u32 nth) {
-      return tiles.begin + static_cast<int>(nth * (count / args.splits) + lesser(nth, count % args.splits));
+      return tiles.begin + static_cast<int>(nth * (count / args.schedule.splits) +
+                                            lesser(nth, count % args.schedule.splits));
     };
     return {border(split), border(split + 1)};
   }
@@ -52,7 +53,8 @@ struct PersistentScheduler {
   static KJ_DEVICE void for_each(const Args& args, Visit visit) {
     u32 place = block_x();
     KJ_NO_UNROLL
-    for (u32 first = 0; first + place < args.work_tiles; first += gridDim.x, place = gridDim.x - 1 - place) {
+    for (u32 first = 0; first + place < args.schedule.work_tiles;
+         first += args.schedule.blocks, place = args.schedule.blocks - 1 - place) {
       const WorkTile work = at(args, first + place);
       if (work.sequence.first_row < work.sequence.queries) visit(work);
     }
@@ -64,12 +66,12 @@ struct PersistentScheduler {
   static KJ_DEVICE WorkTile at(const Args& args, u32 index) {
     const u32 dv_block = take_axis(index, kDvBlocks);
     const u32 all_heads = args.cu_seqlens_q != nullptr ? args.heads : args.batch * args.heads;
-    const u32 in_group = take_axis(index, args.swizzle_heads * args.m_blocks);
-    const u32 heads_left = all_heads - index * args.swizzle_heads;
-    const u32 heads = lesser(args.swizzle_heads, heads_left);
-    const bool downwards = (heads_left - 1) / args.swizzle_heads % 2 == 0;
-    const u32 m_block = downwards ? args.m_blocks - 1 - in_group / heads : in_group / heads;
-    u32 batch = index * args.swizzle_heads + in_group % heads;
+    const u32 in_group = take_axis(index, args.schedule.swizzle_heads * args.schedule.m_blocks);
+    const u32 heads_left = all_heads - index * args.schedule.swizzle_heads;
+    const u32 heads = lesser(args.schedule.swizzle_heads, heads_left);
+    const bool downwards = (heads_left - 1) / args.schedule.swizzle_heads % 2 == 0;
+    const u32 m_block = downwards ? args.schedule.m_blocks - 1 - in_group / heads : in_group / heads;
+    u32 batch = index * args.schedule.swizzle_heads + in_group % heads;
     const int head = take_axis(batch, args.heads);
 
     WorkTile work{Sequence<Config>::template of_block<kRows, 1>(args, batch, m_block), head,

@@ -48,7 +48,7 @@ struct Scores {
   template <class Layout, int N>
   KJ_DEVICE void adjust(float (&acc)[N], const LaneRows<Layout>& rows, int tile, bool unmasked,
                         const Rows& all) const {
-    const int first_key = tile * Config::kBlockN + Layout::first_column();
+    const int first_key = sequence.tile_start(tile) + Layout::first_column();
     if (!unmasked || (kHasIntervals && !mask_mod_over(tile, all).always)) {
       adjust_where<false>(acc, rows, first_key);
     } else if constexpr (kScaled || kMasked) {
@@ -66,7 +66,7 @@ struct Scores {
 
     const auto look = [&](u32 nth_row, u32 nth_key) {
       const Row row = row_at(nth_row);
-      const int key = tile * Config::kBlockN + static_cast<int>(nth_key);
+      const int key = sequence.tile_start(tile) + static_cast<int>(nth_key);
       const Range keys = sequence.keys_of(args, row.query);
       return row.query < sequence.queries && key >= keys.begin && key < keys.end &&
              added_to<true>(row, key) != masked_score();
@@ -86,10 +86,10 @@ struct Scores {
 
   KJ_DEVICE user::Truth mask_mod_over(int tile, const Rows& rows) const {
     if constexpr (kHasIntervals) {
-      return Expression::mask_over(0, static_cast<const float*>(args.arguments), sequence.batch, rows.heads,
-                                   rows.queries,
-                                   user::Integers{tile * Config::kBlockN, (tile + 1) * Config::kBlockN - 1},
-                                   sequence.queries, sequence.keys);
+      return Expression::mask_over(
+          0, static_cast<const float*>(args.arguments), sequence.batch, rows.heads, rows.queries,
+          user::Integers{sequence.tile_start(tile), sequence.tile_start(tile + 1) - 1}, sequence.queries,
+          sequence.keys);
     }
     return {!Expression::kMasks, true};
   }

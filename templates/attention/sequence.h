@@ -64,6 +64,8 @@ struct Sequence {
             Config::kCausal || Config::kWindow ? clamp(position_of(query) + reach, 0, keys) : keys};
   }
 
+  KJ_DEVICE int tile_start(int tile) const { return tile * Config::kBlockN; }
+
   // The tiles that any of these queries sees.
   KJ_DEVICE Range tiles_of(const Args& args, int first, int last) const {
     return {keys_of(args, first).begin / Config::kBlockN, ceil_div(keys_of(args, last).end, Config::kBlockN)};

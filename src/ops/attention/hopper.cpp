@@ -104,7 +104,8 @@ KernelSpec kernel(const Solution& solution) {
   spec.config.insert(spec.config.end(), {{"kConsumers", choice.params[kConsumers]},
                                          {"kBlockDv", choice.params[kBlockDv]},
                                          {"kStages", choice.params[kStages]},
-                                         {"kQueryStages", tiling.query_stages}});
+                                         {"kQueryStages", tiling.query_stages},
+                                         {"kSplitKv", false}});
   spec.shared_bytes = tiling.shared_bytes;
   spec.arch_specific = true;
   return spec;
@@ -120,10 +121,11 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   const bool varlen = args.cu_seqlens_q != nullptr;
   const int64_t heads = varlen ? args.heads : int64_t{args.batch} * args.heads;
   const int64_t head_bytes = 2 * problem.sizes[kSeqlenK] * (has[kHeadDim] + has[kHeadDimV]);
-  args.swizzle_heads =
+  args.schedule.swizzle_heads =
       std::min(std::max<int64_t>(kSwizzleGroupBytes / head_bytes, 1) * gqa_group_of(problem), heads);
-  args.m_blocks = m_blocks_of(args, tiling.rows, 1);
-  args.work_tiles = heads * args.m_blocks * ceil_div(has[kHeadDimV], choice.params[kBlockDv]);
+  args.schedule.m_blocks = m_blocks_of(args, tiling.rows, 1);
+  args.schedule.work_tiles =
+      heads * args.schedule.m_blocks * ceil_div(has[kHeadDimV], choice.params[kBlockDv]);
 
   // A tensor map cannot be empty. With no keys, the kernel masks what it gets for them.
   const kj_tensor& k = *checked.call.tensors[kK];
@@ -137,8 +139,9 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
                  {has[kHeadDim], varlen ? args.q_tokens : args.max_seqlen_q, args.heads, args.batch},
                  tiling.rows),
       kv_mapping(all.k, args.k, has[kHeadDim]), kv_mapping(all.v, args.v, has[kHeadDimV])};
-  const int64_t blocks = choice.params[kBlocksPerSm] * sink.multiprocessors();
-  sink.submit({.blocks = blocks_in_lines(std::min<int64_t>(args.work_tiles, blocks)),
+  args.schedule.blocks =
+      std::min<int64_t>(args.schedule.work_tiles, choice.params[kBlocksPerSm] * sink.multiprocessors());
+  sink.submit({.blocks = blocks_in_lines(args.schedule.blocks),
                .threads = static_cast<uint32_t>(kAtom.lanes * (1 + choice.params[kConsumers])),
                .args = &all,
                .args_size = sizeof all,

@@ -154,7 +154,8 @@ std::vector<KernelSpec> kernels(const Solution& solution) {
                                          {"kWarpsN", choice.params[kWarpsN]},
                                          {"kMmaM", tiling.mma_m},
                                          {"kWarpDv", tiling.warp_dv},
-                                         {"kStages", tiling.stages}});
+                                         {"kStages", tiling.stages},
+                                         {"kSplitKv", kind_of(choice) != Kind::tensor_core}});
   spec.shared_bytes = tiling.shared_bytes;
   if (kind_of(choice) == Kind::tensor_core) return {spec};
   return {
@@ -171,24 +172,24 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   const Problem& problem = checked.problem;
   const Tiling tiling(problem, choice);
   auto& args = checked.notes<kj::attention::Args>();
-  args.m_blocks = m_blocks_of(args, tiling.rows, gqa_group_of(problem));
+  args.schedule.m_blocks = m_blocks_of(args, tiling.rows, gqa_group_of(problem));
   const int64_t blocks =
-      int64_t{args.m_blocks} * args.kv_heads * (args.cu_seqlens_q != nullptr ? 1 : args.batch);
-  args.splits =
+      int64_t{args.schedule.m_blocks} * args.kv_heads * (args.cu_seqlens_q != nullptr ? 1 : args.batch);
+  args.schedule.splits =
       splits_of(problem, args, blocks, given_or(choice.params[kBlocksPerSm], 0) * sink.multiprocessors());
-  args.work_tiles = blocks * args.splits;
+  args.schedule.work_tiles = blocks * args.schedule.splits;
   const int64_t rows = int64_t{args.q_tokens} * args.heads;
-  if (args.splits > 1) {
-    args.partial_out = static_cast<float*>(checked.call.workspace);
-    args.partials = reinterpret_cast<kj::attention::Partial*>(
-        args.partial_out + rows * args.splits * problem.compiled[kHeadDimV]);
+  if (args.schedule.splits > 1) {
+    args.schedule.partial_out = static_cast<float*>(checked.call.workspace);
+    args.schedule.partials = reinterpret_cast<kj::attention::Partial*>(
+        args.schedule.partial_out + rows * args.schedule.splits * problem.compiled[kHeadDimV]);
   }
-  sink.submit({.blocks = blocks_in_lines(args.work_tiles),
+  sink.submit({.blocks = blocks_in_lines(args.schedule.work_tiles),
                .threads = static_cast<uint32_t>(tiling.threads),
                .args = &args,
                .args_size = sizeof args,
                .shared_bytes = static_cast<uint32_t>(tiling.shared_bytes)});
-  if (args.splits == 1) return;
+  if (args.schedule.splits == 1) return;
 
   const int64_t threads = rows * problem.compiled[kHeadDimV] / 8 * kj::attention::kCombineLanes;
   sink.submit({.kernel = 1,

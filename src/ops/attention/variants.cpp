@@ -1,8 +1,5 @@
 #include "ops/attention/variants.h"
 
-#include "core/text.h"
-#include "ops/attention/expression.h"
-
 namespace kjit::attention {
 namespace {
 
@@ -32,39 +29,6 @@ constexpr std::array kVariants{
 }  // namespace
 
 std::span<const Variant> all_variants() { return kVariants; }
-
-// Head counts stay run-time arguments, so that layers and ranks share kernels.
-KernelSpec spec_with_options(const Solution& solution, std::vector<std::string_view> files,
-                             std::string_view type, std::string_view parts) {
-  const auto& [problem, choice] = solution;
-  const auto& has = problem.compiled;
-  const bool own_variant = has[kExpression] != 0;
-  KernelSpec spec{
-      .name = format("attention_{}_{}_{}", choice.variant->name, dtype_name(has[kDtype]), has[kHeadDim]),
-      .files = std::move(files),
-      .kernel = format("kj::attention::{}<Config, kj::attention::user::{}, {}>", type,
-                       own_variant ? "Expression" : "NoExpression", parts),
-      .config = {{"Q", element_type(problem, kDtype)},
-                 {"Kv", element_type(problem, kKvDtype)},
-                 {"Operand", KernelSpec::ElementType{operand_dtype(problem)}},
-                 {"Mask", KernelSpec::ElementType{kMaskDtypes[has[kMaskKind]]}},
-                 {"kHeadDim", has[kHeadDim]},
-                 {"kHeadDimV", has[kHeadDimV]},
-                 {"kGqaGroup", gqa_group_of(problem)},
-                 {"kAligned", has[kAligned] != 0},
-                 {"kWindow", has[kWindow] != 0},
-                 {"kSoftCap", has[kSoftCap] != 0},
-                 {"kAlibi", has[kAlibi] != 0},
-                 {"kSinks", has[kSinks] != 0},
-                 {"kVarlen", has[kVarlen] != 0},
-                 {"kPageSize", has[kPageSize]},
-                 {"kBlockN", choice.params[kBlockN]},
-                 {"kPageRun", page_run_of(solution.problem, choice)},
-                 {"kSplitKv", kind_of(choice) == Kind::portable || kind_of(choice) == Kind::decode}},
-      .user_code = own_variant ? find_expression(has[kExpression]).code : ""};
-  problem.op->add_option_constants(problem, spec.config);
-  return spec;
-}
 
 std::string AttentionOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
   if (!choice.variant->exists_on(target)) return choice.variant->why_missing_on(target);
