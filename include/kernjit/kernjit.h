@@ -498,6 +498,38 @@ KJ_API kj_status kj_attention(kj_runtime* runtime, const kj_attention_args* args
 KJ_API kj_status kj_attention_workspace_size(kj_runtime* runtime, const kj_attention_args* args,
                                              size_t* size);
 
+/* Merges attention outputs over disjoint sets of keys into the output over all of them:
+ *
+ *   lse = log(sum of exp(lse_i))    out = sum of exp(lse_i - lse) * out_i
+ *
+ * The parts are a and b or, without b, the entries of a's first axis. A part whose lse is infinite had no
+ * keys, and adds nothing. head_dim is a multiple of 8 up to 576, with stride 1. All other strides are free.
+ */
+typedef struct kj_merge_attention_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* a; /* [..., head_dim], with 1 to 3 axes for the dots; without b, [parts, ..., head_dim] */
+  const kj_tensor* lse_a; /* f32, a's shape without head_dim; in base e */
+  const kj_tensor* b;     /* optional: a's shape; any float dtype */
+  const kj_tensor* lse_b; /* likewise for b */
+  const kj_tensor* out;   /* [..., head_dim]; any float dtype; may be a or b itself */
+  const kj_tensor* lse;   /* optional output: f32, [...]; may be lse_a or lse_b itself */
+} kj_merge_attention_args;
+
+static inline void kj_merge_attention_args_init(kj_merge_attention_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+}
+
+KJ_API kj_status kj_merge_attention(kj_runtime* runtime, const kj_merge_attention_args* args);
+KJ_API kj_status kj_merge_attention_workspace_size(kj_runtime* runtime, const kj_merge_attention_args* args,
+                                                   size_t* size);
+
 /* Later releases may add forms, and never change one. */
 typedef int32_t kj_conv2d_form;
 enum {

@@ -96,6 +96,12 @@ struct AttentionOptions {
   kj_options options = 0;
 };
 
+struct MergeAttentionOptions {
+  std::optional<Tensor> b{};
+  std::optional<Tensor> lse_b{};
+  std::optional<Tensor> lse{};
+};
+
 struct Conv2dOptions {
   std::optional<Tensor> bias{};
   std::optional<Tensor> residual{};
@@ -239,6 +245,18 @@ inline kj_attention_args attention_args(const Queue& queue, const Tensor& q, con
   return args;
 }
 
+inline kj_merge_attention_args merge_attention_args(const Queue& queue, const Tensor& a, const Tensor& lse_a,
+                                                    const Tensor& out, const MergeAttentionOptions& options) {
+  auto args = queued<kj_merge_attention_args>(queue);
+  args.a = &a;
+  args.lse_a = &lse_a;
+  args.out = &out;
+  args.b = pointer(options.b);
+  args.lse_b = pointer(options.lse_b);
+  args.lse = pointer(options.lse);
+  return args;
+}
+
 inline kj_conv2d_args conv2d_args(const Queue& queue, const Tensor& x, const Conv2dWeights& weight,
                                   const Tensor& out, const Conv2dOptions& options) {
   auto args = queued<kj_conv2d_args>(queue, options.options);
@@ -328,6 +346,16 @@ class Ops : public Handle {
                                                 const Tensor& v, const Tensor& out,
                                                 const AttentionOptions& options = {}) const {
     return query(kj_attention_workspace_size, attention_args(queue, q, k, v, out, options));
+  }
+
+  void merge_attention(const Queue& queue, const Tensor& a, const Tensor& lse_a, const Tensor& out,
+                       const MergeAttentionOptions& options = {}) const {
+    run(kj_merge_attention, merge_attention_args(queue, a, lse_a, out, options));
+  }
+  [[nodiscard]] size_t merge_attention_workspace_size(const Queue& queue, const Tensor& a,
+                                                      const Tensor& lse_a, const Tensor& out,
+                                                      const MergeAttentionOptions& options = {}) const {
+    return query(kj_merge_attention_workspace_size, merge_attention_args(queue, a, lse_a, out, options));
   }
 
   void conv2d(const Queue& queue, const Tensor& x, const Conv2dWeights& weight, const Tensor& out,

@@ -222,6 +222,16 @@ def attention(
     round_to_16_bits: bool = False,
     dependent_launch: bool = False,
 ) -> _T: ...
+def merge_attention(
+    a: _T,
+    lse_a: _Tensor,
+    b: _Tensor | None = None,
+    lse_b: _Tensor | None = None,
+    *,
+    out: _T | None = None,
+    lse: _Tensor | None = None,
+    dependent_launch: bool = False,
+) -> _T: ...
 def conv2d(
     x: _T,
     weight: _Tensor | PreparedWeights,

@@ -31,6 +31,15 @@ OutputShape attended_heads(const kj_tensor& q, const void* args) {
   return shape;
 }
 
+// The shape and memory order of one part.
+OutputShape merged_heads(const kj_tensor& a, const void* args) {
+  const int first = a.rank > 0 && static_cast<const kj_merge_attention_args*>(args)->b == nullptr ? 1 : 0;
+  OutputShape shape{{}, a.rank - first, AxisOrder::row_major};
+  std::copy_n(a.shape + first, shape.rank, shape.extents.begin());
+  if (shape.rank == 4 && a.strides[first + 1] < a.strides[first + 2]) shape.order = AxisOrder::heads_inside;
+  return shape;
+}
+
 }  // namespace
 
 FunctionNotes notes_for(std::string_view function) {
@@ -55,6 +64,10 @@ FunctionNotes notes_for(std::string_view function) {
        "softmax(scale * q k') v, on views of [batch, heads, seqlen, head_dim].\n\n"
        "`causal` aligns the last query with the last key.",
        {{"out", "q", attended_heads}}},
+      {"merge_attention",
+       "Merges attention outputs over disjoint sets of keys, by their log-sum-exp.\n\n"
+       "The parts are `a` and `b` or, without `b`, the entries of the first axis of `a`.",
+       {{"out", "a", merged_heads}}},
       {"conv2d",
        "activation(convolution(x, weight) + bias) + residual, in NCHW or NHWC.\n\n"
        "`weight` is a tensor or PreparedWeights. `padding` may be (top, left, bottom, right).",

@@ -10,6 +10,7 @@ std::unique_ptr<OpHarness> harness_of(const Op& op) {
   if (&op == &rms_norm_backward_op() || &op == &layer_norm_backward_op()) return norm_backward_harness(op);
   if (&op == &group_norm_op()) return group_norm_harness(op);
   if (&op == &attention_op()) return attention_harness(op);
+  if (&op == &merge_attention_op()) return merge_attention_harness(op);
   if (&op == &conv2d_op()) return conv2d_harness(op);
   if (&op == &conv2d_weights_op()) return conv2d_weights_harness(op);
   return user_harness(op);

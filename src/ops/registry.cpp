@@ -15,7 +15,7 @@ struct Listing {
 std::atomic<const Listing*>& newest_listing() {
   static std::atomic<const Listing*> newest{new Listing{
       {&rms_norm_op(), &layer_norm_op(), &softmax_op(), &rms_norm_backward_op(), &layer_norm_backward_op(),
-       &group_norm_op(), &attention_op(), &conv2d_op(), &conv2d_weights_op()},
+       &group_norm_op(), &attention_op(), &conv2d_op(), &conv2d_weights_op(), &merge_attention_op()},
       nullptr}};
   return newest;
 }

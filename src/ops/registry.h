@@ -11,6 +11,7 @@ const Op& rms_norm_backward_op();
 const Op& layer_norm_backward_op();
 const Op& group_norm_op();
 const Op& attention_op();
+const Op& merge_attention_op();
 const Op& conv2d_op();
 const Op& conv2d_weights_op();
 

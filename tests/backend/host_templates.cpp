@@ -14,6 +14,7 @@
 #include "gemm/multistage.h"
 #include "gemm/simt.h"
 #include "group_norm/cluster.h"
+#include "merge_attention/merge.h"
 #include "mma/simt.h"
 #include "mma/sm80.h"
 #include "norm/norm.h"

@@ -82,6 +82,8 @@ def _tables(device, rows):
         "expression": expression,
         "expression_arguments": expression,
     }
+    pair = {"a": heads, "lse_a": heads[:-1], "b": heads, "lse_b": heads[:-1], "out": heads}
+    pair = {name: normal(*shape) for name, shape in pair.items()}
     group_norm = like(weight=(4,), bias=(4,), add=(rows, 4), mean=(rows, 2), rstd=(rows, 2))
     conv = like(bias=(4,), residual=(rows, 4, 3, 3)) | values(activation="silu")
     conv |= {
@@ -101,6 +103,7 @@ def _tables(device, rows):
             group_norm | values(eps=0.5, activation="silu"),
         ),
         "attention": ({"q": normal(*heads), **kv, "out": normal(*heads)}, attention),
+        "merge_attention": (pair, like(lse=heads[:-1])),
         "conv2d": ({"x": normal(*image), "weight": normal(4, 4, 3, 3), "out": normal(rows, 4, 3, 3)}, conv),
     }
 

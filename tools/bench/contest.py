@@ -1,4 +1,4 @@
-"""What the benchmarks of GroupNorm, attention and convolution share: checking, timing and reporting."""
+"""What the benchmarks of single ops share: checking, timing and reporting."""
 
 import argparse
 import re

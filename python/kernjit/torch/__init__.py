@@ -1,6 +1,6 @@
 """kernjit for PyTorch: custom ops that compile and differentiate, and swapping them into a model."""
 
-from kernjit.torch._attention import attention
+from kernjit.torch._attention import attention, merge_attention
 from kernjit.torch._images import conv2d, group_norm
 from kernjit.torch._patch import PatchReport, patch
 from kernjit.torch._rows import add_rms_norm, add_rms_norm_, layer_norm, log_softmax, rms_norm, softmax
@@ -15,6 +15,7 @@ __all__ = [
     "group_norm",
     "layer_norm",
     "log_softmax",
+    "merge_attention",
     "patch",
     "register_attention",
     "rms_norm",

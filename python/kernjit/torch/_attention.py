@@ -1,4 +1,4 @@
-"""Attention as a custom op."""
+"""Attention as a custom op, and the merge of its outputs."""
 
 from typing import Any
 
@@ -62,3 +62,22 @@ _ROUTE = Route("attention", _attention, _COVERS, makes_out=_heads_come_inside)
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
     """kernjit.attention, without `out` and `lse`. It has no gradient."""
     return _ROUTE(_ROUTE.arguments(options, q=q, k=k, v=v), lambda: {"out": _fake_attention(q, k, v)})
+
+
+def _empty_merged(a: Tensor, stacked: bool) -> Tensor:
+    shape = a.shape[1:] if stacked else a.shape
+    if len(shape) != 4 or a.stride(-3) >= a.stride(-2):
+        return a.new_empty(shape)
+    batch, heads, queries, head_dim = shape
+    return a.new_empty(batch, queries, heads, head_dim).transpose(1, 2)
+
+
+_MERGE_ROUTE = Route("merge_attention", makes_out=lambda _: True)
+
+
+def merge_attention(
+    a: Tensor, lse_a: Tensor, b: Tensor | None = None, lse_b: Tensor | None = None, **options: Any
+) -> Tensor:
+    """kernjit.merge_attention, without `out` and `lse`. It has no gradient."""
+    arguments = _MERGE_ROUTE.arguments(options, a=a, lse_a=lse_a, b=b, lse_b=lse_b)
+    return _MERGE_ROUTE(arguments, lambda: {"out": _empty_merged(a, b is None)})

@@ -42,8 +42,9 @@ def _is_watched() -> bool:
 @dataclass(frozen=True)
 class Route:
     name: str  # of the plain function
-    op: Callable[..., Any]  # it takes the arguments by name, and gives what the function returns
-    covers: tuple[str, ...]  # the arguments that `op` takes
+    # The functional op, if there is one. It takes the arguments by name, and gives what the function returns.
+    op: Callable[..., Any] | None = None
+    covers: tuple[str, ...] = ()  # the arguments that `op` takes
     # Those that it also takes, though only a call that needs a gradient should go that way.
     covers_for_gradient: tuple[str, ...] = ()
     # Whether the plain function would make the same `out` as the op does, which it does much faster.
@@ -86,11 +87,12 @@ class Route:
             covered = self.covers + self.covers_for_gradient if wanting else self.covers
             kept = {key: value for key, value in arguments.items() if not (wanting and key in _PERMISSIONS)}
             others = [keyword for keyword in kept if keyword not in covered] + ([unfit] if unfit else [])
-            if not others:
+            if self.op is not None and not others:
                 return self.op(**kept)
             if wanting:
+                cause = "" if self.op is None else f" with {', '.join(others)}"
                 raise kernjit.InvalidArgument(
-                    f"{self.name} has no gradient with {', '.join(others)}, "
+                    f"{self.name} has no gradient{cause}, "
                     f"and {wanting[0]} requires one; call it under torch.no_grad()"
                 )
             made = outputs()

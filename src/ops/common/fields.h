@@ -14,6 +14,11 @@ constexpr int64_t given_or(int64_t given, int64_t otherwise) { return given == k
 
 constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
+// What the kernels' quotient() takes for a divisor.
+constexpr uint64_t reciprocal_of(int64_t divisor) {
+  return (uint64_t{1} << 63) / std::max<int64_t>(divisor, 1) + 1;
+}
+
 // A grid of at least so many blocks, for kernels that count them with block_index().
 constexpr std::array<uint32_t, 2> blocks_in_lines(int64_t count) {
   return {static_cast<uint32_t>(std::min<int64_t>(count, kj::kBlocksPerLine)),

@@ -77,9 +77,6 @@ kj::group_norm::Scaling scaling_of(const Call& call) {
   return call.has(KJ_MEAN_ONLY) ? none : call.has(KJ_EPS_OUTSIDE_ROOT) ? eps_outside_root : eps_inside_root;
 }
 
-// For the kernels' `quotient`.
-uint64_t reciprocal_of(int64_t divisor) { return (uint64_t{1} << 63) / std::max<int64_t>(divisor, 1) + 1; }
-
 // A vector never leaves one channel in NCHW, or one pixel in NHWC.
 int64_t run_length(const Problem& problem) {
   return layout_of(problem) == Layout::nchw ? problem.sizes[kPixels] : problem.compiled[kChannels];

@@ -1,6 +1,6 @@
 """Random calls against PyTorch in fp64. An op joins with a generator: a function of a Case, listed here."""
 
-from differential import attention, images, rows
+from differential import attention, images, merge, rows
 
 GENERATORS = {
     "rms_norm": rows.rms_norm,
@@ -13,4 +13,5 @@ GENERATORS = {
     "conv2d": images.conv2d,
     "prepare_conv2d": images.prepare_conv2d,
     "attention": attention.attention,
+    "merge_attention": merge.merge_attention,
 }
