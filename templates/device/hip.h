@@ -174,10 +174,3 @@ KJ_DEVICE void store_words(void* address, const u32* words) {
 }
 
 }  // namespace kj
-
-// PersistentScheduler names CUDA's gridDim. Only Hopper's kernels instantiate it, but it must parse here.
-namespace kj::attention {
-extern const struct GridDim {
-  u32 x;
-} gridDim;
-}  // namespace kj::attention
