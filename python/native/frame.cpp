@@ -124,7 +124,7 @@ DLTensor Frame::through_capsule(std::string_view name, nb::handle tensor, bool w
 }
 
 DLTensor Frame::view_of(std::string_view name, nb::handle tensor, const TensorType& type, bool written) {
-  DLTensor view{};
+  DLTensor view{.device = {kDLCPU, 0}};
   if (type.plain != nullptr) {
     if (type.exchange->dltensor_from_py_object_no_sync(tensor.ptr(), &view) != 0) {
       PyErr_Clear();  // `admitted` words it better

@@ -29,7 +29,7 @@ bool is_plain_value(nb::handle value, bool grad_enabled) {
     const nb::handle tensor = tensor_in(value);
     return tensor.is(value) ? is_expression(value) : is_plain_value(tensor, grad_enabled);
   }
-  DLTensor view{};
+  DLTensor view{.device = {kDLCPU, 0}};
   if (type.exchange->dltensor_from_py_object_no_sync(object, &view) != 0) {
     PyErr_Clear();
     return false;

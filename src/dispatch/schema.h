@@ -97,7 +97,7 @@ struct Argument {
 // These start a row. `Args` must name the op's struct.
 #define KJ_MEMBER(member)                                                                                 \
   .name = #member, .type = Argument::type_of<decltype(Args::member)>(), .offset = offsetof(Args, member), \
-  .size = sizeof(Args::member)
+  .size = sizeof(decltype(Args::member))
 #define KJ_OPTION(keyword, flag) \
   .name = #keyword, .type = Argument::Type::option, .bit = (flag), .bit_name = #flag
 

@@ -34,7 +34,7 @@ inline ExampleTensor example_images(kj_dtype dtype, std::span<const int64_t> sha
 
 // With no default, so that a new activation does not compile until it has a reference.
 inline double activated(kj_activation activation, double x) {
-  switch (activation) {
+  switch (static_cast<decltype(KJ_ACTIVATION_NONE)>(activation)) {
     case KJ_ACTIVATION_NONE: break;
     case KJ_ACTIVATION_SILU: return x / (1 + std::exp(-x));
   }
