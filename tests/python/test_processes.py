@@ -63,8 +63,9 @@ def test_exit_with_daemon_threads_in_calls(machine, framework):
         import sys, threading, time, {framework} as framework
         x = framework.ones((1, 8, 4), dtype=framework.float32)
         def loop(op, *args):
+            kept = []  # PyTorch gives up the GIL to free a tensor, and itself aborts if the exit comes then
             while True:
-                op(x, *args)
+                kept.append(op(x, *args))
         for call in [(kernjit.rms_norm,), (kernjit.group_norm, 2)] * 2:
             call[0](x, *call[1:])
             threading.Thread(target=loop, args=call, daemon=True).start()
