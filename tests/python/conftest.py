@@ -9,6 +9,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def device(request, tmp_path_factory):
     """With a new runtime, whose counters start at 0."""
-    kernjit.configure(cache_dir=tmp_path_factory.getbasetemp() / "kernels")
+    base = tmp_path_factory.getbasetemp()
+    is_worker = hasattr(request.config, "workerinput")  # xdist's workers share their parent's directory
+    kernjit.configure(cache_dir=(base.parent if is_worker else base) / "kernels")
     torch.manual_seed(0)
     return request.param
