@@ -56,10 +56,10 @@ enum {
   KJ_I8 = 6,
   KJ_I32 = 7,  /* for lengths and block tables */
   KJ_BOOL = 8, /* for masks: a byte that is 0 or not */
-  /* No op takes these yet. */
+  /* No op takes these two yet. */
   KJ_I64 = 9,
   KJ_U8 = 10,
-  KJ_E5M2 = 11
+  KJ_E5M2 = 11 /* for a KV cache */
 };
 
 #define KJ_MAX_RANK 8

@@ -62,6 +62,9 @@ KJ_DEVICE float unpack_e4m3(u32 word, int index) {
   return float_from_bits((code & 0x80) << 24 | (code & 0x7F) << 20) * (kFnuz ? 0x1p119F : 0x1p120F);
 }
 
+// Of the two lowest bytes. An e5m2 is the high byte of an f16, so subnormals, infinities and NaNs carry over.
+KJ_DEVICE u32 e5m2_pair_to_f16(u32 pair) { return (pair & 0xFF) << 8 | (pair & 0xFF00) << 16; }
+
 // Saturates, and makes a NaN zero.
 template <class T>
 KJ_DEVICE u32 round_to_integer(float value) {
@@ -79,6 +82,7 @@ KJ_DEVICE u32 pack_pair(float low, float high) {
   } else if constexpr (kSame<T, i8>) {
     return round_to_integer<T>(low) | round_to_integer<T>(high) << 8;
   } else {
+    static_assert(!kSame<T, e5m2>, "e5m2 is only read");
 #ifdef KJ_HARDWARE_E4M3FN
     if (kSame<T, e4m3fn>) return pack_e4m3fn(low, high);
 #endif

@@ -23,6 +23,9 @@ struct e4m3fn {
 struct e4m3fnuz {
   u8 bits;
 };
+struct e5m2 {
+  u8 bits;
+};
 struct i8 {
   u8 bits;
 };

@@ -117,6 +117,9 @@ struct Vector {
         values[i] = float_from_bits(word);
       } else if constexpr (kSame<T, f16>) {
         values[i] = i % 2 == 0 ? unpack_f16<0>(word) : unpack_f16<1>(word);
+      } else if constexpr (kSame<T, e5m2>) {
+        const u32 pair = e5m2_pair_to_f16(word >> i % 4 / 2 * 16);
+        values[i] = i % 2 == 0 ? unpack_f16<0>(pair) : unpack_f16<1>(pair);
       } else if constexpr (sizeof(T) == 1) {
         values[i] = unpack_e4m3<T>(word, i % 4);
       } else {
@@ -130,6 +133,12 @@ struct Vector {
   KJ_DEVICE Vector<Other, N> as() const {
     if constexpr (kSame<Other, T>) {
       return *this;
+    } else if constexpr (kSame<T, e5m2> && kSame<Other, f16>) {
+      Vector<f16, N> wide;
+      KJ_UNROLL
+      for (int i = 0; i < Vector<f16, N>::kWords; ++i)
+        wide.words[i] = e5m2_pair_to_f16(words[i / 2] >> i % 2 * 16);
+      return wide;
     } else {
       return Vector<Other, N>::round(floats());
     }

@@ -57,7 +57,7 @@ enum Compiled : uint8_t {
 enum Size : uint8_t { kBatch, kSeqlenQ, kSeqlenK, kSizes };
 static_assert(kCompiledFields <= kMaxCompiled && kSizes <= kMaxSizes);
 
-inline constexpr DtypeSet kKvDtypes = kFloats | kE4m3;
+inline constexpr DtypeSet kKvDtypes = kFloats | kE4m3 | DtypeSet{KJ_E5M2};
 
 namespace schema {
 

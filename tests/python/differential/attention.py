@@ -7,7 +7,7 @@ import torch
 import kernjit
 from differential.case import FLOATS
 
-FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2)
 # As C++, and as a function of the scores and the positions.
 EXPRESSIONS = [
     (
