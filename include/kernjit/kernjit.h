@@ -486,6 +486,10 @@ typedef struct kj_attention_args {
   const kj_tensor* v_scale;      /* likewise */
   const kj_expression* expression;
   const double* expression_arguments; /* in host memory, one for each name */
+  /* bool, [queries, queries] or [batch, queries, queries], with a last stride of 1: true attends. It masks
+   * the last `queries` keys of each sequence, which are the draft tokens of speculative decoding, and leaves
+   * the earlier keys visible. */
+  const kj_tensor* tree_mask;
 } kj_attention_args;
 
 static inline void kj_attention_args_init(kj_attention_args* args) {

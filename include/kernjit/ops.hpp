@@ -94,6 +94,7 @@ struct AttentionOptions {
   const kj_expression* expression = nullptr;
   std::array<double, 8> expression_arguments{};
   kj_options options = 0;
+  std::optional<Tensor> tree_mask{};
 };
 
 struct MergeAttentionOptions {
@@ -242,6 +243,7 @@ inline kj_attention_args attention_args(const Queue& queue, const Tensor& q, con
   args.v_scale = pointer(options.v_scale);
   args.expression = options.expression;
   args.expression_arguments = options.expression_arguments.data();
+  args.tree_mask = pointer(options.tree_mask);
   return args;
 }
 

@@ -200,6 +200,7 @@ def attention(
     window: int | None = None,
     soft_cap: float | None = None,
     mask: _Tensor | None = None,
+    tree_mask: _Tensor | None = None,
     alibi_slopes: _Tensor | None = None,
     sinks: _Tensor | None = None,
     q_starts: _Tensor | None = None,

@@ -168,6 +168,11 @@ class Maker {
       if (is_quantized(has_[kKvDtype]) && dice_.below(3) < 2)
         add_per_head(scale, std::array<int64_t, 1>{dice_.sometimes() ? has_[kKvHeads] : 1}, 0.7, 0.1);
     }
+    if (has_[kTree] != 0) {
+      const int64_t drafts = problem_.sizes[kSeqlenQ];
+      example_.tensors[kTreeMask] =
+          dense_example(KJ_BOOL, std::array{dice_.sometimes() ? 1 : batch, drafts, drafts});
+    }
     if (has_[kMaskKind] == 0) return;
 
     const std::array shape{dice_.sometimes() ? batch : 1, dice_.sometimes() ? count : 1,

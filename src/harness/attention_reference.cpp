@@ -68,6 +68,8 @@ class Reference {
     const auto ahead = static_cast<double>(key - (query + keys_ - queries_));
     const auto window = static_cast<double>(call_.scalars[kWindowSize].integer);
     if ((call_.has(KJ_CAUSAL) && ahead > 0) || (window != 0 && std::abs(ahead) >= window)) return -HUGE_VAL;
+    const int64_t draft = key - (keys_ - queries_);
+    if (draft >= 0 && spread(kTreeMask, {batch_, query, draft}, 1) == 0) return -HUGE_VAL;
     double added = spread(kMask, {batch_, head, query, key}, 0);
     if (has(kMask) && call_.tensors[kMask]->dtype == KJ_BOOL) added = added == 0 ? -HUGE_VAL : 0;
     return added - spread(kAlibiSlopes, {batch_, head}, 0) * std::abs(ahead);

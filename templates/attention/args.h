@@ -22,9 +22,17 @@ struct PerHead {
   i64 head_stride;
 };
 
+// Which of a sequence's draft tokens, its last keys, each of them attends to.
+struct TreeMask {
+  const boolean* data;
+  i64 batch_stride;
+  i64 query_stride;
+};
+
 struct Args {
   View q, k, v, out, lse, mask;
   i64 mask_key_stride;
+  TreeMask tree_mask;
   PerHead alibi_slopes, sinks, k_scale, v_scale;
   const int* cu_seqlens_q;
   const int* cu_seqlens_k;

@@ -29,7 +29,7 @@ template <class Config, class Expression>
 struct Scores {
   using Mask = typename Config::Mask;
   static constexpr bool kAddsMask = kPresent<Mask> && !kSame<Mask, boolean>;
-  // Whether more than the lengths and positions can mask a score.
+  // Whether tiles are looked at and maybe skipped. A tree mask reaches too few for that to pay.
   static constexpr bool kMasked = kPresent<Mask> || Expression::kMasks;
   // Otherwise they stay QKᵀ, and the scale joins the exponential's own factor.
   static constexpr bool kScaled =
@@ -53,6 +53,9 @@ struct Scores {
       adjust_where<false>(acc, rows, first_key);
     } else if constexpr (kScaled || kMasked) {
       adjust_where<true>(acc, rows, first_key);
+    }
+    if constexpr (Config::kTreeMask) {
+      if (sequence.tile_start(tile + 1) > sequence.position_of(0)) mask_drafts(acc, rows, first_key);
     }
   }
 
@@ -135,6 +138,27 @@ struct Scores {
                               kScaled ? acc[i] * scale : acc[i], row, first_key + column,
                               slope * absolute(distance - static_cast<float>(column)))
                         : masked_score();
+      }
+    }
+  }
+
+  // Draft i is the key at query i's position. A row's loads differ only by constant offsets, which keeps
+  // their addresses out of registers.
+  template <class Layout, int N>
+  KJ_DEVICE void mask_drafts(float (&acc)[N], const LaneRows<Layout>& rows, int first_key) const {
+    const TreeMask& tree = args.tree_mask;
+    const int first_draft = first_key - sequence.position_of(0);
+    const u32 drafts = lesser(sequence.queries, args.max_seqlen_q);
+    KJ_UNROLL
+    for (int nth = 0; nth < Layout::kRowsPerLane; ++nth) {
+      const int query = lesser(rows.at[nth].query, args.max_seqlen_q - 1);
+      const boolean* row =
+          tree.data + (sequence.batch * tree.batch_stride + query * tree.query_stride + first_draft);
+      KJ_UNROLL
+      for (int i = 0; i < N; ++i) {
+        if (Layout::row_of(i) != nth) continue;
+        const int column = Layout::column_of(i);
+        if (static_cast<u32>(first_draft + column) < drafts && row[column].bits == 0) acc[i] = masked_score();
       }
     }
   }

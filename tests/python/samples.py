@@ -74,6 +74,7 @@ def _tables(device, rows):
         "q_starts": varlen,
         "kv_starts": varlen | packed_kv | {"kv_starts": ints(*range(0, rows * 16 + 1, 16))},
         "kv_lengths": lengths,
+        "tree_mask": {"tree_mask": normal(rows, 3, 3) > 0},
         "block_table": lengths | {"block_table": ints(*reversed(range(rows)))[:, None]},
         "max_queries": varlen | {"max_queries": 3},
         "max_keys": lengths | {"max_keys": 12},

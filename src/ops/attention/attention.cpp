@@ -34,6 +34,7 @@ constexpr std::array kFields{
     kPageSizeField,
     flag_field("round_to_16_bits", kRounded),
     Field{.name = "expression", .slot = kExpression, .min = 0, .max = INT32_MAX},
+    flag_field("tree_mask", kTree),
     derived_field("rows",
                   [](const Problem& problem) {
                     return static_cast<double>(problem.sizes[kSeqlenQ] * gqa_group_of(problem));

@@ -152,6 +152,19 @@ float checked_amount(std::string_view name, double value) {
   return static_cast<float>(value);
 }
 
+kj::attention::TreeMask checked_tree_mask(const CheckedCall& checked, const kj::attention::Args& args) {
+  const kj_tensor* tree = checked.call.tensors[kTreeMask];
+  if (tree == nullptr) return {};
+  const auto strides = broadcast<3>(checked, kTreeMask, "[batch, seqlen_q, seqlen_q]",
+                                    {args.batch, args.max_seqlen_q, args.max_seqlen_q},
+                                    args.cu_seqlens_q != nullptr ? 0b110 : 0);
+  if (args.max_seqlen_q > 1 && strides[2] != 1 && !checked.facts[kTreeMask].empty) {
+    refuse("tree_mask: with shape {} and strides {} its last axis is not {} drafts with stride 1",
+           format_extents(shape_of(*tree)), format_extents(strides_of(*tree)), args.max_seqlen_q);
+  }
+  return {static_cast<const kj::boolean*>(tree->data), strides[0], strides[1]};
+}
+
 void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varlen,
                          kj::attention::Args& args) {
   const Call& call = checked.call;
@@ -174,6 +187,7 @@ void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varl
                    {args.batch, args.heads, args.max_seqlen_q, args.max_seqlen_k}, varlen ? 0b1100 : 0);
   args.mask = {data_of(call, kMask), mask[0], mask[1], mask[2]};
   args.mask_key_stride = mask[3];
+  args.tree_mask = checked_tree_mask(checked, args);
   const auto slopes = broadcast<2>(checked, kAlibiSlopes, "[batch, heads]", {args.batch, args.heads});
   args.alibi_slopes = {static_cast<const float*>(data_of(call, kAlibiSlopes)), slopes[0], slopes[1]};
   args.sinks = checked_per_head(checked, kSinkScores, "[heads]", args.heads);
@@ -245,6 +259,7 @@ void AttentionOp::validate(CheckedCall& checked) const {
   set(kSinks, has(kSinkScores));
   set(kMaskKind, std::ranges::find(kMaskDtypes, dtype_of(call, kMask)) - kMaskDtypes.begin());
   set(kVarlen, varlen);
+  set(kTree, has(kTreeMask));
   set(kPageSize, has(kBlockTable) ? k.tokens : 0);
   if (dtype != KJ_F32) set(kRounded, false);
   if (const kj_expression* expression = expression_of(call)) set(kExpression, expression->id);

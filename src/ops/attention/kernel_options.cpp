@@ -28,6 +28,7 @@ KernelSpec spec_with_options(const Solution& solution, std::vector<std::string_v
                  {"kSoftCap", has[kSoftCap] != 0},
                  {"kAlibi", has[kAlibi] != 0},
                  {"kSinks", has[kSinks] != 0},
+                 {"kTreeMask", has[kTree] != 0},
                  {"kVarlen", has[kVarlen] != 0},
                  {"kPageSize", has[kPageSize]},
                  {"kBlockN", choice.params[kBlockN]},

@@ -22,6 +22,7 @@ enum Tensor : uint8_t {
   kBlockTable,
   kKScale,
   kVScale,
+  kTreeMask,
   kTensors
 };
 enum ScalarSlot : uint8_t {
@@ -52,6 +53,7 @@ enum Compiled : uint8_t {
   kPageSize,
   kRounded,
   kExpression,
+  kTree,
   kCompiledFields
 };
 enum Size : uint8_t { kBatch, kSeqlenQ, kSeqlenK, kSizes };
@@ -73,6 +75,7 @@ inline constexpr auto kArguments = std::to_array<Argument>({
     {KJ_MEMBER(window), .slot = kWindowSize, .refuses_zero = true},
     {KJ_MEMBER(soft_cap), .slot = kCapValue, .refuses_zero = true},
     {KJ_MEMBER(mask), .slot = kMask, .dtypes = kFloats | DtypeSet{KJ_BOOL}},
+    {KJ_MEMBER(tree_mask), .slot = kTreeMask, .dtypes = {KJ_BOOL}},
     {KJ_MEMBER(alibi_slopes), .slot = kAlibiSlopes, .dtypes = {KJ_F32}},
     {KJ_MEMBER(sinks), .slot = kSinkScores, .dtypes = {KJ_F32}},
     {KJ_MEMBER(q_starts), .slot = kCuSeqlensQ, .dtypes = {KJ_I32}, .alias = "cu_seqlens_q"},

@@ -68,6 +68,10 @@ def _reference(q, k, v, sequence, shape, expression, options):
     if (mask := options["mask"]) is not None:
         mask = mask.expand(shape)[sequence, :, :queries, :keys]
         scores = scores.where(mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+    if (tree := options["tree_mask"]) is not None:
+        tree = tree.expand(shape[0], shape[2], shape[2])[sequence, :queries, :queries]
+        seen = torch.cat([tree.new_ones(queries, keys), tree], 1)[:, queries:]
+        scores = scores.where(seen, -torch.inf)
     if options["causal"]:
         scores = scores.where(ahead <= 0, -torch.inf)
     if options["window"]:
@@ -91,6 +95,9 @@ def _score_options(case, shape, kv_heads, kv_dtype):
         hidden = values > case.pick(-1, 1)
         return case.anyhow(~hidden if dtype == torch.bool else values.masked_fill(hidden, -torch.inf), dtype)
 
+    def tree_mask():
+        return case.rows(case.normal(case.broadcast_shape((shape[0], shape[2], shape[2]), 2)) > 0, torch.bool)
+
     def cache_scale():
         return case.anyhow(case.normal((case.pick(1, kv_heads),), 0.1, 0.7), torch.float32)
 
@@ -100,6 +107,7 @@ def _score_options(case, shape, kv_heads, kv_dtype):
         "window": case.maybe(0.25, lambda: case.size(shape[3])),
         "soft_cap": case.maybe(0.2, lambda: case.pick(1.0, 30.0)),
         "mask": case.maybe(0.3, mask),
+        "tree_mask": case.maybe(0.15, tree_mask),
         "alibi_slopes": case.maybe(0.2, lambda: floats(case.pick(shape[1:2], shape[:2]), 0.02)),
         "sinks": case.maybe(0.2, lambda: floats(shape[1:2], 2)),
         "k_scale": case.maybe(0.8 * (kv_dtype in FP8), cache_scale),
@@ -148,8 +156,9 @@ def attention(case):
         if layout == "varlen":
             options[name] = _ints(case, [0, *itertools.accumulate(own)])
     # A mask must reach the maxima, which default to all that the tensors hold.
+    has_mask = options["mask"] is not None or options["tree_mask"] is not None
     for name, layout, most in (("max_queries", q_layout, queries), ("max_keys", kv_layout, keys)):
-        if layout != "dense" and (options["mask"] is not None or case.chance(0.5)):
+        if layout != "dense" and (has_mask or case.chance(0.5)):
             options[name] = most
     source, expression = case.pick(*EXPRESSIONS) if case.chance(0.15) else (None, None)
     if source:
