@@ -35,7 +35,8 @@ TEST_CASE("Python's spellings are refused with their correction") {
            {"key <= query  # causal", "write //"},
            {"key < float('inf')", "use the mask"},
        }) {
-    INFO(std::string_view(mask));
+    const std::string_view text = mask;  // INFO is a lambda, in which clang 14 cannot name a binding
+    INFO(text);
     CHECK(refusal_of(mask).starts_with("mask: "));
     CHECK_CONTAINS(refusal_of(mask), correction);
   }
@@ -67,7 +68,8 @@ TEST_CASE("C++ that means what it says is taken, comments and all") {
            "key >> 2 <= query >> 2 ? key < 9 : key > 1'000",
            "[&] { int sum = 0; for (int i = 0; i < 3; ++i) if (i < key) sum += i; return sum < query; }()",
        }) {
-    INFO(std::string_view(mask));
+    const std::string_view text = mask;  // INFO is a lambda, in which clang 14 cannot name a binding
+    INFO(text);
     CHECK(refusal_of(mask) == "no error");
   }
 }
