@@ -4,6 +4,7 @@
 #include "device/host_abi.h"
 
 #define KJ_DEVICE inline
+#define KJ_COLD inline
 #define KJ_UNROLL
 #define KJ_UNROLL_BY_4
 #define KJ_NO_UNROLL

@@ -30,6 +30,7 @@ class Row : public RowAccess<Config, kTensors> {
   using Partial = Choose<Config::kCentred, Moments, SumOfSquares>;
   static constexpr bool kNeedsAmax = Config::kQuantization == kPerToken;
   static constexpr bool kMayOverflow = kSquareMayOverflow<X> || kSquareMayOverflow<Residual>;
+  static constexpr bool kEpilogueShuffles = kGroup != 0;
 
   template <int N>
   struct Input {

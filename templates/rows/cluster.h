@@ -21,13 +21,13 @@ struct ClusterTeam {
   static KJ_DEVICE void assemble(u32 turn) {
     if (thread_index() == 0) {
       shared<Mailbox<typename Row::Partial, kWaves>>().open(turn);
-      if constexpr (Row::kNeedsAmax) {
-        if (turn == 0) shared<Mailbox<Amax, kWaves>>().open(0);  // only one of the turns takes an amax
-      }
+      if constexpr (Row::kNeedsAmax) shared<Mailbox<Amax, kWaves>>().open(turn);
     }
     cluster_arrive();
   }
   static KJ_DEVICE void await_members() { cluster_wait(); }
+  // The vote tells ptxas that no wave diverges. Otherwise it reconverges after each store.
+  static KJ_DEVICE bool agreed(bool same_in_team) { return any_in_wave(same_in_team); }
 
   // Each wave sends its partial straight to every block, so there is one wait and no barrier.
   template <bool kEven, class Partial>

@@ -120,7 +120,7 @@ struct LoopedRow {
 
     const auto total = team_total<kThreads, 1, false>(sweeps.gather());
     if constexpr (Row::kMayOverflow) {
-      if (total.overflowed()) return run_shrunk(row.shrunk(/*inputs_are_stored=*/false));
+      if (total.overflowed()) return run_shrunk(args);
     }
     auto scale = row.scale_from(total);
     if constexpr (Row::kNeedsAmax) scale.amax = team_total<kThreads, 1, false>(sweeps.amax(scale)).magnitude;
@@ -129,9 +129,10 @@ struct LoopedRow {
   }
 
  private:
-  static KJ_DEVICE void run_shrunk(const Row& row) {
-    ShrunkRow<Row, kThreads> shrunk(row, /*inputs_are_stored=*/false, row.body_begin(), row.body_end(),
-                                    thread_index(), thread_index());
+  static KJ_COLD void run_shrunk(const Args& args) {
+    const Row row = Row(args, group_number<1>(args.lines)).shrunk(/*inputs_are_stored=*/false);
+    const ShrunkRow<Row, kThreads> shrunk(row, /*inputs_are_stored=*/false, row.body_begin(), row.body_end(),
+                                          thread_index(), thread_index());
     const auto reduce = [](const auto& own) { return team_total<kThreads, 1, false>(own, 1); };
     shrunk.store(reduce(shrunk.gather()), true, reduce);
   }

@@ -18,6 +18,7 @@ struct BlockTeams {
   template <class Row>
   static KJ_DEVICE void assemble(u32 /*turn*/) {}
   static KJ_DEVICE void await_members() {}
+  static KJ_DEVICE bool agreed(bool same_in_team) { return same_in_team; }
 
   template <bool kEven, class Partial>
   static KJ_DEVICE Partial total(const Partial& own, u32 turn) {
@@ -42,17 +43,19 @@ struct ResidentRows {
   // Converting twice costs time, so it is worth it only where registers would keep a second block out.
   static constexpr int kWordsAsFloats = kSlots * (Row::kVector + Row::template Weights<Row::kVector>::kWords);
   static constexpr bool kConvertTwice = kWordsAsFloats > (kThreads > 512 ? 16 : 48);
+  // A row that overflows skips the stores as a spare one does, so others take no extra branch before theirs.
+  // But in a block of its own, LayerNorm needs up to 8 registers fewer if it branches.
+  static constexpr bool kShrinksEarly = Row::kMayOverflow && Team::kTeams == 1 && kBlocks == 1 &&
+                                        sizeof(typename Row::Partial) > sizeof(float);
 
   static KJ_DEVICE void run(const Args& args) {
-    const i64 group = group_number<kBlocks>(args.lines);
-    const u64 row_number = group * Team::kTeams + Team::number();
+    const Place place(args);
     Team::template assemble<Row>(0);
     pdl_wait();
 
-    // A spare team works on the first row and stores nothing. So the whole block reaches the reduction, and
-    // no branch stands before the loads.
-    const bool exists = Team::kTeams == 1 ? group >= 0 : row_number < args.rows;
-    const Row row(args, exists ? row_number : 0);
+    const Row row(args, place.row());
+    // No total is below a spare team's limit, so one comparison after the reduction gives `live`.
+    [[maybe_unused]] const float limit = float_from_bits(opaque(place.exists ? bits_of(kLargest<f32>) : 0));
     Tile<Row, VectorSlots<Row::kVector, kStep, kSlots, kSureSlots>> tile(
         row, {row.body_begin() + Team::member() * Row::kVector, row.body_end()});
     tile.template load_inputs<Reuse::normal>();
@@ -63,14 +66,15 @@ struct ResidentRows {
 
     auto partial = tile.partial();
     edges.add_to(partial);
-    tile.template store_inputs<Reuse::normal>(exists);
-    edges.store_inputs(exists);
+    tile.template store_inputs<Reuse::normal>(place.exists);
+    edges.store_inputs(place.exists);
     const auto total = Team::template total<kEven>(partial, 0);
     auto scale = row.scale_from(total);
-    const bool live = exists && !has_overflowed(total);
-    // One branch for a team that has its blocks to itself leaves its epilogue straight-line code.
-    if constexpr (Team::kTeams == 1) {
-      if (!live) return exists ? run_shrunk(row, true) : void();
+    bool live = place.exists;
+    if constexpr (kShrinksEarly) {
+      if (total.overflowed()) return run_shrunk(args, true);
+    } else if constexpr (Row::kMayOverflow) {
+      live = Team::agreed(!total.overflowed(limit));
     }
     if constexpr (kConvertTwice) tile.drop_conversions();
 
@@ -84,28 +88,37 @@ struct ResidentRows {
     edges.store(scale, live);
     if (live && Team::member() == 0) row.store_statistics(scale);
 
-    if constexpr (Team::kTeams > 1 && Row::kMayOverflow) {
-      if (any_team_overflowed<Team::kSize, Team::kTeams>(total)) run_shrunk(row, exists && !live);
+    if constexpr (Row::kMayOverflow && !kShrinksEarly) {
+      const bool again = Team::kTeams == 1 ? !live : any_team_overflowed<Team::kSize, Team::kTeams>(total);
+      if (again) run_shrunk(args, Team::kTeams == 1 || !live);
     }
   }
 
  private:
-  static KJ_DEVICE bool has_overflowed(const typename Row::Partial& total) {
-    if constexpr (Row::kMayOverflow) return total.overflowed();
-    return false;
-  }
+  // A spare team works on the first row and stores nothing. So the whole block reaches the reduction, and
+  // no branch stands before the loads.
+  struct Place {
+    u64 number;
+    bool exists;
 
-  static KJ_DEVICE void run_shrunk(const Row& given, bool live) {
-    if constexpr (Row::kMayOverflow) {
-      Team::template assemble<Row>(1);
-      const Row row = given.shrunk(/*inputs_are_stored=*/true);
-      ShrunkRow<Row, Team::kSize> shrunk(row, /*inputs_are_stored=*/true, row.body_begin(), row.body_end(),
-                                         Team::member(), Team::member());
-      Team::await_members();
-      shrunk.store(Team::template total<false>(shrunk.gather(), 1), live, [](const Amax& own) {
-        return Team::template total<false>(own, Team::kTeams == 1 ? 0 : 1);
-      });
+    KJ_DEVICE explicit Place(const Args& args) {
+      const i64 group = group_number<kBlocks>(args.lines);
+      number = group * Team::kTeams + Team::number();
+      exists = Team::kTeams == 1 ? group >= 0 : number < args.rows;
     }
+    KJ_DEVICE u64 row() const { return exists ? number : 0; }
+  };
+
+  static KJ_COLD void run_shrunk(const Args& args, bool overflowed) {
+    const Place place(args);
+    if (Team::kTeams == 1 && !place.exists) return;
+    Team::template assemble<Row>(1);
+    const Row row = Row(args, place.row()).shrunk(/*inputs_are_stored=*/true);
+    const ShrunkRow<Row, Team::kSize> shrunk(row, /*inputs_are_stored=*/true, row.body_begin(),
+                                             row.body_end(), Team::member(), Team::member());
+    Team::await_members();
+    const auto reduce = [](const auto& own) { return Team::template total<false>(own, 1); };
+    shrunk.store(reduce(shrunk.gather()), place.exists && overflowed, reduce);
   }
 };
 

@@ -69,7 +69,9 @@ void check_code(const Solution& solution, const Target& target) {
   bool waited = false;
   for (const std::string& line : instructions_of(code)) {
     const auto has = [&](std::string_view text) { return line.find(text) != std::string::npos; };
-    if (has("global_load") || has("flat_load") || has("buffer_load")) {
+    // Single elements are loaded only in an overflowed row's second turn.
+    const bool one_element = has("_load_ushort") || has("_load_u16") || has("_d16");
+    if (!one_element && (has("global_load") || has("flat_load") || has("buffer_load"))) {
       ++(has("global_load_dwordx4") || has("global_load_b128") ? wide_loads : other_loads);
       loads_after_a_wait += waited ? 1 : 0;
     }

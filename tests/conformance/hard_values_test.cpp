@@ -42,11 +42,15 @@ TEST_CASE("f16 values whose squares overflow f16 normalize to 1") {
 
 // The middle row is ordinary, and shares its block with the others.
 TEST_CASE("values whose squares overflow f32 are normalized") {
-  for (const char* members :
-       {R"("op": "rms_norm", "dtype": "bf16", "cols": 40)",
-        R"("op": "layer_norm", "dtype": "f32", "cols": 1003)",
-        R"("op": "layer_norm", "dtype": "bf16", "cols": 20000)",
-        R"("op": "rms_norm", "dtype": "f32", "cols": 20000, "residual_dtype": "f32")"}) {
+  for (
+      const char* members :
+      {R"("op": "rms_norm", "dtype": "bf16", "cols": 40)",
+       R"("op": "layer_norm", "dtype": "f32", "cols": 1003)",
+       R"("op": "layer_norm", "dtype": "bf16", "cols": 20000)",
+       R"("op": "rms_norm", "dtype": "f32", "cols": 20000, "residual_dtype": "f32")",
+       R"("op": "rms_norm", "dtype": "bf16", "cols": 4099, "residual_dtype": "bf16")",
+       R"("op": "rms_norm", "dtype": "bf16", "cols": 8200, "out_dtype": "e4m3fn", "quantization": "per_token")",
+       R"("op": "rms_norm", "dtype": "bf16", "cols": 8320, "out_dtype": "e4m3fn", "quantization": "per_group_128")"}) {
     EveryVariant call(format(R"({}, "rows": 4)", members));
     if (auto& sum = call.example.tensors[operand(rms_norm_op(), "residual_out")]) sum->in_place = true;
     const int64_t cols = call.tensor("x").view.shape[1];
