@@ -433,13 +433,17 @@ KJ_API kj_status kj_group_norm(kj_runtime* runtime, const kj_group_norm_args* ar
 KJ_API kj_status kj_group_norm_workspace_size(kj_runtime* runtime, const kj_group_norm_args* args,
                                               size_t* size);
 
-/* A variant of attention, as C++ expressions over the ints batch, head, query, key, query_length and
- * key_length, and the named float arguments. They are compiled into the kernel: trust them as you do code. */
+#define KJ_MAX_EXPRESSION_TENSORS 4
+
+/* A variant of attention, as C++ expressions over the ints batch, head, query, key, query_length, key_length,
+ * query_token and key_token, and the named float arguments and tensors. They are compiled into the kernel:
+ * trust them as you do code. */
 typedef struct kj_expression_source {
   size_t struct_size;
   const char* score;     /* optional: the new score, which may also use the float `score` */
   const char* mask;      /* optional mask_mod: true to attend to the key */
   const char* arguments; /* optional: up to 8 names, separated by commas */
+  const char* tensors;   /* optional: declarations, separated by commas, as in "i32 doc[], f32 bias[][]" */
 } kj_expression_source;
 
 static inline void kj_expression_source_init(kj_expression_source* source) {
@@ -490,6 +494,7 @@ typedef struct kj_attention_args {
    * the last `queries` keys of each sequence, which are the draft tokens of speculative decoding, and leaves
    * the earlier keys visible. */
   const kj_tensor* tree_mask;
+  const kj_tensor* expression_tensors[KJ_MAX_EXPRESSION_TENSORS]; /* as declared, in that order */
 } kj_attention_args;
 
 static inline void kj_attention_args_init(kj_attention_args* args) {

@@ -15,11 +15,12 @@ struct ExpressionSource {
   std::string score{};
   std::string mask{};
   std::string arguments{};  // names, separated by commas
+  std::string tensors{};    // declarations such as "i32 doc[]", likewise
 };
 
 inline const kj_expression* make_expression(const ExpressionSource& given) {
   const kj_expression_source source{sizeof source, given.score.c_str(), given.mask.c_str(),
-                                    given.arguments.c_str()};
+                                    given.arguments.c_str(), given.tensors.c_str()};
   const kj_expression* expression = nullptr;
   check(kj_expression_create(&source, &expression));
   return expression;

@@ -5,7 +5,16 @@ from typing import Any, Literal, NamedTuple
 from kernjit import _native
 
 Kind = Literal[
-    "input", "output", "flag", "float", "int", "ints", "word", "expression", "expression_arguments"
+    "input",
+    "output",
+    "flag",
+    "float",
+    "int",
+    "ints",
+    "word",
+    "expression",
+    "expression_arguments",
+    "expression_tensors",
 ]
 
 

@@ -18,8 +18,9 @@ class Filler {
 
   ArgsHeader& header() { return *reinterpret_cast<ArgsHeader*>(bytes_.data()); }
 
-  void point(const Argument& row, const void* target) {
-    std::memcpy(&bytes_[row.offset], static_cast<const void*>(&target), sizeof target);
+  void point(const Argument& row, const void* target, size_t element = 0) {
+    std::memcpy(&bytes_[row.offset + element * sizeof target], static_cast<const void*>(&target),
+                sizeof target);
   }
   [[nodiscard]] const kj_tensor* tensor(const Argument& row) const {
     const kj_tensor* view = nullptr;
@@ -41,10 +42,15 @@ class Filler {
   }
 
   // After the expression, and also if the mapping was left out, since the expression may need one.
-  void set_expression_values(const Argument& row, nb::handle mapping) {
+  void set_expression_inputs(const Argument& row, nb::handle mapping) {
     if (expression_ == nullptr && mapping.is_none()) return;
-    read_expression_values({op_, row.name}, expression_, mapping, expression_values_);
-    point(row, expression_values_.data());
+    if (row.type == Argument::Type::expression_arguments) {
+      read_expression_values({op_, row.name}, expression_, mapping, expression_values_);
+      return point(row, expression_values_.data());
+    }
+    read_expression_tensors({op_, row.name}, expression_, mapping, expression_tensors_);
+    for (size_t i = 0; i < row.count() && expression_tensors_[i].is_valid(); ++i)
+      point(row, frame_.input({row.name, row.dtypes}, expression_tensors_[i]), i);
   }
 
  private:
@@ -62,6 +68,7 @@ class Filler {
   alignas(ArgsHeader) std::array<std::byte, kMaxArgsSize> bytes_;
   const kj_expression* expression_ = nullptr;
   ExpressionValues expression_values_;
+  ExpressionTensors expression_tensors_;  // a mapping may make its values anew, so they are held here
   kj_conv2d_weights prepared_;
 };
 
@@ -75,8 +82,9 @@ OpFunction::OpFunction(std::string_view name, const OpEntry& entry, kj_options f
         {signature_.place_of(returned.name), signature_.place_of(returned.like), returned.shape});
   const std::span<const Parameter> parameters = signature_.parameters();
   for (size_t place = 0; place < parameters.size(); ++place) {
-    if (parameters[place].row->type == Argument::Type::expression_arguments)
-      expression_values_ |= uint64_t{1} << place;
+    const Argument::Type type = parameters[place].row->type;
+    if (type == Argument::Type::expression_arguments || type == Argument::Type::expression_tensors)
+      expression_inputs_ |= uint64_t{1} << place;
   }
   const bool several = notes.returned.size() > 1;
   doc_ = format("{}{}\n\nReturns {}{}{}, made if left out. Other outputs are written if they are given.\n{}",
@@ -119,13 +127,13 @@ nb::object OpFunction::operator()(PyObject* const* arguments, size_t positional,
   Filler args(*entry_, frame);
   args.header().options = fixed_;
   args.point(first, frame.first());
-  for_each_bit(bound.given & ~(expression_values_ | 1), [&](int place) {
+  for_each_bit(bound.given & ~(expression_inputs_ | 1), [&](int place) {
     const Argument& row = *parameters[place].row;
     args.set(parameters[place], (bound.by_alias >> place & 1) != 0 ? row.alias : row.name,
              bound.values[place]);
   });
-  for_each_bit(expression_values_,
-               [&](int place) { args.set_expression_values(*parameters[place].row, bound[place]); });
+  for_each_bit(expression_inputs_,
+               [&](int place) { args.set_expression_inputs(*parameters[place].row, bound[place]); });
 
   const auto given_or_made = [&](const Result& result) {
     const Argument& row = *parameters[result.place].row;

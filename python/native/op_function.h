@@ -33,7 +33,7 @@ class OpFunction {
   kj_options fixed_;
   Signature signature_;
   std::vector<Result> results_;
-  uint64_t expression_values_ = 0;  // a bit for each such parameter
+  uint64_t expression_inputs_ = 0;  // a bit for each such parameter
   std::string doc_;
 };
 

@@ -16,6 +16,7 @@ std::string_view kind_of(const Argument& row) {
     case Argument::Type::integer: return !row.words.empty() ? "word" : row.count() > 1 ? "ints" : "int";
     case Argument::Type::expression: return "expression";
     case Argument::Type::expression_arguments: return "expression_arguments";
+    case Argument::Type::expression_tensors: return "expression_tensors";
     case Argument::Type::conv2d_weights: return "prepared";
     case Argument::Type::option: return "flag";
   }

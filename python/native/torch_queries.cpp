@@ -19,8 +19,8 @@ bool is_plain_value(nb::handle value, bool grad_enabled) {
     return std::ranges::all_of(items, [](PyObject* item) { return PyLong_CheckExact(item); });
   }
   if (PyDict_CheckExact(object)) {
-    for (const auto [name, number] : nb::borrow<nb::dict>(value)) {
-      if (!PyFloat_CheckExact(number.ptr()) && !PyLong_CheckExact(number.ptr())) return false;
+    for (const auto [name, item] : nb::borrow<nb::dict>(value)) {
+      if (PyDict_CheckExact(item.ptr()) || !is_plain_value(item, grad_enabled)) return false;
     }
     return true;
   }

@@ -8,6 +8,7 @@ kj_status kj_expression_create(const kj_expression_source* source, const kj_expr
         kjit::read_struct(source, "source", KJ_SIZE_THROUGH(kj_expression_source, arguments), converted);
     const auto text = [](const char* part) { return part == nullptr ? "" : part; };
     kjit::non_null(expression, "expression") = &kjit::attention::add_expression(
-        text(given.score), text(given.mask), kjit::split(text(given.arguments), ", "));
+        text(given.score), text(given.mask), kjit::split(text(given.arguments), ", "),
+        kjit::split(text(given.tensors), ","));
   });
 }

@@ -16,7 +16,7 @@ template <size_t kSlots>
 constexpr std::array<size_t, kSlots> slot_offsets(const Schema& schema, bool of_tensors) {
   std::array<size_t, kSlots> offsets{};
   for (const Argument& row : schema.arguments) {
-    if (row.slot == kNoSlot || row.is_tensor() != of_tensors) continue;
+    if (row.slot == kNoSlot || row.has_operands() != of_tensors) continue;
     for (size_t i = 0; i < row.count(); ++i) offsets[row.slot + i] = row.offset + i * sizeof(Scalar);
   }
   return offsets;

@@ -45,7 +45,7 @@ class CheckedCall {
  private:
   static_assert(kMaxOperands <= 32);
   uint32_t used_ = 0;  // a bit for each tensor that has elements
-  alignas(16) std::array<std::byte, 640> notes_;
+  alignas(16) std::array<std::byte, 1024> notes_;
 };
 
 }  // namespace kjit

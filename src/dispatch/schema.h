@@ -40,6 +40,7 @@ struct Argument {
     integer,               // int64_t, or an array of them
     expression,            // const kj_expression*
     expression_arguments,  // const double*
+    expression_tensors,    // an array of const kj_tensor*
     conv2d_weights,        // const kj_conv2d_weights*
     option,                // a bit of ArgsHeader::options
   };
@@ -68,6 +69,9 @@ struct Argument {
   std::string_view alias{};                   // a second keyword
 
   [[nodiscard]] constexpr bool is_tensor() const { return type == Type::tensor; }
+  [[nodiscard]] constexpr bool has_operands() const {
+    return is_tensor() || type == Type::expression_tensors;
+  }
   [[nodiscard]] constexpr bool is_option() const { return type == Type::option; }
   [[nodiscard]] constexpr bool is_output() const { return access == Operand::Access::write; }
   [[nodiscard]] constexpr bool is_compiled_option() const { return is_option() && slot != kNoSlot; }
@@ -84,6 +88,8 @@ struct Argument {
       return Type::expression;
     else if constexpr (std::is_same_v<Member, const double*>)
       return Type::expression_arguments;
+    else if constexpr (std::is_same_v<std::remove_extent_t<Member>, const kj_tensor*>)
+      return Type::expression_tensors;
     else if constexpr (std::is_same_v<Member, const kj_conv2d_weights*>)
       return Type::conv2d_weights;
     else {
@@ -147,8 +153,8 @@ constexpr bool slots_fit(std::span<const Argument> rows, size_t tensor_slots, si
   uint64_t scalars = 0;
   for (const Argument& row : rows) {
     if (row.is_option() || row.type == Argument::Type::conv2d_weights) continue;
-    uint64_t& taken = row.is_tensor() ? tensors : scalars;
-    if (row.slot == kNoSlot || row.slot + row.count() > (row.is_tensor() ? tensor_slots : scalar_slots))
+    uint64_t& taken = row.has_operands() ? tensors : scalars;
+    if (row.slot == kNoSlot || row.slot + row.count() > (row.has_operands() ? tensor_slots : scalar_slots))
       return false;
     const uint64_t own = ((uint64_t{1} << row.count()) - 1) << row.slot;
     if ((taken & own) != 0) return false;
@@ -161,8 +167,8 @@ template <const auto& kRows, size_t kTensorSlots>
 inline constexpr auto kOperandsOf = [] {
   std::array<Operand, kTensorSlots> operands{};
   for (const Argument& row : kRows) {
-    if (row.is_tensor())
-      operands[row.slot] = {row.name, row.access, row.required, row.dtypes, row.in_place_on};
+    for (size_t i = 0; row.has_operands() && i < row.count(); ++i)
+      operands[row.slot + i] = {row.name, row.access, row.required, row.dtypes, row.in_place_on};
   }
   return operands;
 }();

@@ -147,6 +147,27 @@ class Maker {
     tensor.deviation = deviation;
   }
 
+  // Indices are clamped, so any shape will do. Ints are ids that step up four times in a sequence's length.
+  void attach_expression(const kj_expression& expression) {
+    static constexpr std::array<double, kj::attention::kMaxExpressionArguments> kOnes{1, 1, 1, 1, 1, 1, 1, 1};
+    example_.scalars[kExpressionHandle].pointer = &expression;
+    example_.scalars[kExpressionArguments].pointer = kOnes.data();
+    const int64_t length = std::max(problem_.sizes[kSeqlenQ], problem_.sizes[kSeqlenK]);
+    for (size_t i = 0; i < expression.tensors.size(); ++i) {
+      const TensorDeclaration& declared = expression.tensors[i];
+      Lengths shape(declared.rank, 3);
+      shape.back() = declared.rank == 1 && has_[kVarlen] != 0 ? problem_.sizes[kBatch] * length : length;
+      ExampleTensor& tensor =
+          example_.tensors[kExpressionTensors + i].emplace(dense_example(declared.dtype, shape));
+      tensor.mean = 1;
+      if (declared.dtype != KJ_I32 && declared.dtype != KJ_I64) continue;
+      tensor.value_of = [run = ceil_div(length, 4)](int64_t position, double) {
+        const int64_t id = position / run;
+        return static_cast<double>(id);
+      };
+    }
+  }
+
   void add_score_options() {
     const int64_t batch = problem_.sizes[kBatch];
     const int64_t keys = problem_.sizes[kSeqlenK];
@@ -155,12 +176,7 @@ class Maker {
     scalars[kScale].real = dice_.sometimes() ? 0.05 : 0;
     scalars[kCapValue].real = has_[kSoftCap] == 0 ? 0 : dice_.sometimes() ? 2 : 30;
     scalars[kWindowSize].integer = has_[kWindow] == 0 ? 0 : 1 + (varied_ ? dice_.below(keys) : keys / 2);
-    if (has_[kExpression] != 0) {
-      static constexpr std::array<double, kj::attention::kMaxExpressionArguments> kOnes{1, 1, 1, 1,
-                                                                                        1, 1, 1, 1};
-      scalars[kExpressionHandle].pointer = &find_expression(has_[kExpression]);
-      scalars[kExpressionArguments].pointer = kOnes.data();
-    }
+    if (has_[kExpression] != 0) attach_expression(find_expression(has_[kExpression]));
     if (has_[kAlibi] != 0)
       add_per_head(kAlibiSlopes, std::array{dice_.sometimes() ? batch : 1, count}, 0.05, 0.02);
     if (has_[kSinks] != 0) add_per_head(kSinkScores, std::array{count}, 1, 2);

@@ -21,6 +21,7 @@ class Reference {
     const kj_tensor& q = *call_.tensors[kQ];
     values_[kOut].assign(element_count(*call_.tensors[kOut]), 0);
     values_[kLse].assign(values_[kOut].size() / width_of(kOut), 0);
+    if (expression_of(call_) != nullptr) prepare_probe();
     const int64_t batch = has(kCuSeqlensQ) ? std::ssize(values_[kCuSeqlensQ]) - 1 : q.shape[0];
     for (batch_ = 0; batch_ < batch; ++batch_) {
       queries_ =
@@ -87,21 +88,49 @@ class Reference {
     return score;
   }
 
+  // What every row's probe shares: the expression's arguments, and dense copies of its tensors.
+  void prepare_probe() {
+    std::ranges::copy(expression_arguments_of(call_), probed_.inputs.arguments);
+    probe_data_.resize(sizeof probed_);
+    for (size_t i = 0; i < expression_of(call_)->tensors.size(); ++i) {
+      const kj_tensor& given = *call_.tensors[kExpressionTensors + i];
+      const kj_tensor dense = kj_contiguous(nullptr, given.dtype, given.rank, given.shape);
+      std::ranges::copy(shape_of(dense), probed_.inputs.tensors[i].extents);
+      std::ranges::copy(strides_of(dense), probed_.inputs.tensors[i].strides);
+      const std::vector<double>& values = values_[kExpressionTensors + i];
+      const int64_t size = dtype_size(given.dtype);
+      const size_t offset = probed_.tensor_offsets[i] = probe_data_.size();
+      probe_data_.resize(offset + round_up(std::ssize(values) * size, sizeof(int64_t)));
+      for (size_t j = 0; j < values.size(); ++j)
+        write_element(given.dtype, &probe_data_[offset + j * size], values[j]);
+    }
+    probed_.scores_offset = probe_data_.size();
+  }
+
   // An expression is defined on f32, so rounding the scores for it loses nothing that a kernel has.
-  void apply_expression(int64_t head, int64_t query, std::vector<double>& scores) const {
-    kj::attention::ProbedRow row{static_cast<int>(batch_), static_cast<int>(head), static_cast<int>(query),
-                                 static_cast<int>(queries_), static_cast<int>(keys_)};
-    std::ranges::copy(expression_arguments_of(call_), row.arguments);
-    constexpr ptrdiff_t kRowWords = sizeof row / sizeof(float);
-    std::vector<float> data(kRowWords + scores.size());
-    std::memcpy(data.data(), &row, sizeof row);
-    std::ranges::copy(scores, data.begin() + kRowWords);
+  void apply_expression(int64_t head, int64_t query, std::vector<double>& scores) {
+    const auto first_token = [&](size_t starts) {
+      return static_cast<int>(has(starts) ? integer(starts, batch_) : 0);
+    };
+    probed_.batch = static_cast<int>(batch_);
+    probed_.head = static_cast<int>(head);
+    probed_.query = static_cast<int>(query);
+    probed_.query_length = static_cast<int>(queries_);
+    probed_.key_length = static_cast<int>(keys_);
+    probed_.first_query = first_token(kCuSeqlensQ);
+    probed_.first_key = first_token(kCuSeqlensK);
+    const auto offset_of = [&](size_t key) { return probed_.scores_offset + key * sizeof(float); };
+    probe_data_.resize(offset_of(scores.size()));
+    std::memcpy(probe_data_.data(), &probed_, sizeof probed_);
+    for (size_t key = 0; key < scores.size(); ++key)
+      write_element(KJ_F32, &probe_data_[offset_of(key)], scores[key]);
     run_on_device_({.name = "attention_probe",
                     .files = {"attention/probe.h"},
                     .kernel = "kj::attention::Probe<kj::attention::user::Expression>",
                     .user_code = expression_of(call_)->code},
-                   kj::attention::kProbeThreads, std::as_writable_bytes(std::span(data)));
-    scores.assign(data.begin() + kRowWords, data.end());
+                   kj::attention::kProbeThreads, probe_data_);
+    for (size_t key = 0; key < scores.size(); ++key)
+      scores[key] = read_element(KJ_F32, &probe_data_[offset_of(key)]);
   }
 
   void attend(int64_t head, int64_t query) {
@@ -135,6 +164,8 @@ class Reference {
   int64_t batch_ = 0;
   int64_t queries_ = 0;
   int64_t keys_ = 0;
+  kj::attention::ProbedRow probed_{};
+  std::vector<std::byte> probe_data_;
 };
 
 }  // namespace

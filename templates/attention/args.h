@@ -6,6 +6,8 @@
 namespace kj::attention {
 
 inline constexpr int kMaxExpressionArguments = 8;
+inline constexpr int kMaxExpressionTensors = 4;
+inline constexpr int kMaxExpressionRank = 3;
 
 // Strides count elements. The outer axis is the batch or the pages, and a varlen tensor has none.
 struct View {
@@ -29,6 +31,18 @@ struct TreeMask {
   i64 query_stride;
 };
 
+struct ExpressionTensor {
+  const void* data;
+  int extents[kMaxExpressionRank];
+  int strides[kMaxExpressionRank];
+};
+
+// What a call gives its expression, in the order of the expression's names.
+struct ExpressionInputs {
+  float arguments[kMaxExpressionArguments];
+  ExpressionTensor tensors[kMaxExpressionTensors];
+};
+
 struct Args {
   View q, k, v, out, lse, mask;
   i64 mask_key_stride;
@@ -49,7 +63,7 @@ struct Args {
   int window;
   float scale;
   float soft_cap;
-  float arguments[kMaxExpressionArguments];
+  ExpressionInputs expression;
   Schedule schedule;
 };
 

@@ -1,14 +1,13 @@
 // What a user's expressions can name. The library wraps their text in a struct like NoExpression.
 #pragma once
 
-#include "attention/args.h"
-#include "attention/interval.h"
+#include "attention/expression_tensor.h"
 #include "epilogue/activation.h"
 
 namespace kj::attention::user {
 
 struct Place {
-  int batch, head, query, key, query_length, key_length;
+  int batch, head, query, key, query_length, key_length, query_token, key_token;
 };
 
 // `mask_over` is a mask over a tile, where batch and the lengths are ints and the other places Integers. This
@@ -22,8 +21,8 @@ struct NoExpression : Place, Unbounded {
   static constexpr bool kScores = false;
   static constexpr bool kMasks = false;
 
-  KJ_DEVICE float score_mod(float score, const float* /*arguments*/) const { return score; }
-  KJ_DEVICE bool mask_mod(const float* /*arguments*/) const { return true; }
+  KJ_DEVICE float score_mod(float score, const ExpressionInputs& /*inputs*/) const { return score; }
+  KJ_DEVICE bool mask_mod(const ExpressionInputs& /*inputs*/) const { return true; }
 };
 
 // The library writes a / b as a / kj_safe / b, which binds the same way, and likewise for %. For ints, a / 0

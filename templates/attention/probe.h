@@ -14,11 +14,15 @@ struct Probe {
 
   static KJ_DEVICE void run(const Args& row) {
     const float masked = float_from_bits(0xFF800000);
-    auto* scores = reinterpret_cast<float*>(row + 1);
+    auto* bytes = reinterpret_cast<char*>(row);
+    auto* scores = reinterpret_cast<float*>(bytes + row->scores_offset);
+    ExpressionInputs inputs = row->inputs;
+    for (int i = 0; i < kMaxExpressionTensors; ++i) inputs.tensors[i].data = bytes + row->tensor_offsets[i];
     for (int key = static_cast<int>(thread_index()); key < row->key_length; key += kThreads) {
       if (scores[key] == masked) continue;
-      const Expression at{{row->batch, row->head, row->query, key, row->query_length, row->key_length}};
-      scores[key] = at.mask_mod(row->arguments) ? at.score_mod(scores[key], row->arguments) : masked;
+      const Expression at{{row->batch, row->head, row->query, key, row->query_length, row->key_length,
+                           row->first_query + row->query, row->first_key + key}};
+      scores[key] = at.mask_mod(inputs) ? at.score_mod(scores[key], inputs) : masked;
     }
   }
 };

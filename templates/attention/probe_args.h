@@ -7,10 +7,12 @@ namespace kj::attention {
 
 inline constexpr int kProbeThreads = 64;
 
-// One query of one head. Its `key_length` scores follow it in memory.
+// One query of one head. The tensors and its `key_length` scores follow it in memory, at offsets in bytes.
 struct ProbedRow {
-  int batch, head, query, query_length, key_length;
-  float arguments[kMaxExpressionArguments];
+  int batch, head, query, query_length, key_length, first_query, first_key;
+  ExpressionInputs inputs;  // with no addresses, which the host does not know
+  u64 tensor_offsets[kMaxExpressionTensors];
+  u64 scores_offset;
 };
 
 }  // namespace kj::attention

@@ -37,14 +37,15 @@ struct Scores {
   // Whether a score may be as large as an f32 can be, as in a mask that stands in for -inf.
   static constexpr bool kUnbounded = kAddsMask || Expression::kScores;
   static constexpr bool kHasIntervals =
-      kSame<decltype(Expression::mask_over(0, static_cast<const float*>(nullptr), 0, user::Integers{},
-                                           user::Integers{}, user::Integers{}, 0, 0)),
+      kSame<decltype(Expression::mask_over(0, ExpressionInputs{}, 0, user::Integers{}, user::Integers{},
+                                           user::Integers{}, 0, 0, user::Integers{}, user::Integers{})),
             user::Truth>;
 
   const Args& args;
   const Sequence<Config>& sequence;
 
   // `unmasked` says that no length or position masks any of this tile for `all`, the rows that go together.
+  // The whole wave must call it.
   template <class Layout, int N>
   KJ_DEVICE void adjust(float (&acc)[N], const LaneRows<Layout>& rows, int tile, bool unmasked,
                         const Rows& all) const {
@@ -84,15 +85,17 @@ struct Scores {
 
  private:
   KJ_DEVICE Expression expression_at(const Row& row, int key) const {
-    return {{sequence.batch, row.head, row.query, key, sequence.queries, sequence.keys}};
+    return {{sequence.batch, row.head, row.query, key, sequence.queries, sequence.keys,
+             sequence.first_query + row.query, sequence.first_key + key}};
   }
 
+  // The whole wave must call it, with the same tile and rows: its lanes share the reading of tensors.
   KJ_DEVICE user::Truth mask_mod_over(int tile, const Rows& rows) const {
     if constexpr (kHasIntervals) {
-      return Expression::mask_over(
-          0, static_cast<const float*>(args.arguments), sequence.batch, rows.heads, rows.queries,
-          user::Integers{sequence.tile_start(tile), sequence.tile_start(tile + 1) - 1}, sequence.queries,
-          sequence.keys);
+      const user::Integers keys{sequence.tile_start(tile), sequence.tile_start(tile + 1) - 1};
+      return Expression::mask_over(0, args.expression, sequence.batch, rows.heads, rows.queries, keys,
+                                   sequence.queries, sequence.keys, rows.queries + sequence.first_query,
+                                   keys + sequence.first_key);
     }
     return {!Expression::kMasks, true};
   }
@@ -100,7 +103,7 @@ struct Scores {
   // What the masks add to a score.
   template <bool kAsksMaskMod>
   KJ_DEVICE float added_to(const Row& row, int key) const {
-    if (kAsksMaskMod && !expression_at(row, key).mask_mod(args.arguments)) return masked_score();
+    if (kAsksMaskMod && !expression_at(row, key).mask_mod(args.expression)) return masked_score();
     if constexpr (kPresent<Mask>) {
       const Mask* element =
           address_in<Mask>(args.mask, sequence.batch, row.head, lesser(row.query, args.max_seqlen_q - 1)) +
@@ -167,7 +170,7 @@ struct Scores {
   KJ_DEVICE float score_of(float score, const Row& row, int key, float alibi) const {
     if constexpr (Config::kSoftCap)
       score = args.soft_cap * hyperbolic_tangent<typename Config::Operand>(score);
-    score = expression_at(row, key).score_mod(score, args.arguments);
+    score = expression_at(row, key).score_mod(score, args.expression);
     if constexpr (Config::kAlibi) score -= alibi;
     const float added = added_to<kAsksMaskMod>(row, key);
     return added == masked_score() ? added : kAddsMask ? score + added : score;

@@ -6,6 +6,11 @@ import kernjit
 from kernjit._schema import FUNCTIONS
 
 EXPRESSION = {"score_mod": "score * gain + key * tilt", "mask_mod": "key != 1", "arguments": ["tilt", "gain"]}
+READS_TENSORS = {
+    "score_mod": "score + bias[head][key]",
+    "mask_mod": "key >= first[batch]",
+    "tensors": ["i32 first[]", "f32 bias[][]"],
+}
 
 
 def cases(wanted=lambda parameter: True):
@@ -82,6 +87,10 @@ def _tables(device, rows):
         "v_scale": fp8,
         "expression": expression,
         "expression_arguments": expression,
+        "expression_tensors": {
+            "expression": kernjit.Expression(**READS_TENSORS),
+            "expression_tensors": {"bias": normal(2, 16), "first": ints(*range(rows))},
+        },
     }
     pair = {"a": heads, "lse_a": heads[:-1], "b": heads, "lse_b": heads[:-1], "out": heads}
     pair = {name: normal(*shape) for name, shape in pair.items()}

@@ -1,11 +1,15 @@
 """Attention's options for serving, on the kernels that the tables pick."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
 
 import kernjit
+import kernjit.torch
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
 # With one key the output is its value. One query decodes, and 40 take a prefill kernel.
@@ -52,3 +56,46 @@ def test_a_tree_mask_of_another_size_is_refused():
             kernjit.attention(q, k, k, tree_mask=torch.ones(3, 9, dtype=torch.bool), seqused_k=lengths)
     with pytest.raises(kernjit.InvalidArgument, match="its last axis is not 3 drafts with stride 1"):
         kernjit.attention(q, k, k, tree_mask=torch.ones(3, 3, dtype=torch.bool).mT)
+
+
+def test_a_document_mask_follows_its_tensor_with_one_kernel(device):
+    q, k, v = torch.randn(3, 2, 1, 400, 16, device=device, dtype=torch.float16)
+    expression = kernjit.Expression.load(EXAMPLES / "document_mask.json")
+    token, loaded = torch.arange(400, device=device), set()
+    # The third is too short, so its last id repeats.
+    for doc in (token // 270, token // 130 % 2, token[:150] // 7):
+        doc = torch.stack([doc, doc.flip(0)], 1).int().T
+        whole = doc[:, token.clamp(max=doc.shape[1] - 1)]
+        got = kernjit.attention(q, k, v, expression=expression, expression_tensors={"doc": doc})
+        wanted = kernjit.attention(q, k, v, mask=whole[:, None, :, None] == whole[:, None, None])
+        torch.testing.assert_close(got, wanted, atol=2e-3, rtol=0)
+        loaded.add(kernjit.counters()["loaded_kernels"])
+    assert len(loaded) == 1
+
+
+def test_an_argument_may_hide_a_token_index(device):
+    v = torch.arange(4.0, device=device)[:, None].expand(1, 1, 4, 8).contiguous()
+    expression = kernjit.Expression(mask_mod="key < key_token", arguments=["key_token"])
+    out = kernjit.attention(v * 0, v, v, expression=expression, expression_arguments={"key_token": 2})
+    assert (out == 0.5).all()
+
+
+def test_an_expressions_tensors_are_checked():
+    q = torch.zeros(1, 1, 4, 8)
+    expression = kernjit.Expression(score_mod="score + bias[key]", tensors=["f32 bias[]"])
+    for tensors, message in [
+        (None, '"bias" is missing'),
+        ({"bias": q[0, 0, 0], "other": q}, "there are 2, and the expression has 1"),
+        (
+            {"bias": q[0, 0]},
+            '"bias" has dtype f32 and shape [4, 8], and the expression declares "f32 bias[]"',
+        ),
+    ]:
+        with pytest.raises(kernjit.InvalidArgument, match=re.escape(message)):
+            kernjit.attention(q, q, q, expression=expression, expression_tensors=tensors)
+    out = torch.zeros_like(q)
+    with pytest.raises(kernjit.InvalidArgument, match="out overlaps expression_tensors"):
+        kernjit.attention(q, q, q, out=out, expression=expression, expression_tensors={"bias": out[0, 0, 0]})
+    learned = {"bias": torch.zeros(4, requires_grad=True)}
+    with pytest.raises(kernjit.InvalidArgument, match="expression_tensors requires one"):
+        kernjit.torch.attention(q, q, q, expression=expression, expression_tensors=learned)

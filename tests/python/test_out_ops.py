@@ -44,6 +44,8 @@ def test_an_argument_reaches_the_plain_function(name, option, monkeypatch):
     for keyword, value in arguments.items():
         if isinstance(value, kernjit.Expression):
             assert seen[keyword].id == value.id
+        elif keyword == "expression_tensors":
+            assert all(seen[keyword][name] is tensor for name, tensor in value.items())
         else:
             assert seen[keyword] is value if torch.is_tensor(value) else seen[keyword] == value
 

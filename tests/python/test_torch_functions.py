@@ -56,13 +56,20 @@ def test_an_option_reaches_the_plain_function(name, option, mode, monkeypatch):
     for keyword in wanted.keys() - {"out"}:
         if isinstance(wanted[keyword], kernjit.Expression):
             assert seen[keyword].id == wanted[keyword].id
+        elif keyword == "expression_tensors":
+            torch.testing.assert_close(seen[keyword], wanted[keyword], rtol=0, atol=0)
         elif torch.is_tensor(wanted[keyword]):
             assert torch.equal(seen[keyword].float(), wanted[keyword].float())
         else:
             assert seen[keyword] == wanted[keyword]
 
 
-QUICK = [("attention", "expression"), ("rms_norm", "static_scale"), ("group_norm", "mean_only")]
+QUICK = [
+    ("attention", "expression"),
+    ("attention", "expression_tensors"),
+    ("rms_norm", "static_scale"),
+    ("group_norm", "mean_only"),
+]
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ class EveryVariant {
   // Each must match the reference. `inspect` then gets its output, for what has to be exact.
   void check(const std::function<void(const std::vector<double>&)>& inspect = [](const auto&) {}) {
     Trial trial(device(), op(), example, 3);
+    trial.prepare_reference(runtime());
     for (const auto& [input, value_at] : inputs_) trial.set_input(input, value_at);
     for (const Solution& solution : one_of_each_variant(CheckedCall(op(), trial.call()).problem)) {
       INFO(describe(problem_), " with ", describe(solution.choice));

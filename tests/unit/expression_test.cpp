@@ -1,6 +1,8 @@
 // What an expression's text may and may not say.
 #include "ops/attention/expression.h"
 
+#include <kernjit/kernjit.hpp>
+
 #include "ops/attention/expression_text.h"
 #include "support/support.h"
 
@@ -72,6 +74,58 @@ TEST_CASE("C++ that means what it says is taken, comments and all") {
     INFO(text);
     CHECK(refusal_of(mask) == "no error");
   }
+}
+
+TEST_CASE("a tensor's declaration and its subscripts are checked") {
+  const auto refusal = [](std::string_view mask, const std::vector<std::string>& tensors) {
+    return error_of([&] { attention::add_expression("", mask, {"block"}, tensors); });
+  };
+  for (const char* declaration : {"", "doc[]", "i32 doc", "i32 doc[4]", "i32 doc[][][][]", "i32 doc[] x"})
+    CHECK_CONTAINS(refusal("true", {declaration}), "is not a dtype, a name and [] for each of 1 to 3 axes");
+  CHECK_CONTAINS(refusal("true", {"i8 doc[]"}), "the dtype is not f32, f16, bf16, i32, bool or i64");
+  CHECK_CONTAINS(refusal("true", {"i32 block[]"}), "tensors: the name \"block\" is taken");
+  CHECK_CONTAINS(refusal("true", {"i32 a;b[]"}), "is not a name");
+  CHECK_CONTAINS(refusal("true", std::vector<std::string>(5, "i32 a[]")),
+                 "there are 5, above the limit of 4");
+  CHECK_CONTAINS(refusal("doc[batch, key] == 1", {"i32 doc[][]"}), "write doc[a][b]");
+  CHECK(refusal("doc[key] == 1", {"i32 doc[][]"}) ==
+        "mask: \"doc[key]\" has 1 subscripts, and doc is declared with 2");
+  CHECK(refusal("doc[min(doc[0][0], 1)][key] == 1", {"i32 doc[][]"}) == "no error");
+}
+
+TEST_CASE("an id follows from the tensors' declarations, however they are spelled") {
+  const auto id_with = [](const char* tensor) {
+    return attention::add_expression("", "doc[key]", {}, {tensor}).id;
+  };
+  CHECK(id_with("i32 doc[]") == id_with(" torch.int32  doc [ ]"));
+  CHECK(id_with("i32 doc[]") != id_with("bool doc[]"));
+}
+
+TEST_CASE("C++ passes an expression's tensors in their order") {
+  const kernjit::Runtime runtime;
+  const kernjit::Queue queue{{KJ_BACKEND_HOST, 0}};
+  const kernjit::Tensor q(nullptr, KJ_F32, {1, 1, 4, 8});
+  const kernjit::Tensor doc(nullptr, KJ_I32, {4});
+  const kernjit::Tensor bias(nullptr, KJ_F32, {1, 4});
+  kernjit::AttentionOptions options{
+      .expression =
+          kernjit::make_expression({.score = "bias[head][doc[key]]", .tensors = "i32 doc[], f32 bias[][]"})};
+  const auto refusal = [&](const decltype(options.expression_tensors)& tensors) -> std::string {
+    options.expression_tensors = tensors;
+    try {
+      std::ignore = runtime.attention_workspace_size(queue, q, q, q, q, options);
+    } catch (const kernjit::Error& error) {
+      return error.what();
+    }
+    return "no error";
+  };
+  CHECK(refusal({doc, bias}) == "no error");
+  CHECK_CONTAINS(refusal({doc}), "entry 1, \"bias\", is null");
+  CHECK_CONTAINS(refusal({doc, bias, doc}), "entry 2 is set, and the expression declares 2");
+  CHECK_CONTAINS(refusal({bias, doc}),
+                 "\"doc\" has dtype f32 and shape [1, 4], and the expression declares \"i32 doc[]\"");
+  CHECK_CONTAINS(refusal({kernjit::Tensor(nullptr, KJ_I32, {0}), bias}), "\"doc\" has shape [0]");
+  CHECK_CONTAINS(refusal({kernjit::Tensor(nullptr, KJ_I32, {3}, {1 << 29}), bias}), "spans more than 2^30");
 }
 
 TEST_CASE("only a division that may be by zero is rewritten") {

@@ -46,6 +46,10 @@ Member option_of(const Argument& row) {
     return {format("std::array<double, {}> {}{{}}", kj::attention::kMaxExpressionArguments, name),
             format("args.{0} = options.{0}.data();\n", name)};
   }
+  if (row.type == Type::expression_tensors) {
+    return {format("std::array<std::optional<Tensor>, {}> {}{{}}", row.count(), name),
+            format("std::transform(options.{0}.begin(), options.{0}.end(), args.{0}, pointer);\n", name)};
+  }
   if (row.words.data() == kActivationWords.data())
     return {format("kj_activation {} = KJ_ACTIVATION_NONE", name), copy};
   if (row.count() == 1) return {format("int64_t {} = {}", name, initial), copy};

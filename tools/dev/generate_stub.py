@@ -16,6 +16,7 @@ TYPES = {
     "ints": "int | Sequence[int]",
     "expression": "Expression",
     "expression_arguments": "Mapping[str, float]",
+    "expression_tensors": "Mapping[str, _Tensor]",
 }
 
 

@@ -18,16 +18,18 @@ from kernjit.torch._arguments import checking_devices, in_forward_mode
 from kernjit.torch._operands import Arguments, call
 
 _TYPES = {"flag": "bool", "float": "float", "int": "SymInt", "word": "str", "input": "Tensor"}
-_EXPRESSION = ['str score_mod=""', 'str mask_mod=""', 'str expression_names=""']
+_EXPRESSION = ("score_mod", "mask_mod", "expression_names", "expression_declarations")
 _PREPARED = ["str? prepared_form=None", "str? prepared_dtype=None", "SymInt[]? prepared_shape=None"]
 
 
 def _declarations(parameter: Parameter, alias_set: str) -> list[str]:
     if parameter.kind == "expression":
-        return _EXPRESSION
+        return [f'str {keyword}=""' for keyword in _EXPRESSION]
     if parameter.kind == "expression_arguments":
         # A float[] would make torch.compile specialize on an int too, such as a length.
         return [f"Scalar[]? {parameter.name}=None"]
+    if parameter.kind == "expression_tensors":
+        return [f"Tensor[]? {parameter.name}=None"]
     if parameter.kind == "output":
         kind = f"Tensor({alias_set}!)"
     else:
@@ -69,6 +71,15 @@ def _scalar(number: Any) -> Any:
     return number if isinstance(number, int | torch.SymInt) else float(number)
 
 
+def _input_names(expression: kernjit.Expression | None) -> dict[str, tuple[str, ...]]:
+    """The keys of each mapping, in the order in which the op lists its values."""
+    arguments, tensors = (expression.arguments, expression.tensors) if expression is not None else ((), ())
+    return {
+        "expression_arguments": arguments,
+        "expression_tensors": tuple(declaration.split()[1].rstrip("[]") for declaration in tensors),
+    }
+
+
 def flattened(arguments: Arguments) -> Arguments:
     """A plain function's arguments as those of its op."""
     flat = {}
@@ -79,39 +90,42 @@ def flattened(arguments: Arguments) -> Arguments:
                 prepared_form=value.form, prepared_dtype=value.dtype, prepared_shape=list(value.shape)
             )
         elif isinstance(value, kernjit.Expression):
-            flat.update(
-                score_mod=value.score_mod, mask_mod=value.mask_mod, expression_names=",".join(value.arguments)
-            )
-        elif keyword != "expression_arguments":
+            text = value.score_mod, value.mask_mod, ",".join(value.arguments), ",".join(value.tensors)
+            flat.update(dict(zip(_EXPRESSION, text, strict=True)))
+        else:
             flat[keyword] = value
-    names = arguments["expression"].arguments if "expression" in arguments else ()
-    values = arguments.get("expression_arguments", {})
-    if sorted(names) != sorted(values):
-        raise kernjit.InvalidArgument(
-            f"expression_arguments: they are {sorted(values)}, and the expression has {sorted(names)}"
-        )
-    if names:
-        flat["expression_arguments"] = [_scalar(values[name]) for name in names]
+    for keyword, names in _input_names(arguments.get("expression")).items():
+        values = flat.pop(keyword, {})
+        if sorted(names) != sorted(values):
+            raise kernjit.InvalidArgument(
+                f"{keyword}: they are {sorted(values)}, and the expression has {sorted(names)}"
+            )
+        if names:
+            numbers = keyword == "expression_arguments"
+            flat[keyword] = [_scalar(values[name]) if numbers else values[name] for name in names]
     return flat
 
 
 @functools.cache
-def _expression(score_mod: str, mask_mod: str, names: str) -> kernjit.Expression:
+def _expression(score_mod: str, mask_mod: str, names: str, declarations: str) -> kernjit.Expression:
     return kernjit.Expression(
-        score_mod=score_mod, mask_mod=mask_mod, arguments=names.replace(",", " ").split()
+        score_mod=score_mod,
+        mask_mod=mask_mod,
+        arguments=names.replace(",", " ").split(),
+        tensors=declarations.split(",") if declarations else (),
     )
 
 
 def _restore_expression(arguments: Arguments) -> None:
-    text = [arguments.pop(keyword, "") for keyword in ("score_mod", "mask_mod", "expression_names")]
-    values = arguments.pop("expression_arguments", None) or []
-    expression = _expression(*text) if any(text) else None
-    names = expression.arguments if expression else ()
-    if len(values) != len(names):
-        raise kernjit.InvalidArgument(
-            f"expression_arguments: there are {len(values)}, and expression_names has {len(names)}"
-        )
-    arguments.update(expression=expression, expression_arguments=dict(zip(names, values, strict=True)))
+    text = [arguments.pop(keyword, "") for keyword in _EXPRESSION]
+    arguments["expression"] = expression = _expression(*text) if any(text) else None
+    for (keyword, names), source in zip(_input_names(expression).items(), _EXPRESSION[2:], strict=True):
+        values = arguments.get(keyword) or []
+        if len(values) != len(names):
+            raise kernjit.InvalidArgument(
+                f"{keyword}: there are {len(values)}, and {source} has {len(names)}"
+            )
+        arguments[keyword] = dict(zip(names, values, strict=True))
 
 
 def _restore_prepared(arguments: Arguments, keyword: str) -> None:
@@ -124,12 +138,18 @@ def _restore_prepared(arguments: Arguments, keyword: str) -> None:
         )
 
 
+def _requires_grad(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return any(_requires_grad(item) for item in value)
+    return isinstance(value, Tensor) and value.requires_grad
+
+
 def needing_gradient(arguments: Arguments) -> list[str]:
     if not torch.is_grad_enabled():
         return []
-    return [
-        keyword for keyword, value in arguments.items() if isinstance(value, Tensor) and value.requires_grad
-    ]
+    return [keyword for keyword, value in arguments.items() if _requires_grad(value)]
 
 
 def _has_tangent(value: Any) -> bool:

@@ -165,6 +165,17 @@ kj::attention::TreeMask checked_tree_mask(const CheckedCall& checked, const kj::
   return {static_cast<const kj::boolean*>(tree->data), strides[0], strides[1]};
 }
 
+void check_expression_inputs(const CheckedCall& checked, kj::attention::ExpressionInputs& inputs) {
+  const std::span<const double> arguments = expression_arguments_of(checked.call);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!std::isinf(arguments[i])) require_finite("expression_arguments", arguments[i]);
+    inputs.arguments[i] = static_cast<float>(arguments[i]);
+  }
+  std::span<const TensorDeclaration> declared;
+  if (const kj_expression* expression = expression_of(checked.call)) declared = expression->tensors;
+  check_expression_tensors(checked, declared, inputs);
+}
+
 void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varlen,
                          kj::attention::Args& args) {
   const Call& call = checked.call;
@@ -176,11 +187,7 @@ void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varl
   const int64_t window = call.scalars[kWindowSize].integer;
   if (window < 0) refuse("window: {} is negative", window);
   args.window = static_cast<int>(std::min(window, kMaxLength));
-  const std::span<const double> arguments = expression_arguments_of(call);
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!std::isinf(arguments[i])) require_finite("expression_arguments", arguments[i]);
-    args.arguments[i] = static_cast<float>(arguments[i]);
-  }
+  check_expression_inputs(checked, args.expression);
 
   const auto mask =
       broadcast<4>(checked, kMask, "[batch, heads, seqlen_q, seqlen_k]",

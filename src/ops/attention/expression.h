@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "core/json.h"
+#include "ops/attention/expression_tensors.h"
 
 struct kj_expression {
   int32_t id;
-  std::string score;  // this and the next two are the source, which makes it again in another process
+  std::string score;  // this and the next three are the source, which makes it again in another process
   std::string mask;
   std::vector<std::string> argument_names;
+  std::vector<kjit::attention::TensorDeclaration> tensors;
   std::string code;  // defines kj::attention::user::Expression
   const kj_expression* older;
 };
@@ -21,7 +23,8 @@ namespace kjit::attention {
 
 // An empty `score` or `mask` changes nothing. Expressions are never destroyed, and none is kept twice.
 const kj_expression& add_expression(std::string_view score, std::string_view mask,
-                                    const std::vector<std::string>& argument_names);
+                                    const std::vector<std::string>& argument_names,
+                                    const std::vector<std::string>& tensor_declarations = {});
 const kj_expression& read_expression(const JsonNode& root);
 
 const kj_expression& find_expression(int32_t id);

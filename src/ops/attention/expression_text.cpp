@@ -260,6 +260,24 @@ void refuse_python_spellings(std::string_view text, const Words& variables) {
   Levels(variables).check(rest, 0);
 }
 
+void check_subscripts(std::string_view text, std::string_view tensor, int rank) {
+  const std::vector<Token> tokens = without_comments(tokenize(text));
+  for (size_t start = 0; start < tokens.size(); ++start) {
+    if (tokens[start] != tensor) continue;
+    int subscripts = 0;
+    int depth = 0;
+    size_t end = start + 1;
+    for (; end < tokens.size() && (depth > 0 || tokens[end] == "["); ++end) {
+      if (depth == 1 && tokens[end] == ",") refuse("C++ has no {0}[a, b]; write {0}[a][b]", tensor);
+      if (depth == 0) ++subscripts;
+      depth += opens(tokens[end]) ? 1 : closes(tokens[end]) ? -1 : 0;
+    }
+    if (subscripts == rank) continue;
+    refuse("{} has {} subscripts, and {} is declared with {}",
+           quote(text_from(tokens[start], tokens[end - 1])), subscripts, tensor, rank);
+  }
+}
+
 std::string with_safe_division(std::string_view text) {
   const std::vector<Token> tokens = without_comments(tokenize(text));
   std::string safe;

@@ -12,6 +12,9 @@ namespace kjit::attention {
 // `variables` are the names that the expression may use.
 void refuse_python_spellings(std::string_view text, const Words& variables);
 
+// Refuses a use of this tensor with other than one [index] for each axis.
+void check_subscripts(std::string_view text, std::string_view tensor, int rank);
+
 // The same text, where a division by anything but a number goes through kj_safe: see
 // templates/attention/expression.h. Lines keep their numbers.
 std::string with_safe_division(std::string_view text);

@@ -1,5 +1,6 @@
 """Attention: dense, varlen and paged, with every option."""
 
+import functools
 import itertools
 
 import torch
@@ -115,6 +116,29 @@ def _score_options(case, shape, kv_heads, kv_dtype):
     }
 
 
+def _documents(case, q_lengths, kv_lengths, q_layout, kv_layout):
+    """Options for a mask on packed ids and a bias table that is too short, and each sequence's function."""
+    ids, firsts = {}, []
+    for name, lengths, layout in (("q_doc", q_lengths, q_layout), ("k_doc", kv_lengths, kv_layout)):
+        steps = case.normal((max(sum(lengths), 1),)) > case.pick(1.5, 2.5)
+        ids[name] = case.anyhow(steps.cumsum(0) % 3, case.pick(torch.int32, torch.int64))
+        firsts.append([sum(lengths[:i]) if layout == "varlen" else 0 for i in range(len(lengths))])
+    bias = case.anyhow(case.normal((2, 9)), case.pick(*FLOATS))
+    expression = kernjit.Expression(
+        score_mod="score + bias[head][query - key]",
+        mask_mod="q_doc[query_token] == k_doc[key_token]",
+        tensors=[f"{tensor.dtype} {name}[]" for name, tensor in ids.items()] + [f"{bias.dtype} bias[][]"],
+    )
+
+    def apply(first_query, first_key, scores, query, key):
+        head = torch.arange(len(scores), device=scores.device)[:, None, None]
+        scores = scores + bias[head.clamp(max=1), (query - key).clamp(0, 8)]
+        return scores.where(ids["q_doc"][first_query + query] == ids["k_doc"][first_key + key], -torch.inf)
+
+    options = {"expression": expression, "expression_tensors": ids | {"bias": bias}}
+    return options, [functools.partial(apply, *own) for own in zip(*firsts, strict=True)]
+
+
 def attention(case):
     dtype = case.pick(*FLOATS, *FLOATS[1:])
     kv_dtype = case.pick(
@@ -165,6 +189,10 @@ def attention(case):
         options.update(
             expression=kernjit.Expression(**source, arguments=["n"]), expression_arguments={"n": 20}
         )
+    expressions = [expression] * batch
+    if not source and case.chance(0.15):
+        own_options, expressions = _documents(case, q_lengths, kv_lengths, q_layout, kv_layout)
+        options.update(own_options)
 
     q, q_parts = _sequences(case, q_layout, q_lengths, queries, heads, width, dtype)
     k, k_parts = _sequences(case, kv_layout, kv_lengths, keys, kv_heads, width, kv_dtype, table, page)
@@ -191,6 +219,6 @@ def attention(case):
 
     error = max(torch.finfo(mma_dtype).eps * (2 if options["soft_cap"] else 1), 5e-5)
     for i, own in enumerate(zip(*operands, strict=True)):
-        wanted, wanted_lse, size = _reference(*own, i, shape, expression, options)
+        wanted, wanted_lse, size = _reference(*own, i, shape, expressions[i], options)
         case.check(f"out of sequence {i}", part_of(out, i), wanted, error * (size + 0.01))
         case.check(f"lse of sequence {i}", part_of(lse, i), wanted_lse, 2 * error)
