@@ -12,41 +12,25 @@ struct Combine {
   using Args = attention::Args;
   using Out = typename Config::Q;
   static constexpr int kThreads = kCombineThreads;
-  static constexpr int kColumns = 8;
-  static constexpr int kAtOnce = 4;  // the splits whose loads a lane has in flight
 
   static KJ_DEVICE void run(const Args& args) {
-    u32 index = block_index() * kThreads + thread_index();
-    const u32 lane = take_axis(index, kCombineLanes);
-    const u32 column = take_axis(index, Config::kHeadDimV / kColumns) * kColumns;
-    const u32 first_partial = index * args.schedule.splits;
-    const int head = take_axis(index, args.heads);
-    const int token = index;
-
-    pdl_wait();
-    const bool varlen = args.cu_seqlens_q != nullptr;
-    const bool exists = token < args.q_tokens &&
-                        (!varlen || (token >= args.cu_seqlens_q[0] && token < args.cu_seqlens_q[args.batch]));
-    Total total;
-    for (u32 split = lane; exists && split < args.schedule.splits; split += kAtOnce * kCombineLanes) {
-      add_splits(args, first_partial, split, column, total);
+    // The plan was complete before the kernel ahead of this one began, so it is read ahead of the wait.
+    const Schedule& schedule = args.schedule;
+    const u32 tokens = schedule.plan != nullptr ? schedule.plan->split_tokens : args.q_tokens;
+    const u32 runs = tokens * args.heads * kRunsPerRow;
+    // A few rows of many splits get more lanes each, if the grid has them to spare.
+    if (schedule.splits > 2 * kAtOnce && runs * kCombineLanes <= schedule.combine_blocks * kThreads) {
+      combine_all<kCombineLanes>(args, runs);
+    } else {
+      combine_all<2>(args, runs);
     }
-
-    total.move_to(lane_max<kCombineLanes>(total.top));
-    const float sum = lane_sum<kCombineLanes>(total.sum);
-    KJ_UNROLL
-    for (float& value : total.out.at)
-      value = lane_sum<kCombineLanes>(value) * (sum == 0.0F ? 0.0F : approximate_reciprocal(sum));
-    if (!exists || lane != 0) return;
-    const int batch = varlen ? 0 : token / args.max_seqlen_q;
-    const int query = token - batch * args.max_seqlen_q;
-    Vector<Out, kColumns>::round(total.out).template store<Config::kAligned ? kColumns : 1, Reuse::normal>(
-        address_in<Out>(args.out, batch, head, query) + column);
-    if (column == 0 && args.lse.data != nullptr)
-      *address_in<float>(args.lse, batch, head, query) = total.top + logarithm(sum);
   }
 
  private:
+  static constexpr int kColumns = kCombineColumns;
+  static constexpr int kRunsPerRow = Config::kHeadDimV / kColumns;
+  static constexpr int kAtOnce = 4;  // the splits whose loads a lane has in flight
+
   struct Total {
     float top = -kLargest<f32>;
     float sum = 0;
@@ -61,17 +45,66 @@ struct Combine {
     }
   };
 
-  static KJ_DEVICE void add_splits(const Args& args, u32 first_partial, u32 split, u32 column, Total& total) {
+  // Every block waits, with work or without, so that this kernel cannot end before the one ahead.
+  template <int kLanes>
+  static KJ_DEVICE void combine_all(const Args& args, u32 runs) {
+    u32 first = block_x() * kThreads / kLanes;
+    do {
+      u32 index = first + thread_index() / kLanes;
+      const bool exists = index < runs;
+      const u32 column = take_axis(index, kRunsPerRow) * kColumns;
+      const u32 head = take_axis(index, args.heads);
+      const SplitToken token = exists ? token_at(args, index) : SplitToken{};
+      pdl_wait();
+      combine<kLanes>(args, token, head, column);
+      first += args.schedule.combine_blocks * kThreads / kLanes;
+    } while (first < runs);
+  }
+
+  // With no splits if it needs no combining.
+  static KJ_DEVICE SplitToken token_at(const Args& args, u32 index) {
+    if (args.schedule.plan != nullptr) return args.schedule.split_tokens[index];
+    // With cu_seqlens_q and no plan, only a lone sequence is split.
+    const int token = args.cu_seqlens_q != nullptr ? index : index % args.max_seqlen_q;
+    const Lengths lengths = lengths_of(args, args.cu_seqlens_q != nullptr ? 0 : index / args.max_seqlen_q);
+    const Split split = unplanned_split(args, lengths, 0);
+    const int query = token - lengths.first_query;
+    if (query < 0 || query >= lengths.queries || split.count == 1) return {};
+    return {lengths.batch, token, split.count, split.first_partial + query * args.heads * split.count};
+  }
+
+  template <int kLanes>
+  static KJ_DEVICE void combine(const Args& args, const SplitToken& token, u32 head, u32 column) {
+    const u32 lane = thread_index() % kLanes;
+    Total total;
+    for (u32 split = lane; split < token.splits; split += kAtOnce * kLanes)
+      add_splits<kLanes>(args.schedule, token.first_partial + head * token.splits, split, token.splits,
+                         column, total);
+
+    total.move_to(lane_max<kLanes>(total.top));
+    const float sum = lane_sum<kLanes>(total.sum);
+    KJ_UNROLL
+    for (float& value : total.out.at)
+      value = lane_sum<kLanes>(value) * (sum == 0.0F ? 0.0F : approximate_reciprocal(sum));
+    if (token.splits == 0 || lane != 0) return;
+    Vector<Out, kColumns>::round(total.out).template store<Config::kAligned ? kColumns : 1, Reuse::normal>(
+        address_in<Out>(args.out, token.batch, head, token.token) + column);
+    if (column == 0 && args.lse.data != nullptr)
+      *address_in<float>(args.lse, token.batch, head, token.token) = total.top + logarithm(sum);
+  }
+
+  template <int kLanes>
+  static KJ_DEVICE void add_splits(const Schedule& schedule, u32 first_partial, u32 split, u32 splits,
+                                   u32 column, Total& total) {
     Vector<f32, kColumns> outs[kAtOnce] = {};
     Partial partials[kAtOnce];
     float top = total.top;
     KJ_UNROLL
-    for (int i = 0; i < kAtOnce; ++i, split += kCombineLanes) {
+    for (int i = 0; i < kAtOnce; ++i, split += kLanes) {
       const u32 partial = first_partial + split;
-      partials[i] =
-          split < args.schedule.splits ? args.schedule.partials[partial] : Partial{masked_score(), 0};
-      if (split < args.schedule.splits)
-        outs[i] = Vector<f32, kColumns>::load<kColumns, Reuse::normal>(args.schedule.partial_out +
+      partials[i] = split < splits ? schedule.partials[partial] : Partial{masked_score(), 0};
+      if (split < splits)
+        outs[i] = Vector<f32, kColumns>::load<kColumns, Reuse::normal>(schedule.partial_out +
                                                                        partial * Config::kHeadDimV + column);
     }
     KJ_UNROLL

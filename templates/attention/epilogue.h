@@ -13,23 +13,23 @@ class Epilogue {
  public:
   // `acc` has the rows' columns from `first_column` on. The whole wave must call it.
   template <class Softmax, int N>
-  static KJ_DEVICE void store(const Args& args, const Sequence<Config>& sequence,
+  static KJ_DEVICE void store(const Args& args, const Sequence<Config>& sequence, const Split& split,
                               const LaneRows<Layout>& rows, const Softmax& softmax, const float (&acc)[N],
-                              int first_column, u32 split) {
+                              int first_column) {
     KJ_UNROLL
     for (int nth = 0; nth < Layout::kRowsPerLane; ++nth) {
       const Row& row = rows.at[nth];
       const int token = sequence.first_query + row.query;
       const bool exists = row.query < sequence.queries;
       Partial total = softmax.total(nth);
-      const float factor = finish(args, total, row.head, split == 0);
+      const float factor = finish(args, total, row.head, split.index == 0);
       const auto store_row = [&](auto* out) {
         store_runs(out, exists && first_column < Config::kHeadDimV, first_column, acc, nth, factor);
       };
       const bool leads = exists && first_column == 0 && Layout::lane_in_row() == 0;
-      if (Config::kSplitKv && args.schedule.splits > 1) {
-        const i64 earlier = args.cu_seqlens_q != nullptr ? 0 : sequence.batch * args.max_seqlen_q;
-        const i64 partial = ((earlier + token) * args.heads + row.head) * args.schedule.splits + split;
+      if (Config::kSplitKv && split.count > 1) {
+        const u32 partial =
+            split.first_partial + (row.query * args.heads + row.head) * split.count + split.index;
         store_row(args.schedule.partial_out + partial * Config::kHeadDimV);
         if (leads) args.schedule.partials[partial] = total;
       } else {

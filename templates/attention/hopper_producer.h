@@ -1,142 +1,227 @@
-// The `hopper` variant's first warpgroup. One warp each issues the TMA of Q, K and V, so that none waits for
-// another's stage. With a mask, all four look for the tiles that it leaves visible.
+// The first warpgroup of the Hopper kernels. Its first warp finds the work tiles, and passes them to all
+// others.
+//
+// One warp each loads K, Q and V, so that none waits for another's stage. With a mask, all four look for the
+// tiles that it leaves visible, and the Q warp and the last stage the mixed ones. With an fp8 cache, the
+// first loads both K and V, and the others convert them.
 #pragma once
 
-#include "attention/hopper_storage.h"
+#include "attention/hopper_converter.h"
+#include "attention/hopper_gather_loader.h"
 #include "attention/scores.h"
 
 namespace kj::attention {
 
 template <class Config, class Storage, class OwnScores>
 class Producer {
-  using WorkTile = typename Storage::WorkTile;
+  using Work = typename Storage::Work;
 
  public:
   KJ_DEVICE Producer(const HopperArgs& args, Storage& storage)
-      : maps_(args), args_(args.rest), storage_(storage) {}
+      : all_(args), args_(args.rest), storage_(storage), warp_(uniform(wave_index())) {}
 
   KJ_DEVICE void run() {
-    const int role = uniform(wave_index());
-    if (role > kV && !OwnScores::kMasked) return;
-    Storage::Scheduler::for_each(args_, [&](const WorkTile& work) {
-      if (role == kQ) load_q(work);
-      if (role == kQ && !OwnScores::kMasked) return;
-      KJ_NO_UNROLL
-      for (int tile = work.tiles.begin; tile < work.tiles.end; ++tile) {
-        if (tile + 1 < work.tiles.end && !any_visible(work, tile)) continue;
-        if (role == kK) load_k(work, tile);
-        if (role == kV) load_v(work, tile);
-      }
-    });
-    if (role == kQ && lane_index() == 0) {
-      Mbarrier& full = storage_.q_pipeline.wait_empty(q_state_);
-      storage_.work[q_state_.stage].tiles = {};
-      full.arrive();
+    if (warp_ != kKWarp) Storage::sync_after_init();
+    if (warp_ == kKWarp) {
+      lead();
+    } else if constexpr (Storage::kConverts) {
+      convert();
+    } else {
+      follow();
     }
+    if constexpr (Config::kGathers || Storage::kStagesMask) cp_async_wait_all();
   }
 
  private:
-  enum Role { kQ, kK, kV };
+  enum Warp { kKWarp, kQWarp, kVWarp, kSpareWarp };
+  using Loader = Choose<Config::kGathers, GatherKvLoader<Config, Storage>, TmaKvLoader<Config, Storage>>;
   static constexpr int kVoteBarrier = 15;
-  static constexpr int kColumns = Storage::kSwizzleColumns;
+  static constexpr bool kLeadLoadsV = Config::kOneRing || Storage::kConverts;
 
-  // A tensor map has one position along an axis that is broadcast.
-  static KJ_DEVICE int along(i64 stride, int position) { return stride == 0 ? 0 : position; }
-
-  KJ_DEVICE bool any_visible(const WorkTile& work, int tile) const {
-    if constexpr (!OwnScores::kMasked) return true;
-    return OwnScores{args_, work.sequence}.template any_visible<Storage::kBlockM, kWarpgroupSize>(
-        tile, Rows::of_head(work.head, work.sequence.first_row, Storage::kBlockM),
-        [&](int nth) { return Row{work.sequence.first_row + nth, work.head}; },
-        [](bool vote) { return any_in_warpgroup(kVoteBarrier, vote); });
+  KJ_DEVICE void lead() {
+    typename Storage::Scheduler scheduler(args_);
+    const Work first = trimmed(scheduler.next());
+    Storage::sync_after_init();
+    publish(first);
+    for_each_work([&](const Work& work) { lead_tiles(work, scheduler); },
+                  [&] { publish(trimmed(scheduler.next())); });
   }
 
-  KJ_DEVICE void load_q(const WorkTile& work) {
-    const Sequence<Config>& sequence = work.sequence;
+  KJ_DEVICE void publish(const Work& work) {
+    Mbarrier& full = storage_.work_pipeline.wait_empty(work_state_);
+    if (lane_index() != 0) return;
+    storage_.work[work_state_.stage] = work;
+    full.arrive();
+  }
+
+  // Without the masked tiles at its end, since the last is never skipped.
+  KJ_DEVICE Work trimmed(Work work) const {
+    const MaskTileRow classes = work.mask_tiles(args_);
+    while (classes.is_known() && !work.is_end()) {
+      const int tile = work.tiles.end - 1 - lane_index();
+      const u32 kept = __ballot_sync(~0U, tile <= work.tiles.begin || classes.at(tile) != TileClass::masked);
+      work.tiles.end -= kept == 0 ? kWaveSize : __ffs(kept) - 1;
+      if (kept != 0) break;
+    }
+    return work;
+  }
+
+  KJ_DEVICE void lead_tiles(const Work& work, typename Storage::Scheduler& scheduler) {
+    const Range tiles = work.tiles;
+    const MaskTileRow classes = work.mask_tiles(args_);
+    Loader next(args_, work, tiles.begin);
+    KJ_NO_UNROLL
+    for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+      if (tile == greater(tiles.end - 2, tiles.begin)) scheduler.reserve();
+      // A tile ahead, which hides the lookups of its pages.
+      const Loader loader = next;
+      if (tile + 1 < tiles.end) next = Loader(args_, work, tile + 1);
+      if (is_skipped(work, classes, tile)) continue;
+      if constexpr (Storage::kConverts) {
+        load<Storage::kQkTiles>(loader, k_of(work), storage_.raw, storage_.raw_pipeline, raw_state_);
+        load<Storage::kVTiles>(loader, v_of(work), storage_.raw, storage_.raw_pipeline, raw_state_);
+      } else {
+        if constexpr (Storage::kSkips) {
+          storage_.k_pipeline.wait_empty(state_);
+          if (lane_index() == 0)
+            storage_.notes[state_.stage] = {tile, classes.at(tile) != TileClass::unmasked};
+        }
+        load<Storage::kQkTiles>(loader, k_of(work), storage_.k, storage_.k_pipeline, state_);
+        if (Config::kOneRing && !all_.v_in_k)
+          load<Storage::kVTiles>(loader, v_of(work), storage_.k, storage_.k_pipeline, state_);
+      }
+    }
+  }
+
+  KJ_DEVICE void follow() {
+    for_each_work(
+        [&](const Work& work) {
+          if (warp_ == kQWarp) load_q(work);
+          if (!Storage::kSkips && (kLeadLoadsV || warp_ != kVWarp)) return;
+          const MaskTileRow classes = work.mask_tiles(args_);
+          KJ_NO_UNROLL
+          for (int tile = work.tiles.begin; tile < work.tiles.end; ++tile) {
+            if (is_skipped(work, classes, tile)) continue;
+            if constexpr (!kLeadLoadsV) {
+              if (warp_ == kVWarp)
+                load<Storage::kVTiles>(Loader(args_, work, tile), v_of(work), storage_.v, storage_.v_pipeline,
+                                       state_);
+            }
+            if constexpr (Storage::kStagesMask) {
+              if (warp_ != kVWarp && classes.at(tile) != TileClass::unmasked) load_masks(work, tile);
+            }
+          }
+        },
+        [] {});
+  }
+
+  // The Q warp serves the first consumer, and the spare one the second.
+  KJ_DEVICE void load_masks(const Work& work, int tile) {
+    constexpr int kRows = Storage::kBlockM / Config::kConsumers;
+    const int consumer = warp_ == kQWarp ? 0 : 1;
+    if (consumer == Config::kConsumers || (Config::kVarlen && !work.has_row(consumer * kRows))) return;
+    const Work own = work;
+    const int first_key = own.sequence.tile_start(tile);
+    Mbarrier& full = storage_.mask_pipelines[consumer].wait_empty(mask_state_);
+    storage_.mask[consumer][mask_state_.stage].load(
+        args_, clamp(own.sequence.keys - first_key, 0, Config::kBlockN),
+        [&](int nth) {
+          return mask_at<typename Config::Mask>(args_, own.sequence.batch, own.row(consumer * kRows + nth),
+                                                first_key);
+        },
+        full);
+    mask_state_.advance();
+  }
+
+  KJ_DEVICE void convert() {
+    Converter<Config, Storage> converter(storage_, warp_ - 1);
+    for_each_work(
+        [&](const Work& work) {
+          KJ_NO_UNROLL
+          for (int tile = work.tiles.begin; tile < work.tiles.end; ++tile) {
+            converter.convert_k();
+            // Not sooner: a lone stage of Q is free only when the work tile before is through.
+            if (warp_ == kQWarp && tile == work.tiles.begin) load_q(work);
+            converter.convert_v();
+          }
+        },
+        [] {});
+  }
+
+  template <class Serve, class After>
+  KJ_DEVICE void for_each_work(Serve serve, After after) {
+    KJ_NO_UNROLL
+    while (true) {
+      storage_.work_pipeline.wait_full(work_state_);
+      const Work& work = storage_.work[work_state_.stage];
+      if (work.is_end()) return;
+      serve(work);
+      storage_.work_pipeline.release(work_state_);
+      after();
+    }
+  }
+
+  // A work tile's last KV tile is never skipped, so that it ends the same way with any mask.
+  KJ_DEVICE bool is_skipped(const Work& work, const MaskTileRow& classes, int tile) const {
+    if constexpr (!Storage::kSkips) return false;
+    return tile + 1 < work.tiles.end &&
+           !OwnScores{args_, work.sequence}.template any_visible<Storage::kRows, kWarpgroupSize>(
+               tile, classes,
+               {{work.row(0).query, work.last_query()},
+                {work.first_head, work.first_head + Config::kPack - 1}},
+               [&](int nth) { return work.row(nth); },
+               [](bool vote) { return any_in_warpgroup(kVoteBarrier, vote); });
+  }
+
+  KJ_DEVICE void load_q(const Work& work) {
     if (lane_index() == 0) {
       auto& stage = storage_.q[q_state_.stage];
       Mbarrier& full = storage_.q_pipeline.wait_empty(q_state_);
-      storage_.work[q_state_.stage] = work;
-      full.arrive_expect_tx(sizeof stage);
+      full.arrive_expect_tx(Storage::kQkTiles * Storage::kRows * sizeof stage->at[0]);
       KJ_UNROLL
       for (int i = 0; i < Storage::kQkTiles; ++i) {
-        tma_load(stage + i, maps_.q, full, i * kColumns, sequence.first_query + sequence.first_row,
-                 along(args_.q.head_stride, work.head), along(args_.q.outer_stride, sequence.batch));
+        tma_load(stage + i, all_.q, full, i * Storage::kSwizzleColumns, work.first_head,
+                 work.sequence.first_query + work.row(0).query,
+                 along(args_.q.outer_stride, work.sequence.batch));
       }
     }
     sync_warp();
     q_state_.advance();
   }
 
-  KJ_DEVICE void load_k(const WorkTile& work, int tile) {
-    const Box box = box_of(work, tile, args_.k);
-    Mbarrier& full = storage_.k_pipeline.wait_empty(state_);
-    if (OwnScores::kMasked && lane_index() == 0) storage_.kv_tile[state_.stage] = tile;
-    load_stage(storage_.k[state_.stage], maps_.k, full, 0, box);
-    state_.advance();
+  template <int kTiles, class Stages, class OwnPipeline, class State>
+  KJ_DEVICE void load(const Loader& loader, const KvOperand& from, Stages& stages, OwnPipeline& pipeline,
+                      State& state) {
+    loader.template load<kTiles>(stages[state.stage], pipeline.wait_empty(state), from, storage_,
+                                 zeroed_tiles_);
+    state.advance();
   }
 
-  // P is 0 past the sequence's end, but V may be NaN there, so it is zeroed.
-  KJ_DEVICE void load_v(const WorkTile& work, int tile) {
-    const Box box = box_of(work, tile, args_.v);
-    auto& stage = storage_.v[state_.stage];
-    Mbarrier& full = storage_.v_pipeline.wait_empty(state_);
-    state_.advance();
-    const int rows = greater(work.sequence.keys - tile * Config::kBlockN, 0);
-    const bool zeroes = rows < (Config::kVarlen ? Config::kBlockN : 1);
-    load_stage(stage, maps_.v, zeroes ? storage_.last_v : full, work.first_column, box);
-    if (!zeroes) return;
-
-    storage_.last_v.wait(zeroed_tiles_++ % 2);
-    for (auto& swizzled : stage) {
-      auto* pieces = reinterpret_cast<uint4*>(swizzled.at);
-      for (int piece = 8 * rows + lane_index(); piece < 8 * Config::kBlockN; piece += kWaveSize)
-        pieces[piece] = {};
-    }
-    fence_proxy_async();
-    sync_warp();
-    if (lane_index() == 0) full.arrive();
+  KJ_DEVICE KvOperand k_of(const Work& work) const {
+    return {all_.k, args_.k, 0, Config::kHeadDim, Config::kOneRing && all_.v_in_k, reuse_of(work)};
   }
 
-  // This lane's part of a KV tile: all of it, or what lies in one page.
-  struct Box {
-    int token;
-    int head;
-    int outer;
-  };
-
-  KJ_DEVICE Box box_of(const WorkTile& work, int tile, const View& view) const {
-    const Sequence<Config>& sequence = work.sequence;
-    const int key = tile * Config::kBlockN + lane_index() * Config::kPageRun;
-    Box box{sequence.first_key + key, along(view.head_stride, work.head / Config::kGqaGroup), sequence.batch};
-    if constexpr (Config::kPageSize != 0) {
-      const auto table = sequence.block_table(args_);
-      const bool exists = key < lesser(sequence.keys, (tile + 1) * Config::kBlockN);
-      box = {exists ? table.slot_in_page(key) : Config::kPageSize, box.head,
-             exists ? table.page_of(sequence.batch, key) : 0};
-    }
-    box.outer = along(view.outer_stride, box.outer);
-    return box;
+  KJ_DEVICE KvOperand v_of(const Work& work) const {
+    return {all_.v, args_.v,       Storage::kDvBlocks == 1 ? 0 : work.first_column, Config::kHeadDimV,
+            true,   reuse_of(work)};
   }
 
-  template <class Stage>
-  static KJ_DEVICE void load_stage(Stage& stage, const TensorMap& map, Mbarrier& full, int first_column,
-                                   const Box& box) {
-    if (lane_index() == 0) full.arrive_expect_tx(sizeof stage);
-    sync_warp();
-    if (lane_index() >= Config::kBlockN / Config::kPageRun) return;
-    KJ_UNROLL
-    for (u32 i = 0; i < sizeof stage / sizeof *stage; ++i) {
-      tma_load(stage[i].at[lane_index() * Config::kPageRun], map, full, first_column + i * kColumns,
-               box.token, box.head, box.outer);
-    }
+  // In decoding, no other work tile wants the same keys.
+  static KJ_DEVICE Reuse reuse_of(const Work& work) {
+    const bool alone = Config::kPack == Config::kGqaGroup && Storage::kDvBlocks == 1 &&
+                       work.sequence.queries * Config::kPack <= Storage::kRows;
+    return alone ? Reuse::last_use : Reuse::normal;
   }
 
-  const HopperArgs& maps_;
+  const HopperArgs& all_;
   const Args& args_;
   Storage& storage_;
+  const int warp_;
+  PipelineState<Storage::kWorkStages> work_state_;
   PipelineState<Config::kQueryStages> q_state_;
   PipelineState<Config::kStages> state_;  // of this warp's K or V
+  PipelineState<Storage::kRawStages> raw_state_;
+  PipelineState<Storage::kMaskStages> mask_state_;
   u32 zeroed_tiles_ = 0;
 };
 

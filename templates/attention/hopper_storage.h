@@ -1,32 +1,94 @@
-// The shared memory between the `hopper` variant's producer and its consumers.
+// The shared memory between the producer and the consumers of the Hopper kernels.
 #pragma once
 
-#include "attention/scheduler.h"
+#include "attention/hopper_mask.h"
+#include "attention/persistent_scheduler.h"
 #include "device/tma.h"
 
 namespace kj::attention {
 
+// What SwizzledTile holds once it is converted.
+template <class T, int kRows>
+struct alignas(16) RawTile {
+  T at[kRows][64];
+};
+
+struct TileNote {
+  int tile;
+  int is_mixed;  // by the mask tensor
+};
+
 template <class Config, class Atom, bool kMasked>
 struct HopperStorage {
   using T = typename Config::Operand;
-  static constexpr int kBlockM = Config::kConsumers * Atom::kM;
-  using Scheduler = PersistentScheduler<Config, kBlockM>;
-  using WorkTile = typename Scheduler::WorkTile;
+  // An fp8 cache arrives in raw stages, which producer warps convert.
+  static constexpr bool kConverts = Config::kRawStages != 0;
+  static constexpr int kConverterWarps = 3;
+  // Every fp8 value is an f16, and that conversion is the cheapest.
+  using V = Choose<kConverts, f16, T>;
+  // Whether the producer leaves out the KV tiles that a mask hides.
+  static constexpr bool kSkips = kMasked && !kConverts;
+
+  // Consumers share out the rows or, with kOneRing, the output's columns.
+  static constexpr int kBlockM = (Config::kOneRing ? 1 : Config::kConsumers) * Atom::kM;
+  static constexpr int kBlockDv = (Config::kOneRing ? Config::kConsumers : 1) * Config::kBlockDv;
+  static constexpr int kRows = kBlockM / Config::kPack * Config::kPack;  // whole queries, as TMA brings them
+  static constexpr int kDvBlocks = ceil_div(Config::kHeadDimV, kBlockDv);
+  using Scheduler = PersistentScheduler<Config, WorkTile<Config, kRows, Config::kPack>, kDvBlocks>;
+  using Work = typename Scheduler::Work;
+  static constexpr int kWorkStages = 4;
 
   // A wider operand is several swizzled tiles side by side.
-  static constexpr int kSwizzleColumns = SwizzledTile<T, 8>::kColumns;
+  using KvTile = SwizzledTile<T, Config::kBlockN>;
+  static constexpr int kSwizzleColumns = KvTile::kColumns;
   static constexpr int kQkTiles = ceil_div(Config::kHeadDim, kSwizzleColumns);
-  static constexpr int kVTiles = ceil_div(Config::kBlockDv, kSwizzleColumns);
+  static constexpr int kVTiles = ceil_div(kBlockDv, kSwizzleColumns);
+  static constexpr int kMostTiles = greater(kQkTiles, kVTiles);
+  static constexpr int kRawStages = greater(Config::kRawStages, 1);
+
+  // Otherwise consumers read a mask tensor from global memory.
+  static constexpr bool kStagesMask = Config::kMaskStages != 0;
+  static constexpr int kMaskStages = greater(Config::kMaskStages, 1);
 
   SwizzledTile<T, kBlockM> q[Config::kQueryStages][kQkTiles];
-  SwizzledTile<T, Config::kBlockN> k[Config::kStages][kQkTiles];
-  SwizzledTile<T, Config::kBlockN> v[Config::kStages][kVTiles];
-  WorkTile work[Config::kQueryStages];  // travels with Q
-  int kv_tile[Config::kStages];         // travels with K, where masks may skip some
-  Pipeline<Config::kQueryStages, true> q_pipeline;
-  Pipeline<Config::kStages, kMasked> k_pipeline;
+  KvTile k[Config::kStages][Config::kOneRing ? kMostTiles : kQkTiles];
+  Choose<Config::kOneRing, none, KvTile[Config::kStages][kVTiles]> v;
+  Choose<kConverts, RawTile<typename Config::Kv, Config::kBlockN>[kRawStages][kMostTiles], none> raw;
+  Choose<kStagesMask,
+         MaskStage<typename Config::Mask, Atom::kM, Config::kBlockN>[Config::kConsumers][kMaskStages], none>
+      mask;
+  Work work[kWorkStages];
+  TileNote notes[Config::kStages];  // travels with K, under kSkips
+  Pipeline<kWorkStages, true> work_pipeline;
+  Pipeline<Config::kQueryStages> q_pipeline;
+  Pipeline<Config::kStages, kSkips> k_pipeline;
   Pipeline<Config::kStages> v_pipeline;
+  Pipeline<kRawStages, true> raw_pipeline;
+  Pipeline<kMaskStages, true> mask_pipelines[Config::kConsumers];
   Mbarrier last_v;  // for a tile whose end the producer has to zero
+
+  // Each warp passes this once, after `init` and before it touches a pipeline.
+  static KJ_DEVICE void sync_after_init() {
+    named_barrier_sync(14, (1 + Config::kConsumers) * kWarpgroupSize);
+  }
+
+  // By one thread.
+  KJ_DEVICE void init() {
+    constexpr int kWarps = Config::kConsumers * kWarpgroupWarps;
+    // A gathering warp's lanes arrive as their copies land, and its first lane once more.
+    constexpr int kLoaders = Config::kGathers ? kWaveSize + 1 : 1;
+    constexpr int kFillers = kConverts ? kConverterWarps * kWaveSize : kLoaders;
+    work_pipeline.init(kWarps + kWarpgroupWarps);
+    q_pipeline.init(kWarps);
+    k_pipeline.init(kWarps, kFillers);
+    if constexpr (!Config::kOneRing) v_pipeline.init(kWarps, kFillers);
+    if constexpr (kConverts) raw_pipeline.init(kConverterWarps, kLoaders);
+    if constexpr (kStagesMask) {
+      for (auto& pipeline : mask_pipelines) pipeline.init(kWarpgroupWarps, 2 * kWaveSize);
+    }
+    last_v.init(1);
+    fence_mbarrier_init();
+  }
 };
 
 }  // namespace kj::attention

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention/expression.h"
-#include "attention/sequence.h"
+#include "attention/mask_tiles.h"
 
 namespace kj::attention {
 
@@ -44,36 +44,57 @@ struct Scores {
   const Args& args;
   const Sequence<Config>& sequence;
 
-  // `unmasked` says that no length or position masks any of this tile for `all`, the rows that go together.
-  // The whole wave must call it.
-  template <class Layout, int N>
+  // Each step is a pass of its own, so a tile pays only for those that it needs. `unmasked` says that no
+  // length or position masks any of this tile for `all`, the rows that go together. add_mask() is the
+  // caller's way to apply the mask tensor. The whole wave must call it.
+  template <class Layout, int N, class AddMask>
   KJ_DEVICE void adjust(float (&acc)[N], const LaneRows<Layout>& rows, int tile, bool unmasked,
-                        const Rows& all) const {
+                        const Rows& all, AddMask add_mask) const {
     const int first_key = sequence.tile_start(tile) + Layout::first_column();
-    if (!unmasked || (kHasIntervals && !mask_mod_over(tile, all).always)) {
-      adjust_where<false>(acc, rows, first_key);
-    } else if constexpr (kScaled || kMasked) {
-      adjust_where<true>(acc, rows, first_key);
-    }
+    if constexpr (kScaled) modify(acc, rows, first_key);
+    if constexpr (kPresent<Mask>) add_mask();
+    if (!unmasked || !mask_mod_over(tile, all).always) mask_positions(acc, rows, first_key);
     if constexpr (Config::kTreeMask) {
       if (sequence.tile_start(tile + 1) > sequence.position_of(0)) mask_drafts(acc, rows, first_key);
     }
   }
 
+  // value_of(nth row, columns past the lane's first) is the mask's. It hides even a NaN.
+  template <class Layout, int N, class ValueOf>
+  static KJ_DEVICE void add_mask(float (&acc)[N], ValueOf value_of) {
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const float value = value_of(Layout::row_of(i), Layout::column_of(i));
+      acc[i] = value == masked_score() ? value : kAddsMask ? acc[i] + value : acc[i];
+    }
+  }
+
+  template <class Layout, int N>
+  KJ_DEVICE void add_mask_from_tensor(float (&acc)[N], const LaneRows<Layout>& rows, int tile) const {
+    const int first_key = sequence.tile_start(tile) + Layout::first_column();
+    add_mask<Layout>(acc, [&](int nth, int column) {
+      const Mask* element =
+          mask_at<Mask>(args, sequence.batch, rows.at[nth], first_key) + column * args.mask_key_stride;
+      return column < sequence.keys - first_key ? mask_value(element) : 0.0F;
+    });
+  }
+
   // Whether the masks leave anything of a tile visible to kRows rows. One look by each thread settles most
   // tiles that have something. `any` is a vote of the kThreads that call this.
   template <int kRows, int kThreads, class RowAt, class Any>
-  KJ_DEVICE bool any_visible(int tile, const Rows& all, RowAt row_at, Any any) const {
+  KJ_DEVICE bool any_visible(int tile, const MaskTileRow& classes, const Rows& all, RowAt row_at,
+                             Any any) const {
+    if (classes.at(tile) == TileClass::masked) return false;
     constexpr int kCount = kRows * Config::kBlockN;
     const user::Truth visible = mask_mod_over(tile, all);
-    if (!visible.sometimes || (visible.always && !kPresent<Mask>)) return visible.sometimes;
+    if (!visible.sometimes || (visible.always && (!kPresent<Mask> || classes.is_known())))
+      return visible.sometimes;
 
     const auto look = [&](u32 nth_row, u32 nth_key) {
       const Row row = row_at(nth_row);
       const int key = sequence.tile_start(tile) + static_cast<int>(nth_key);
       const Range keys = sequence.keys_of(args, row.query);
-      return row.query < sequence.queries && key >= keys.begin && key < keys.end &&
-             added_to<true>(row, key) != masked_score();
+      return row.query < sequence.queries && key >= keys.begin && key < keys.end && masks_leave(row, key);
     };
     const u32 thread = thread_index() % kThreads;
     if (any(look(kRows - 1 - thread % kRows, thread % Config::kBlockN))) return true;
@@ -100,25 +121,18 @@ struct Scores {
     return {!Expression::kMasks, true};
   }
 
-  // What the masks add to a score.
-  template <bool kAsksMaskMod>
-  KJ_DEVICE float added_to(const Row& row, int key) const {
-    if (kAsksMaskMod && !expression_at(row, key).mask_mod(args.expression)) return masked_score();
-    if constexpr (kPresent<Mask>) {
-      const Mask* element =
-          address_in<Mask>(args.mask, sequence.batch, row.head, lesser(row.query, args.max_seqlen_q - 1)) +
-          key * args.mask_key_stride;
-      if constexpr (kAddsMask) {
-        return value_at(element);
-      } else if (element->bits == 0) {
-        return masked_score();
-      }
-    }
-    return 0.0F;
+  KJ_DEVICE bool masks_leave(const Row& row, int key) const {
+    if (!expression_at(row, key).mask_mod(args.expression)) return false;
+    if constexpr (kPresent<Mask>)
+      return mask_value(mask_at<Mask>(args, sequence.batch, row, key)) != masked_score();
+    return true;
   }
 
-  template <bool kUnmasked, class Layout, int N>
-  KJ_DEVICE void adjust_where(float (&acc)[N], const LaneRows<Layout>& rows, int first_key) const {
+  // A row past the last is worked out as the last, and never stored.
+  KJ_DEVICE Row existing(const Row& row) const { return {lesser(row.query, sequence.queries - 1), row.head}; }
+
+  template <class Layout, int N>
+  KJ_DEVICE void modify(float (&acc)[N], const LaneRows<Layout>& rows, int first_key) const {
     float scale = args.scale;
     if (kHasKvScales<Config> && args.k_scale.data != nullptr)
       scale *= value_for(args.k_scale, 0, rows.at[0].head / Config::kGqaGroup);
@@ -126,21 +140,37 @@ struct Scores {
 
     KJ_UNROLL
     for (int nth = 0; nth < Layout::kRowsPerLane; ++nth) {
-      // A row past the last is worked out as the last, and never stored.
-      const Row row{lesser(rows.at[nth].query, sequence.queries - 1), rows.at[nth].head};
-      const Range keys = sequence.keys_of(args, row.query);
+      const Row row = existing(rows.at[nth]);
       const float slope = Config::kAlibi ? value_for(args.alibi_slopes, sequence.batch, row.head) : 0.0F;
       const auto distance = static_cast<float>(sequence.position_of(row.query) - first_key);
       KJ_UNROLL
       for (int i = 0; i < N; ++i) {
         if (Layout::row_of(i) != nth) continue;
         const int column = Layout::column_of(i);
-        const bool within = kUnmasked || (column < keys.end - first_key &&
-                                          (!Config::kWindow || column >= keys.begin - first_key));
-        acc[i] = within ? score_of<!(kUnmasked && kHasIntervals)>(
-                              kScaled ? acc[i] * scale : acc[i], row, first_key + column,
-                              slope * absolute(distance - static_cast<float>(column)))
-                        : masked_score();
+        float score = acc[i] * scale;
+        if constexpr (Config::kSoftCap)
+          score = args.soft_cap * hyperbolic_tangent<typename Config::Operand>(score);
+        score = expression_at(row, first_key + column).score_mod(score, args.expression);
+        acc[i] = Config::kAlibi ? score - slope * absolute(distance - static_cast<float>(column)) : score;
+      }
+    }
+  }
+
+  // By the lengths, causal, the window and mask_mod.
+  template <class Layout, int N>
+  KJ_DEVICE void mask_positions(float (&acc)[N], const LaneRows<Layout>& rows, int first_key) const {
+    KJ_UNROLL
+    for (int nth = 0; nth < Layout::kRowsPerLane; ++nth) {
+      const Row row = existing(rows.at[nth]);
+      const Range keys = sequence.keys_of(args, row.query);
+      KJ_UNROLL
+      for (int i = 0; i < N; ++i) {
+        if (Layout::row_of(i) != nth) continue;
+        const int column = Layout::column_of(i);
+        const bool within =
+            column < keys.end - first_key && (!Config::kWindow || column >= keys.begin - first_key);
+        if (!within || !expression_at(row, first_key + column).mask_mod(args.expression))
+          acc[i] = masked_score();
       }
     }
   }
@@ -164,16 +194,6 @@ struct Scores {
         if (static_cast<u32>(first_draft + column) < drafts && row[column].bits == 0) acc[i] = masked_score();
       }
     }
-  }
-
-  template <bool kAsksMaskMod>
-  KJ_DEVICE float score_of(float score, const Row& row, int key, float alibi) const {
-    if constexpr (Config::kSoftCap)
-      score = args.soft_cap * hyperbolic_tangent<typename Config::Operand>(score);
-    score = expression_at(row, key).score_mod(score, args.expression);
-    if constexpr (Config::kAlibi) score -= alibi;
-    const float added = added_to<kAsksMaskMod>(row, key);
-    return added == masked_score() ? added : kAddsMask ? score + added : score;
   }
 };
 

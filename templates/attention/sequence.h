@@ -29,31 +29,37 @@ KJ_DEVICE float value_for(const PerHead& values, int batch, int head) {
   return values.data[batch * values.batch_stride + head * values.head_stride];
 }
 
-// Lengths come from device memory, so each is clamped to what the tensors hold.
-template <class Config>
-struct Sequence {
-  int batch;
-  int queries;
-  int keys;
-  int first_query;  // in a varlen tensor
-  int first_key;
-  int first_row;  // of the block
-
-  // For a block of kRows rows, where each query has kGqaGroup of them.
-  template <int kRows, int kGqaGroup>
-  static KJ_DEVICE Sequence of_block(const Args& args, int batch, int m_block) {
-    Sequence own{batch, args.max_seqlen_q, args.max_seqlen_k, 0, 0, m_block * kRows};
-    if constexpr (Config::kVarlen) {
-      if (args.cu_seqlens_q != nullptr) own.find_in_varlen<kRows, kGqaGroup>(args, m_block);
-      if (args.cu_seqlens_k != nullptr) {
-        own.first_key = clamp(args.cu_seqlens_k[own.batch], 0, args.kv_extent);
-        own.keys = clamp(args.cu_seqlens_k[own.batch + 1], own.first_key, args.kv_extent) - own.first_key;
-      }
-      own.keys = clamp(args.seqused_k != nullptr ? args.seqused_k[own.batch] : own.keys, 0,
-                       lesser(own.keys, args.max_seqlen_k));
+// They come from device memory, so each is clamped to what the tensors hold.
+template <bool kVarlen = true>
+KJ_DEVICE Lengths lengths_of(const Args& args, int batch) {
+  Lengths own{batch, args.max_seqlen_q, args.max_seqlen_k, 0, 0};
+  if constexpr (kVarlen) {
+    const int used = args.seqused_k != nullptr ? args.seqused_k[batch] : args.max_seqlen_k;
+    if (args.cu_seqlens_q != nullptr) {
+      own.first_query = clamp(args.cu_seqlens_q[batch], 0, args.q_tokens);
+      own.queries = clamp(args.cu_seqlens_q[batch + 1], own.first_query, args.q_tokens) - own.first_query;
     }
-    return own;
+    if (args.cu_seqlens_k != nullptr) {
+      own.first_key = clamp(args.cu_seqlens_k[batch], 0, args.kv_extent);
+      own.keys = clamp(args.cu_seqlens_k[batch + 1], own.first_key, args.kv_extent) - own.first_key;
+    }
+    own.keys = clamp(used, 0, lesser(own.keys, args.max_seqlen_k));
   }
+  return own;
+}
+
+// Without a plan, all sequences have room for as many partials, and each uses what its real length calls for.
+KJ_DEVICE Split unplanned_split(const Args& args, const Lengths& lengths, u32 index) {
+  const Schedule& schedule = args.schedule;
+  const u32 count = clamp(lengths.keys / schedule.least_keys, 1U, schedule.splits);
+  return {static_cast<u16>(index), static_cast<u16>(count),
+          lengths.batch * schedule.splits * args.max_seqlen_q * args.heads};
+}
+
+template <class Config>
+struct Sequence : Lengths {
+  int first_row;  // of the block
+  int origin;     // the key at which KV tile 0 starts
 
   // Bottom-right aligned: the last query is at the last key's position.
   KJ_DEVICE int position_of(int query) const { return query + keys - queries; }
@@ -64,16 +70,22 @@ struct Sequence {
             Config::kCausal || Config::kWindow ? clamp(position_of(query) + reach, 0, keys) : keys};
   }
 
-  KJ_DEVICE int tile_start(int tile) const { return tile * Config::kBlockN; }
+  // Starts the tiles at this query's window, so that a short window lies in the fewest.
+  KJ_DEVICE void move_origin_to(const Args& args, int query) {
+    if constexpr (kMovesOrigin)
+      origin = keys_of(args, query).begin / Config::kOriginStep * Config::kOriginStep;
+  }
+
+  KJ_DEVICE int tile_start(int tile) const { return (kMovesOrigin ? origin : 0) + tile * Config::kBlockN; }
 
   // The tiles that any of these queries sees.
   KJ_DEVICE Range tiles_of(const Args& args, int first, int last) const {
-    return {keys_of(args, first).begin / Config::kBlockN, ceil_div(keys_of(args, last).end, Config::kBlockN)};
+    return {tiles_before(keys_of(args, first).begin), tiles_up_to(keys_of(args, last).end)};
   }
 
   // Those that are fully unmasked for all of them.
   KJ_DEVICE Range unmasked_tiles_of(const Args& args, int first, int last) const {
-    return {ceil_div(keys_of(args, last).begin, Config::kBlockN), keys_of(args, first).end / Config::kBlockN};
+    return {tiles_up_to(keys_of(args, last).begin), tiles_before(keys_of(args, first).end)};
   }
 
   KJ_DEVICE kv::BlockTable<Config::kPageSize> block_table(const Args& args) const {
@@ -81,25 +93,10 @@ struct Sequence {
   }
 
  private:
-  // Sequence b gets the blocks from rows before it / kRows + b on. That is enough for each, and leaves few
-  // blocks idle however the lengths differ.
-  template <int kRows, int kGqaGroup>
-  KJ_DEVICE void find_in_varlen(const Args& args, int m_block) {
-    const auto start = [&](int sequence) { return clamp(args.cu_seqlens_q[sequence], 0, args.q_tokens); };
-    const auto first_block = [&](int sequence) { return start(sequence) * kGqaGroup / kRows + sequence; };
-    batch = 0;
-    for (int above = args.batch; above - batch > 1;) {
-      const int middle = (batch + above) / 2;
-      const bool reached = first_block(middle) <= m_block;
-      batch = reached ? middle : batch;
-      above = reached ? above : middle;
-    }
-    const int own_block = m_block - first_block(batch);
-    first_query = start(batch);
-    queries = greater(start(batch + 1) - first_query, 0);
-    first_row =
-        own_block < 0 || own_block > queries * kGqaGroup / kRows ? queries * kGqaGroup : own_block * kRows;
-  }
+  static constexpr bool kMovesOrigin = Config::kOriginStep != 0;
+
+  KJ_DEVICE int tiles_before(int key) const { return (key - tile_start(0)) / Config::kBlockN; }
+  KJ_DEVICE int tiles_up_to(int key) const { return ceil_div(key - tile_start(0), Config::kBlockN); }
 };
 
 }  // namespace kj::attention

@@ -21,9 +21,8 @@ class Tiled {
 
   static KJ_DEVICE void run(const Args& args) {
     pdl_wait();
-    Scheduler::for_each(args, [&](const Sequence<Config>& sequence, int kv_head, u32 split) {
-      Tiled(args, sequence, kv_head).attend(split);
-    });
+    Work work;
+    if (SingleTileScheduler<Config, Work>::find(args, work)) Tiled(args, work).attend();
   }
 
  private:
@@ -36,7 +35,7 @@ class Tiled {
   using TileQ = SharedTile<typename Atom::template Stored<typename Config::Q>, kBlockM, kPaddedHeadDim>;
   using Loader = LoaderOf<Config, kThreads, SharedTile<Kv, Config::kBlockN, kPaddedHeadDim>,
                           SharedTile<Kv, Config::kBlockN, Config::kWarpsN * Config::kWarpDv>>;
-  using Scheduler = SingleTileScheduler<Config, kBlockM>;
+  using Work = WorkTile<Config, kBlockM, kGqaGroup>;
   using OwnScores = Scores<Config, Expression>;
   static constexpr int kStages = Loader::kStages;
 
@@ -45,17 +44,15 @@ class Tiled {
     typename Loader::Storage kv;
   };
 
-  KJ_DEVICE Tiled(const Args& args, const Sequence<Config>& sequence, int kv_head)
-      : args_(args), sequence_(sequence), kv_head_(kv_head) {}
+  KJ_DEVICE Tiled(const Args& args, const Work& work)
+      : args_(args), work_(work), sequence_(work.sequence), mask_tiles_(work.mask_tiles(args)) {}
 
-  KJ_DEVICE void attend(u32 split) const {
+  KJ_DEVICE void attend() const {
     auto& storage = large_shared<Storage, Config::kSharedBytes>();
-    const int first_query = row_at(0).query;
-    const int last_query = lesser(row_at(kBlockM - 1).query, sequence_.queries - 1);
-    const Range tiles = Scheduler::share_of(args_, sequence_.tiles_of(args_, first_query, last_query), split);
-    const Range unmasked = sequence_.unmasked_tiles_of(args_, first_query, last_query);
+    const Range tiles = work_.tiles;
+    const Range unmasked = sequence_.unmasked_tiles_of(args_, work_.row(0).query, work_.last_query());
 
-    Loader loader(storage.kv, {args_, sequence_, kv_head_, tiles.end});
+    Loader loader(storage.kv, {args_, sequence_, work_.kv_head(), tiles.end});
     int queue[kStages + 1];  // the tile in hand, and those on their way
     KJ_UNROLL
     for (int i = 0; i < kStages; ++i) {
@@ -70,7 +67,7 @@ class Tiled {
     LaneRows<Layout> rows[kMmaM];
     KJ_UNROLL
     for (int i = 0; i < Layout::kRowsPerLane * kMmaM; ++i)
-      rows[i / Layout::kRowsPerLane].at[i % Layout::kRowsPerLane] = row_at(first_row + Layout::row(i));
+      rows[i / Layout::kRowsPerLane].at[i % Layout::kRowsPerLane] = work_.row(first_row + Layout::row(i));
     OnlineSoftmax<Layout, OwnScores> softmax[kMmaM];
     float out[kMmaM][Layout::values_in(Config::kWarpDv)] = {};
 
@@ -82,8 +79,14 @@ class Tiled {
       Atom::template gemm_ss<Config::kHeadDim>(scores, storage.q, k, first_row);
       KJ_UNROLL
       for (int m = 0; m < kMmaM; ++m) {
-        OwnScores{args_, sequence_}.adjust(scores[m], rows[m], queue[0],
-                                           queue[0] >= unmasked.begin && queue[0] < unmasked.end, all_rows());
+        OwnScores{args_, sequence_}.adjust(
+            scores[m], rows[m], queue[0], queue[0] >= unmasked.begin && queue[0] < unmasked.end, all_rows(),
+            [&]() {
+              if constexpr (kPresent<typename Config::Mask>) {
+                if (mask_tiles_.at(queue[0]) != TileClass::unmasked)
+                  OwnScores{args_, sequence_}.add_mask_from_tensor(scores[m], rows[m], queue[0]);
+              }
+            });
         softmax[m].update(args_, scores[m]).apply(out[m]);
       }
 
@@ -97,25 +100,21 @@ class Tiled {
 
     KJ_UNROLL
     for (int m = 0; m < kMmaM; ++m)
-      Epilogue<Config, Atom>::store(args_, sequence_, rows[m], softmax[m], out[m], first_column, split);
-  }
-
-  KJ_DEVICE Row row_at(u32 nth) const {
-    const u32 row = sequence_.first_row + nth;
-    return {static_cast<int>(row / kGqaGroup), static_cast<int>(kv_head_ * kGqaGroup + row % kGqaGroup)};
+      Epilogue<Config, Atom>::store(args_, sequence_, work_.split, rows[m], softmax[m], out[m], first_column);
   }
 
   KJ_DEVICE Rows all_rows() const {
-    return {{row_at(0).query, row_at(kBlockM - 1).query},
-            {kv_head_ * kGqaGroup, (kv_head_ + 1) * kGqaGroup - 1}};
+    return {{work_.row(0).query, work_.row(kBlockM - 1).query},
+            {work_.first_head, work_.first_head + kGqaGroup - 1}};
   }
 
   KJ_DEVICE int next_visible(int tile, int end) const {
     if constexpr (OwnScores::kMasked) {
       const OwnScores scores{args_, sequence_};
-      const auto row = [&](u32 nth) { return row_at(nth); };
+      const auto row = [&](u32 nth) { return work_.row(nth); };
       const auto any = [](bool vote) { return any_in_block<kThreads>(vote); };
-      while (tile < end && !scores.template any_visible<kBlockM, kThreads>(tile, all_rows(), row, any))
+      while (tile < end &&
+             !scores.template any_visible<kBlockM, kThreads>(tile, mask_tiles_, all_rows(), row, any))
         ++tile;
     }
     return tile;
@@ -125,7 +124,7 @@ class Tiled {
     using Q = typename Config::Q;
     StagedTile<Config, kThreads, Q, TileQ> staged;
     staged.load([&](int nth, int column) -> const Q* {
-      const Row row = row_at(nth);
+      const Row row = work_.row(nth);
       if (row.query >= sequence_.queries || column >= Config::kHeadDim) return nullptr;
       return address_in<Q>(args_.q, sequence_.batch, row.head, sequence_.first_query + row.query) + column;
     });
@@ -133,8 +132,9 @@ class Tiled {
   }
 
   const Args& args_;
+  const Work& work_;
   const Sequence<Config>& sequence_;
-  const int kv_head_;
+  const MaskTileRow mask_tiles_;
 };
 
 }  // namespace kj::attention

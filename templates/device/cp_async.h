@@ -8,23 +8,38 @@ namespace kj {
 
 #ifdef __CUDA_ARCH__
 
-// Starts to copy 16 bytes, or to zero them if `source` is null.
-template <Reuse kReuse = Reuse::normal>
-KJ_DEVICE void cp_async(void* destination, const void* source) {
+// The cache hint for what nobody will read again.
+KJ_DEVICE u64 evict_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+// Starts to fill 8 or 16 bytes: with the source's first `present`, and then with zeros.
+template <int kBytes>
+KJ_DEVICE void cp_async_prefix(void* destination, const void* source, u32 present,
+                               Reuse reuse = Reuse::normal) {
   const u32 to = shared_address(destination);
-  const u32 bytes = source == nullptr ? 0 : 16;
-  if constexpr (kReuse == Reuse::last_use) {
-    u64 policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  if constexpr (kBytes == 8) {
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 8, %2;" ::"r"(to), "l"(source), "r"(present)
+                 : "memory");
+  } else if (reuse == Reuse::last_use) {
     asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
-                 "l"(source), "r"(bytes), "l"(policy)
+                 "l"(source), "r"(present), "l"(evict_first())
                  : "memory");
   } else {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(source), "r"(bytes)
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(source), "r"(present)
                  : "memory");
   }
 }
 
+// Starts to copy 16 bytes, or to zero them if `source` is null.
+template <Reuse kReuse = Reuse::normal>
+KJ_DEVICE void cp_async(void* destination, const void* source) {
+  cp_async_prefix<16>(destination, source, source == nullptr ? 0 : 16, kReuse);
+}
+
+KJ_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 KJ_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // For all of this thread's groups but the last kPending.

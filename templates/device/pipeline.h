@@ -5,19 +5,26 @@
 
 namespace kj {
 
+// Once, between the inits of mbarriers and the block's barrier.
+KJ_DEVICE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
 // Completes a phase whenever all its arrivals and all the bytes it was told to expect are there.
 struct Mbarrier {
   u64 state;
 
   KJ_DEVICE void init(u32 arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(
-                     shared_address(this)),
-                 "r"(arrivals)
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
                  : "memory");
   }
 
   KJ_DEVICE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  // Arrives once this thread's cp.async copies so far have landed.
+  KJ_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
   }
 
   KJ_DEVICE void arrive_expect_tx(u32 bytes) {
@@ -57,10 +64,10 @@ struct Pipeline {
   Mbarrier empty[kStages];
 
   // By one thread, before a barrier of the block.
-  KJ_DEVICE void init(int consumers) {
+  KJ_DEVICE void init(int consumer_warps, int producer_arrivals = 1) {
     for (int stage = 0; stage < kStages; ++stage) {
-      full[stage].init(1);
-      empty[stage].init(consumers * kWarpgroupSize / (kLanesRead ? 1 : kWaveSize));
+      full[stage].init(producer_arrivals);
+      empty[stage].init(consumer_warps * (kLanesRead ? kWaveSize : 1));
     }
   }
 

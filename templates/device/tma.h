@@ -1,6 +1,7 @@
 // TMA: Hopper's asynchronous copies of a tensor's boxes to shared memory.
 #pragma once
 
+#include "device/cp_async.h"
 #include "device/pipeline.h"
 
 namespace kj {
@@ -27,6 +28,17 @@ KJ_DEVICE void tma_load(void* destination, const TensorMap& map, Mbarrier& barri
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
       "%6}], [%2];" ::"r"(shared_address(destination)),
       "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
+// The same with a cache hint. Even one of normal priority would slow the reads that many SMs share.
+KJ_DEVICE void tma_load(void* destination, const TensorMap& map, Mbarrier& barrier, int x, int y, int z,
+                        int w, Reuse reuse) {
+  if (reuse == Reuse::normal) return tma_load(destination, map, barrier, x, y, z, w);
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, "
+      "{%3, %4, %5, %6}], [%2], %7;" ::"r"(shared_address(destination)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y), "r"(z), "r"(w), "l"(evict_first())
       : "memory");
 }
 

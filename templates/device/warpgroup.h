@@ -5,7 +5,8 @@
 
 namespace kj {
 
-inline constexpr int kWarpgroupSize = 4 * kWaveSize;
+inline constexpr int kWarpgroupWarps = 4;
+inline constexpr int kWarpgroupSize = kWarpgroupWarps * kWaveSize;
 
 // Through a shuffle, which tells the compiler that the whole warp has the same value.
 KJ_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
@@ -13,12 +14,14 @@ KJ_DEVICE void sync_warp() { __syncwarp(); }
 
 // setmaxnreg, for a block of one producer warpgroup and kConsumers others. The whole warpgroup must call it,
 // in a kernel whose kBlocksPerSm is 1.
-template <int kConsumers, bool kProducer>
+template <int kConsumers, bool kProducer, int kProducerRegisters = 40>
 KJ_DEVICE void set_max_registers() {
+  constexpr int kAtLaunch = 512 / (1 + kConsumers) / 8 * 8;
+  constexpr int kConsumerRegisters = ((1 + kConsumers) * kAtLaunch - kProducerRegisters) / kConsumers / 8 * 8;
   if constexpr (kConsumers > 1 && kProducer) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kConsumers == 2 ? 40 : 32));
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
   } else if constexpr (kConsumers > 1) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumers == 2 ? 232 : 160));
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
   }
 }
 

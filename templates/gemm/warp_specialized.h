@@ -28,8 +28,9 @@ class WarpSpecialized {
     auto& storage = large_shared<Storage, Config::kSharedBytes>();
     if (thread_index() == 0) {
       Loader::prefetch(args);
-      storage.a_pipeline.init(kConsumers);
-      storage.b_pipeline.init(kConsumers);
+      storage.a_pipeline.init(kConsumers * kWarpgroupWarps);
+      storage.b_pipeline.init(kConsumers * kWarpgroupWarps);
+      fence_mbarrier_init();
     }
     sync_block();
     pdl_wait();

@@ -11,6 +11,8 @@ struct Sm90 {
   using Layout = M16N8;  // of each warp's rows
   using Output = M16N8;
   using Descriptor = SmemDescriptor;
+  template <class Other>
+  using Of = Sm90<Other>;
   static constexpr int kM = kSm90Shape.m;
   static constexpr int kKBytes = 32;
 

@@ -173,7 +173,8 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
       }
     }
 
-    const bool lacks_f32 = op.name() == "attention" && !excused && op.variants()[variant].name == "hopper";
+    const bool lacks_f32 =
+        op.name() == "attention" && !excused && op.variants()[variant].needs.name == kNeedsWgmma.name;
     CHECK((std::ssize(dtypes) == dtype.max - dtype.min + (lacks_f32 ? 0 : 1) || (excused && dtypes.empty())));
   }
   return cases;

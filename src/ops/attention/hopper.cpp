@@ -1,6 +1,6 @@
-// The `hopper` variant.
-
+// The variants of templates/attention/hopper.h: `hopper` and `mla`.
 #include "core/text.h"
+#include "ops/attention/schedule.h"
 #include "ops/attention/variants.h"
 
 namespace kjit::attention::hopper {
@@ -12,72 +12,149 @@ constexpr int64_t kBookkeepingBytes = 1024;  // mbarriers and work tiles
 constexpr int64_t kSwizzleColumns = 64;
 constexpr int64_t kRowBytes = 128;
 constexpr int64_t kLeastBoxKeys = 8;  // the 128B swizzle repeats every 8 rows
-// Of L2 for a swizzle group's K and V, which leaves room for Q, O and the next group.
-constexpr int64_t kSwizzleGroupBytes = 8 << 20;
+constexpr int64_t kMostRawStages = 8;
 
-// What a complete choice comes to.
+bool converts(const Problem& problem) { return problem.compiled[kKvDtype] != problem.compiled[kDtype]; }
+bool gathers(const Problem& problem) {
+  return converts(problem) || problem.compiled[kPageSize] % kLeastBoxKeys != 0;
+}
+
+// The most heads of a GQA group that an M tile takes. A tile holds whole queries, and one of several
+// consumers, which is for prefill, may leave no more than a sixteenth of its rows unused.
+int64_t pack_of(int64_t group, int64_t block_m) {
+  int64_t pack = std::min(group, block_m);
+  while (group % pack != 0 || (block_m > kAtom.m && block_m % pack > block_m / 16)) --pack;
+  return pack;
+}
+
+// What a complete choice comes to: see HopperStorage.
 struct Tiling {
-  int64_t rows, box_keys, query_stages, shared_bytes;
+  bool one_ring, overlaps;
+  int64_t consumers, consumer_dv, pack, rows, dv_blocks, query_stages, raw_stages = 0, mask_stages = 0,
+                                                                       shared_bytes;
 
   Tiling(const Problem& problem, const Choice& choice)
-      : rows(kAtom.m * choice.params[kConsumers]), box_keys(page_run_of(problem, choice)) {
+      : one_ring(kind_of(choice) == Kind::mla),
+        overlaps(!one_ring && choice.params[kOverlaps] != 0),
+        consumers(one_ring ? 2 : choice.params[kConsumers]),
+        consumer_dv(one_ring ? round_up(ceil_div(problem.compiled[kHeadDimV], consumers), kSwizzleColumns)
+                             : choice.params[kBlockDv]) {
+    const int64_t block_m = kAtom.m * (one_ring ? 1 : consumers);
+    const int64_t block_dv = consumer_dv * (one_ring ? consumers : 1);
+    pack = pack_of(gqa_group_of(problem), block_m);
+    rows = block_m / pack * pack;
+    dv_blocks = ceil_div(problem.compiled[kHeadDimV], block_dv);
+
     const int64_t qk_tiles = ceil_div(problem.compiled[kHeadDim], kSwizzleColumns);
-    const int64_t swizzled_tiles = qk_tiles + ceil_div(choice.params[kBlockDv], kSwizzleColumns);
-    const int64_t query_bytes = rows * qk_tiles * kRowBytes;
-    const int64_t other_bytes =
-        choice.params[kStages] * choice.params[kBlockN] * swizzled_tiles * kRowBytes + kBookkeepingBytes;
-    query_stages = std::clamp<int64_t>((kSharedBytes - other_bytes) / query_bytes, 1, 2);
-    shared_bytes = other_bytes + query_stages * query_bytes;
+    const int64_t v_tiles = ceil_div(block_dv, kSwizzleColumns);
+    const int64_t tile_bytes = choice.params[kBlockN] * kRowBytes;
+    const int64_t query_bytes = block_m * qk_tiles * kRowBytes;
+    shared_bytes =
+        kBookkeepingBytes + query_bytes +
+        choice.params[kStages] * tile_bytes * (one_ring ? std::max(qk_tiles, v_tiles) : qk_tiles + v_tiles);
+    // Takes what is left: first for two raw tiles each of K and V, then for the next Q, then for more raw
+    // tiles.
+    const auto add = [&](int64_t bytes, int64_t least, int64_t most) {
+      const int64_t count = std::clamp((kSharedBytes - shared_bytes) / bytes, least, most);
+      shared_bytes += count * bytes;
+      return count;
+    };
+    const int64_t raw_bytes = std::max(qk_tiles, v_tiles) * tile_bytes / 2;
+    if (converts(problem)) raw_stages = add(raw_bytes, 2, 4);
+    const kj_dtype mask = kMaskDtypes[problem.compiled[kMaskKind]];
+    const int64_t mask_bytes = block_m * (choice.params[kBlockN] * dtype_size(mask) + 16);
+    if (mask != kNoDtype && !converts(problem) && !one_ring && consumers <= 2)
+      mask_stages = add(mask_bytes, 0, 1);
+    query_stages = 1 + add(query_bytes, 0, 1);
+    if (mask_stages != 0) mask_stages += add(mask_bytes, 0, 1);
+    if (converts(problem)) raw_stages += add(raw_bytes, 0, kMostRawStages - raw_stages);
   }
 };
 
 std::string why_not(const Problem& problem, const Choice& choice) {
-  const auto& params = choice.params;
+  const int64_t keys = choice.params[kBlockN];
   const Tiling tiling(problem, choice);
-  // O, S, and the P of the tile before. The rest of 232 or 160 is for bookkeeping.
-  const int64_t registers = params[kBlockDv] / 2 + params[kBlockN] / 2 + params[kBlockN] / 4;
-  if (const int64_t most = params[kConsumers] == 3 ? 128 : 196; registers > most) {
+  // O, S, and with overlap the P of the tile before. The rest of 232 or 160 is for bookkeeping.
+  const int64_t registers = tiling.consumer_dv / 2 + keys / 2 + (tiling.overlaps ? keys / 4 : 0);
+  if (const int64_t most = tiling.consumers == 3 ? 128 : 196; registers > most) {
     return format("a thread's data take {} registers, above {}", registers, most);
   }
+  if (tiling.overlaps && choice.params[kStages] == 1) return "overlap needs two stages";
+  if (tiling.consumers == 3 && gathers(problem))
+    return "three consumers leave too few registers to gather K and V";
   if (tiling.shared_bytes > kSharedBytes) {
     return format("its tiles take {} bytes of shared memory, above {}", tiling.shared_bytes, kSharedBytes);
   }
   return "";
 }
 
-TensorMapping mapping_of(kj::TensorMap& map, const kj::attention::View& view, std::array<int64_t, 4> extents,
-                         int64_t rows) {
-  std::array<int64_t, 3> strides{view.token_stride, view.head_stride, view.outer_stride};
+// What the first key of a window's tiles is a multiple of, or 0 if tiles lie alike for all queries.
+int64_t origin_step(const Problem& problem, const Choice& choice) {
+  if (problem.compiled[kWindow] == 0 || problem.compiled[kMaskKind] != 0 ||
+      problem.op->is_batch_invariant(problem))
+    return 0;
+  return problem.compiled[kPageSize] == 0 || gathers(problem) ? 1 : page_run_of(problem, choice);
+}
+
+// The count that takes the least time, in whole rounds of the grid.
+int64_t even_splits(const Scheduler& scheduler, int64_t blocks, int64_t rows) {
+  constexpr int64_t kMostRounds = 4;
+  constexpr int64_t kCombineCost = 192;  // in keys, as are a round's Q and output at one for each row
+  const auto cost = [&](int64_t splits) {
+    return ceil_div(scheduler.unsplit_tiles() * splits, blocks) * (scheduler.keys() / splits + 64 + rows) +
+           (splits > 1 ? kCombineCost : 0);
+  };
+  const int64_t most = scheduler.most_even_splits();
+  int64_t best = 1;
+  for (int64_t rounds = 1; rounds <= kMostRounds && most > 1; ++rounds) {
+    const int64_t splits = std::clamp<int64_t>(rounds * blocks / scheduler.unsplit_tiles(), 1, most);
+    if (cost(splits) < cost(best)) best = splits;
+  }
+  return best;
+}
+
+// An axis that is broadcast has one position, unless a box spans it.
+TensorMapping mapping_of(kj::TensorMap& map, const void* data, std::array<int64_t, 4> extents,
+                         std::array<int64_t, 3> strides, const std::array<int64_t, 4>& box,
+                         bool spans_first) {
   for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (strides[axis] != 0) continue;
+    if (strides[axis] != 0 || (axis == 0 && spans_first)) continue;
     strides[axis] = kSwizzleColumns;
     extents[axis + 1] = 1;
   }
-  return {&map, view.data, 2, extents, strides, {kSwizzleColumns, rows, 1, 1}};
+  return {&map, data, 2, extents, strides, box};
+}
+
+bool same_rows(const kj::attention::View& a, const kj::attention::View& b) {
+  return a.data == b.data && a.outer_stride == b.outer_stride && a.head_stride == b.head_stride &&
+         a.token_stride == b.token_stride;
 }
 
 }  // namespace
 
 std::string legalize(const Problem& problem, Choice& choice) {
   const auto& has = problem.compiled;
-  if (has[kDtype] == KJ_F32 || has[kKvDtype] != has[kDtype]) return "TMA cannot convert q, k or v";
+  const bool mla = kind_of(choice) == Kind::mla;
+  if (has[kDtype] == KJ_F32) return "TMA cannot convert q";
   if (has[kAligned] == 0) return "TMA needs aligned tensors";
-  if (has[kPageSize] % kLeastBoxKeys != 0)
-    return format("pages of {} are not a multiple of {}", has[kPageSize], kLeastBoxKeys);
+  if (converts(problem) && mla) return "its stages leave no room to convert K and V";
+  if (converts(problem) && (has[kHeadDim] | has[kHeadDimV]) % 16 != 0)
+    return "an fp8 cache needs head dims that are multiples of 16";
 
   const Choice given = choice;
   auto& params = choice.params;
-  const int64_t dv_blocks = ceil_div(has[kHeadDimV], given_or(params[kBlockDv], 256));
-  params[kBlockDv] = round_up(ceil_div(has[kHeadDimV], dv_blocks), kAtom.n);
+  if (!mla) {
+    params[kOverlaps] = given_or(params[kOverlaps], 1);
+    const int64_t dv_blocks = ceil_div(has[kHeadDimV], given_or(params[kBlockDv], 256));
+    params[kBlockDv] = round_up(ceil_div(has[kHeadDimV], dv_blocks), kAtom.n);
+  }
   params[kStages] =
       given_or(params[kStages], std::max(has[kHeadDim], has[kHeadDimV]) <= kSwizzleColumns ? 3 : 2);
-
-  // Where the lengths are not known, more blocks than fit let the GPU even out the load.
-  params[kBlocksPerSm] = given_or(params[kBlocksPerSm], has[kVarlen] != 0 ? 4 : 1);
+  params[kBlocksPerSm] = given_or(params[kBlocksPerSm], has[kVarlen] != 0 && !mla ? 4 : 1);
   std::string why;
   for (const int64_t consumers : given_or_any(given.params[kConsumers], {2, 1})) {
     for (const int64_t keys : given_or_any(given.params[kBlockN], {128, 96, 80, 64, 48, 32})) {
-      params[kConsumers] = consumers;
+      if (!mla) params[kConsumers] = consumers;
       params[kBlockN] = keys;
       why = why_not(problem, choice);
       if (why.empty()) return why;
@@ -87,28 +164,44 @@ std::string legalize(const Problem& problem, Choice& choice) {
 }
 
 void add_recipes(const Problem& problem, std::vector<Choice>& recipes) {
-  if (problem.sizes[kSeqlenQ] < 16) return;
+  const int64_t rows = problem.sizes[kSeqlenQ] * gqa_group_of(problem);
+  if (problem.compiled[kHeadDimV] > 256) {
+    for (const int64_t blocks : {1, 2})
+      recipes.push_back(recipe(Kind::mla, {kUnset, kUnset, kUnset, kUnset, blocks, kUnset}));
+  }
+  if (rows <= kAtom.m) {
+    for (const auto& [keys, stages] : {std::pair<int64_t, int64_t>{kUnset, kUnset}, {128, 3}, {64, 4}})
+      recipes.push_back(recipe(Kind::hopper, {1, kUnset, keys, stages, kUnset, kUnset}));
+    return;
+  }
   for (const int64_t consumers : {2, 3, 1}) {
-    for (const int64_t keys : {kUnset, int64_t{80}, int64_t{96}, int64_t{176}}) {
+    for (const int64_t keys : {kUnset, int64_t{80}, int64_t{96}, int64_t{160}, int64_t{176}}) {
       if (keys > problem.sizes[kSeqlenK] + 16 || (consumers == 1 && keys != kUnset)) continue;
       recipes.push_back(recipe(Kind::hopper, {consumers, kUnset, keys, kUnset, kUnset, kUnset}));
     }
   }
 }
 
-KernelSpec kernel(const Solution& solution) {
+std::vector<KernelSpec> kernels(const Solution& solution) {
   const auto& [problem, choice] = solution;
   const Tiling tiling(problem, choice);
   KernelSpec spec =
       spec_with_options(solution, {kSm90Atom.file, "attention/hopper.h"}, "Hopper", kSm90Atom.type);
-  spec.config.insert(spec.config.end(), {{"kConsumers", choice.params[kConsumers]},
-                                         {"kBlockDv", choice.params[kBlockDv]},
+  spec.config.insert(spec.config.end(), {{"kOneRing", tiling.one_ring},
+                                         {"kOverlaps", tiling.overlaps},
+                                         {"kMaskStages", tiling.mask_stages},
+                                         {"kConsumers", tiling.consumers},
+                                         {"kBlockDv", tiling.consumer_dv},
+                                         {"kPack", tiling.pack},
                                          {"kStages", choice.params[kStages]},
                                          {"kQueryStages", tiling.query_stages},
-                                         {"kSplitKv", false}});
+                                         {"kRawStages", tiling.raw_stages},
+                                         {"kGathers", gathers(problem)},
+                                         {"kOriginStep", origin_step(problem, choice)},
+                                         {"kSplitKv", true}});
   spec.shared_bytes = tiling.shared_bytes;
   spec.arch_specific = true;
-  return spec;
+  return with_helper_kernels(problem, spec, /*splits=*/true);
 }
 
 void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
@@ -117,36 +210,43 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   const Tiling tiling(problem, choice);
   kj::attention::HopperArgs all{.rest = checked.notes<kj::attention::Args>()};
   kj::attention::Args& args = all.rest;
+  all.v_in_k = same_rows(args.k, args.v) && has[kHeadDimV] <= has[kHeadDim];
 
-  const bool varlen = args.cu_seqlens_q != nullptr;
-  const int64_t heads = varlen ? args.heads : int64_t{args.batch} * args.heads;
-  const int64_t head_bytes = 2 * problem.sizes[kSeqlenK] * (has[kHeadDim] + has[kHeadDimV]);
-  args.schedule.swizzle_heads =
-      std::min(std::max<int64_t>(kSwizzleGroupBytes / head_bytes, 1) * gqa_group_of(problem), heads);
-  args.schedule.m_blocks = m_blocks_of(args, tiling.rows, 1);
-  args.schedule.work_tiles =
-      heads * args.schedule.m_blocks * ceil_div(has[kHeadDimV], choice.params[kBlockDv]);
+  Scheduler scheduler(
+      checked, args,
+      {tiling.rows, tiling.pack, choice.params[kBlockN], 2 * choice.params[kBlockN], tiling.dv_blocks}, sink);
+  const int64_t sms = sink.multiprocessors();
+  int64_t blocks = sms;
+  const bool could_be_uneven = scheduler.most_splits() > 1 || scheduler.unsplit_tiles() > sms;
+  if (!could_be_uneven || !scheduler.plan(choice.params[kBlocksPerSm] * sms,
+                                          std::min<int64_t>(choice.params[kBlocksPerSm], 2) * sms)) {
+    scheduler.split_evenly(
+        even_splits(scheduler, sms, std::min(tiling.rows, args.max_seqlen_q * tiling.pack)));
+    // Where lengths differ and there is no plan, more blocks than fit let the GPU even out the load.
+    if (has[kVarlen] == 0 || args.batch > 1) blocks *= choice.params[kBlocksPerSm];
+  }
+  args.schedule.blocks = std::min(scheduler.work_tiles(), blocks);
 
   // A tensor map cannot be empty. With no keys, the kernel masks what it gets for them.
   const kj_tensor& k = *checked.call.tensors[kK];
   const auto kv_mapping = [&](kj::TensorMap& map, const kj::attention::View& view, int64_t head_dim) {
-    if (checked.facts[kK].empty) return mapping_of(map, {args.q.data}, {kHeadDimField.min}, tiling.box_keys);
-    return mapping_of(map, view, {head_dim, k.shape[k.rank == 3 ? 0 : 2], args.kv_heads, k.shape[0]},
-                      tiling.box_keys);
+    const std::array<int64_t, 4> box{kSwizzleColumns, page_run_of(problem, choice), 1, 1};
+    if (checked.facts[kK].empty) return mapping_of(map, args.q.data, {kHeadDimField.min}, {}, box, false);
+    return mapping_of(map, view.data, {head_dim, k.shape[k.rank == 3 ? 0 : 2], args.kv_heads, k.shape[0]},
+                      {view.token_stride, view.head_stride, view.outer_stride}, box, false);
   };
+  const int64_t tokens = args.cu_seqlens_q != nullptr ? args.q_tokens : args.max_seqlen_q;
   const std::array mappings{
-      mapping_of(all.q, args.q,
-                 {has[kHeadDim], varlen ? args.q_tokens : args.max_seqlen_q, args.heads, args.batch},
-                 tiling.rows),
+      mapping_of(all.q, args.q.data, {has[kHeadDim], args.heads, tokens, args.batch},
+                 {args.q.head_stride, args.q.token_stride, args.q.outer_stride},
+                 {kSwizzleColumns, tiling.pack, tiling.rows / tiling.pack, 1}, args.heads > 1),
       kv_mapping(all.k, args.k, has[kHeadDim]), kv_mapping(all.v, args.v, has[kHeadDimV])};
-  args.schedule.blocks =
-      std::min<int64_t>(args.schedule.work_tiles, choice.params[kBlocksPerSm] * sink.multiprocessors());
-  sink.submit({.blocks = blocks_in_lines(args.schedule.blocks),
-               .threads = static_cast<uint32_t>(kAtom.lanes * (1 + choice.params[kConsumers])),
-               .args = &all,
-               .args_size = sizeof all,
-               .shared_bytes = static_cast<uint32_t>(tiling.shared_bytes),
-               .mappings = mappings});
+  scheduler.launch({.blocks = blocks_in_lines(args.schedule.blocks),
+                    .threads = static_cast<uint32_t>(kAtom.lanes * (1 + tiling.consumers)),
+                    .args = &all,
+                    .args_size = sizeof all,
+                    .shared_bytes = static_cast<uint32_t>(tiling.shared_bytes),
+                    .mappings = std::span(mappings).first(gathers(problem) ? 1 : 3)});
 }
 
 }  // namespace kjit::attention::hopper

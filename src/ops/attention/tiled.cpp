@@ -1,5 +1,6 @@
 // The variants of templates/attention/tiled.h: `portable`, `tensor_core` and `decode`.
 #include "core/text.h"
+#include "ops/attention/schedule.h"
 #include "ops/attention/variants.h"
 
 namespace kjit::attention::tiled {
@@ -8,10 +9,8 @@ namespace {
 constexpr int64_t kMaxThreads = 256;  // so that each may have all 255 registers
 constexpr int64_t kMaxDataRegisters = 208;
 constexpr int64_t kVoteBytes = 64;  // of shared memory, beside the tiles
-// Split-KV only fills the GPU, so the partial results have a fixed bound.
-constexpr int64_t kMaxPartialRows = 16384;
-constexpr int64_t kMaxSplits = 128;
-constexpr int64_t kLeastKeysPerSplit = 64;
+// Planned tiles differ in length, so it takes more than one wave of them to end together.
+constexpr int64_t kPlannedWaves = 2;
 
 constexpr kj::mma::Shape shape_of(Kind kind) {
   return kind == Kind::portable ? kj::mma::kSimtShape : kj::mma::kSm80Shape;
@@ -65,21 +64,6 @@ int64_t usual_warps_n(const Problem& problem, Kind kind, int64_t warps_m) {
   const int64_t columns = kind == Kind::portable ? 96 : 256;
   const auto needed = static_cast<uint64_t>(ceil_div(problem.compiled[kHeadDimV], columns));
   return std::max<int64_t>(std::bit_ceil(needed), 4 / warps_m);
-}
-
-int64_t partial_rows(const Problem& problem) {
-  const int64_t splits = std::min(problem.sizes[kSeqlenK] / kLeastKeysPerSplit, kMaxSplits);
-  const int64_t tokens = std::min(problem.sizes[kBatch] * problem.sizes[kSeqlenQ], kMaxPartialRows);
-  return splits < 2 ? 0 : std::min(tokens * problem.compiled[kHeads] * splits, kMaxPartialRows);
-}
-
-// Enough to give the GPU its blocks, as far as the keys and the workspace reach.
-int64_t splits_of(const Problem& problem, const kj::attention::Args& args, int64_t blocks, int64_t wanted) {
-  const int64_t keys =
-      args.window == 0 ? args.max_seqlen_k : std::min(args.max_seqlen_k, args.window + args.max_seqlen_q);
-  return std::max<int64_t>(std::min({wanted / blocks, keys / kLeastKeysPerSplit, kMaxSplits,
-                                     partial_rows(problem) / (args.q_tokens * args.heads)}),
-                           1);
 }
 
 }  // namespace
@@ -155,54 +139,28 @@ std::vector<KernelSpec> kernels(const Solution& solution) {
                                          {"kMmaM", tiling.mma_m},
                                          {"kWarpDv", tiling.warp_dv},
                                          {"kStages", tiling.stages},
+                                         {"kOriginStep", 0},
                                          {"kSplitKv", kind_of(choice) != Kind::tensor_core}});
   spec.shared_bytes = tiling.shared_bytes;
-  if (kind_of(choice) == Kind::tensor_core) return {spec};
-  return {
-      spec,
-      {format("attention_combine_{}_{}", dtype_name(problem.compiled[kDtype]), problem.compiled[kHeadDimV]),
-       {"attention/combine.h"},
-       "kj::attention::Combine<Config>",
-       {{"Q", element_type(problem, kDtype)},
-        {"kHeadDimV", problem.compiled[kHeadDimV]},
-        {"kAligned", problem.compiled[kAligned] != 0}}}};
+  return with_helper_kernels(problem, spec, /*splits=*/kind_of(choice) != Kind::tensor_core);
 }
 
 void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   const Problem& problem = checked.problem;
   const Tiling tiling(problem, choice);
   auto& args = checked.notes<kj::attention::Args>();
-  args.schedule.m_blocks = m_blocks_of(args, tiling.rows, gqa_group_of(problem));
-  const int64_t blocks =
-      int64_t{args.schedule.m_blocks} * args.kv_heads * (args.cu_seqlens_q != nullptr ? 1 : args.batch);
-  args.schedule.splits =
-      splits_of(problem, args, blocks, given_or(choice.params[kBlocksPerSm], 0) * sink.multiprocessors());
-  args.schedule.work_tiles = blocks * args.schedule.splits;
-  const int64_t rows = int64_t{args.q_tokens} * args.heads;
-  if (args.schedule.splits > 1) {
-    args.schedule.partial_out = static_cast<float*>(checked.call.workspace);
-    args.schedule.partials = reinterpret_cast<kj::attention::Partial*>(
-        args.schedule.partial_out + rows * args.schedule.splits * problem.compiled[kHeadDimV]);
-  }
-  sink.submit({.blocks = blocks_in_lines(args.schedule.work_tiles),
-               .threads = static_cast<uint32_t>(tiling.threads),
-               .args = &args,
-               .args_size = sizeof args,
-               .shared_bytes = static_cast<uint32_t>(tiling.shared_bytes)});
-  if (args.schedule.splits == 1) return;
-
-  const int64_t threads = rows * problem.compiled[kHeadDimV] / 8 * kj::attention::kCombineLanes;
-  sink.submit({.kernel = 1,
-               .blocks = blocks_in_lines(ceil_div(threads, kj::attention::kCombineThreads)),
-               .threads = kj::attention::kCombineThreads,
-               .args = &args,
-               .args_size = sizeof args,
-               .dependent = true});
-}
-
-size_t workspace_size(const Problem& problem) {
-  return partial_rows(problem) *
-         (problem.compiled[kHeadDimV] * sizeof(float) + sizeof(kj::attention::Partial));
+  const int64_t least_keys = kind_of(choice) == Kind::tensor_core ? kNoSplits : kLeastKeysPerSplit;
+  Scheduler scheduler(checked, args, {tiling.rows, gqa_group_of(problem), choice.params[kBlockN], least_keys},
+                      sink);
+  const int64_t wanted = given_or(choice.params[kBlocksPerSm], 0) * sink.multiprocessors();
+  if (scheduler.most_splits() == 1 || !scheduler.plan(kPlannedWaves * wanted, wanted))
+    scheduler.split_evenly(
+        std::clamp<int64_t>(wanted / scheduler.unsplit_tiles(), 1, scheduler.most_even_splits()));
+  scheduler.launch({.blocks = blocks_in_lines(scheduler.work_tiles()),
+                    .threads = static_cast<uint32_t>(tiling.threads),
+                    .args = &args,
+                    .args_size = sizeof args,
+                    .shared_bytes = static_cast<uint32_t>(tiling.shared_bytes)});
 }
 
 }  // namespace kjit::attention::tiled

@@ -1,5 +1,7 @@
 #include "ops/attention/variants.h"
 
+#include "ops/attention/schedule.h"
+
 namespace kjit::attention {
 namespace {
 
@@ -21,10 +23,16 @@ constexpr std::array kDecodeParams{kWarpsMParam, kWarpsNParam, kBlockNParam, kSt
 constexpr std::array kHopperParams{
     Field{.name = "consumers", .slot = kConsumers, .max = 3},
     Field{.name = "columns", .slot = kBlockDv, .min = 16, .max = 256, .step = 16, .alias = "block_dv"},
-    kBlockNParam, Field{.name = "stages", .slot = kStages, .min = 2, .max = 8}, kBlocksParam};
+    kBlockNParam,
+    Field{.name = "stages", .slot = kStages, .max = 8},
+    kBlocksParam,
+    Field{.name = "overlap", .slot = kOverlaps, .min = 0, .max = 1}};
+constexpr std::array kMlaParams{kBlockNParam, Field{.name = "stages", .slot = kStages, .min = 2, .max = 8},
+                                kBlocksParam};
 constexpr std::array kVariants{
     Variant{"portable", kPortableParams}, Variant{"tensor_core", kTensorCoreParams, kNeedsMmaSync},
-    Variant{"decode", kDecodeParams, kNeedsMmaSync}, Variant{"hopper", kHopperParams, kNeedsWgmma}};
+    Variant{"decode", kDecodeParams, kNeedsMmaSync}, Variant{"hopper", kHopperParams, kNeedsWgmma},
+    Variant{"mla", kMlaParams, kNeedsWgmma}};
 
 }  // namespace
 
@@ -35,8 +43,8 @@ std::string AttentionOp::legalize(const Problem& problem, const Target& target, 
   if (kind_of(choice) != Kind::portable && operand_dtype(problem) == KJ_F32) {
     return "f32 goes to the tensor cores only with round_to_16_bits";
   }
-  return kind_of(choice) == Kind::hopper ? hopper::legalize(problem, choice)
-                                         : tiled::legalize(problem, target, choice);
+  return is_warp_specialized(choice) ? hopper::legalize(problem, choice)
+                                     : tiled::legalize(problem, target, choice);
 }
 
 std::vector<Choice> AttentionOp::recipes(const Problem& problem, const Target& target) const {
@@ -47,17 +55,16 @@ std::vector<Choice> AttentionOp::recipes(const Problem& problem, const Target& t
 }
 
 std::vector<KernelSpec> AttentionOp::kernels(const Solution& solution) const {
-  return kind_of(solution.choice) == Kind::hopper ? std::vector{hopper::kernel(solution)}
-                                                  : tiled::kernels(solution);
+  return is_warp_specialized(solution.choice) ? hopper::kernels(solution) : tiled::kernels(solution);
 }
 
 void AttentionOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
   if (checked.notes<kj::attention::Args>().batch == 0) return;
-  (kind_of(choice) == Kind::hopper ? hopper::launch : tiled::launch)(checked, choice, sink);
+  (is_warp_specialized(choice) ? hopper::launch : tiled::launch)(checked, choice, sink);
 }
 
 size_t AttentionOp::workspace_size(const Problem& problem, const Target& /*target*/) const {
-  return tiled::workspace_size(problem);
+  return schedule_workspace_size(problem);
 }
 
 }  // namespace kjit::attention

@@ -8,9 +8,9 @@
 
 namespace kjit::attention {
 
-enum class Kind : uint8_t { portable, tensor_core, decode, hopper };
+enum class Kind : uint8_t { portable, tensor_core, decode, hopper, mla };
 
-// A slot of Choice::params has one meaning for the tiled variants, and maybe another for `hopper`.
+// A slot of Choice::params has one meaning for the tiled variants, and maybe another for `hopper` and `mla`.
 enum Param : uint8_t {
   kWarpsM = 0,
   kConsumers = 0,
@@ -20,11 +20,15 @@ enum Param : uint8_t {
   kStages = 3,
   kBlocksPerSm = 4,
   kMmaM = 5,
+  kOverlaps = 5,
 };
+
+inline constexpr int64_t kLeastKeysPerSplit = 64;
 
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());
 }
+inline bool is_warp_specialized(const Choice& choice) { return kind_of(choice) >= Kind::hopper; }
 inline Choice recipe(Kind kind, const decltype(Choice::params)& params) {
   return {&all_variants()[static_cast<size_t>(kind)], params};
 }
@@ -39,24 +43,17 @@ inline int64_t page_run_of(const Problem& problem, const Choice& choice) {
 KernelSpec spec_with_options(const Solution& solution, std::vector<std::string_view> files,
                              std::string_view type, std::string_view parts);
 
-// Each head's M blocks of so many rows, where a query has `group` rows: see Sequence.
-inline int64_t m_blocks_of(const kj::attention::Args& args, int64_t rows, int64_t group) {
-  return args.cu_seqlens_q != nullptr ? args.q_tokens * group / rows + args.batch
-                                      : ceil_div(args.max_seqlen_q * group, rows);
-}
-
 namespace tiled {
 std::string legalize(const Problem& problem, const Target& target, Choice& choice);
 void add_recipes(const Problem& problem, const Target& target, std::vector<Choice>& recipes);
 std::vector<KernelSpec> kernels(const Solution& solution);
 void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink);
-size_t workspace_size(const Problem& problem);
 }  // namespace tiled
 
 namespace hopper {
 std::string legalize(const Problem& problem, Choice& choice);
 void add_recipes(const Problem& problem, std::vector<Choice>& recipes);
-KernelSpec kernel(const Solution& solution);
+std::vector<KernelSpec> kernels(const Solution& solution);
 void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink);
 }  // namespace hopper
 
