@@ -30,6 +30,9 @@ class Op {
     std::span<const Variant> variants;
     // If not, a call that brings less than workspace_size takes a way that needs none.
     bool needs_workspace = false;
+    // The fields along which `tune --generalize` cuts its rules, outermost first. They stand for all the
+    // op's extents. By default they are its required integers.
+    std::span<const std::string_view> general_axes{};
   };
 
   explicit Op(const Declaration& declaration);
@@ -40,6 +43,7 @@ class Op {
   [[nodiscard]] std::span<const Field> fields() const { return fields_; }
   [[nodiscard]] std::span<const Variant> variants() const { return declared_.variants; }
   [[nodiscard]] bool needs_workspace() const { return declared_.needs_workspace; }
+  [[nodiscard]] std::span<const std::string_view> general_axes() const { return declared_.general_axes; }
   // A bit for each such operand.
   [[nodiscard]] uint32_t required() const { return required_; }
   [[nodiscard]] uint32_t written() const { return written_; }

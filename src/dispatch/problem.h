@@ -62,12 +62,19 @@ struct Field {
   DtypeSet dtypes{};                          // of Type::dtype, whose min and max are its first and last
   // Derived fields only. It must never rise and then fall, or the reverse, as one size grows.
   double (*derive)(const Problem&) = nullptr;
+  // What `derive` gives is divided by the GPU's SM count, so that a rule on it fits GPUs of any size.
+  bool per_sm = false;
   // A second name that every reader takes. What a program reads back, such as JSON output, has `name`.
   std::string_view alias{};
 
   [[nodiscard]] constexpr Field aliased(std::string_view other) const {
     Field field = *this;
     field.alias = other;
+    return field;
+  }
+  [[nodiscard]] constexpr Field following_batch() const {
+    Field field = *this;
+    field.follows_batch = true;
     return field;
   }
   // For text that people read.
@@ -80,8 +87,9 @@ struct Field {
     if (stage == Stage::size) problem.sizes[slot] = value;
     if (stage == Stage::compiled) problem.compiled[slot] = static_cast<int32_t>(value);
   }
-  [[nodiscard]] double value(const Problem& problem) const {
-    return stage == Stage::derived ? derive(problem) : static_cast<double>(get(problem));
+  [[nodiscard]] double value(const Problem& problem, int sms = 1) const {
+    if (stage != Stage::derived) return static_cast<double>(get(problem));
+    return per_sm ? derive(problem) / sms : derive(problem);
   }
 
   // Both refuse, without naming the field, what it cannot hold.

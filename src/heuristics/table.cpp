@@ -77,9 +77,8 @@ bool Condition::holds_for_some(double low, double high) const {
                      [&](double value) { return low <= value && value <= high; });
 }
 
-std::string describe_mismatch(const Condition& condition, const Problem& problem) {
+std::string describe_mismatch(const Condition& condition, double value) {
   const Field& field = *condition.field;
-  const double value = field.value(problem);
   const std::string wanted = !condition.values.empty() ? join(condition.values, " or ",
                                                               [&](double other) { return field.show(other); })
                              : value < condition.min   ? format("at least {}", condition.min)

@@ -23,7 +23,7 @@ struct Condition {
 };
 
 // "cols is 4096, not at most 768"
-std::string describe_mismatch(const Condition& condition, const Problem& problem);
+std::string describe_mismatch(const Condition& condition, double value);
 
 struct Rule {
   const Op* op = nullptr;

@@ -41,7 +41,7 @@ bool is_ruled_out(const Rule& rule, const Problem& problem) {
 }
 
 // A field takes its extremes at the range's corners, because each size moves it one way only.
-std::pair<double, double> extremes(const Field& field, const ProblemRange& range) {
+std::pair<double, double> extremes(const Field& field, const ProblemRange& range, int sms) {
   if (field.stage == Field::Stage::size) return {field.value(range.smallest), field.value(range.largest)};
   std::pair<double, double> found{HUGE_VAL, -HUGE_VAL};
   Problem corner = range.smallest;
@@ -49,7 +49,8 @@ std::pair<double, double> extremes(const Field& field, const ProblemRange& range
     for (size_t i = 0; i < corner.sizes.size(); ++i) {
       corner.sizes[i] = ((bits >> i & 1) != 0 ? range.largest : range.smallest).sizes[i];
     }
-    found = {std::min(found.first, field.value(corner)), std::max(found.second, field.value(corner))};
+    const double value = field.value(corner, sms);
+    found = {std::min(found.first, value), std::max(found.second, value)};
   }
   return found;
 }
@@ -73,7 +74,8 @@ size_t size_to_halve(const Field& field, const ProblemRange& range) {
 // already.
 class Reach {
  public:
-  Reach(std::span<const Route> routes, std::vector<bool>& reached) : routes_(routes), reached_(reached) {}
+  Reach(std::span<const Route> routes, GpuSize gpu_size, std::vector<bool>& reached)
+      : routes_(routes), gpu_size_(gpu_size), reached_(reached) {}
 
   // A border through several sizes can be very long: once the cuts are spent, what may be reached counts.
   void mark(const ProblemRange& range, std::span<const size_t> candidates) {
@@ -82,8 +84,10 @@ class Reach {
     std::vector<size_t> possible;
     for (const size_t position : candidates) {
       const Condition* undecided = nullptr;
+      bool up_to_gpu = false;
       const bool some = std::ranges::all_of(routes_[position].remaining, [&](const Condition* condition) {
-        const auto [low, high] = extremes(*condition->field, range);
+        if (condition->field->per_sm && gpu_size_ == GpuSize::any) return up_to_gpu = true;
+        const auto [low, high] = extremes(*condition->field, range, routes_[position].sms);
         if (!condition->holds_for_all(low, high)) undecided = condition;
         return condition->holds_for_some(low, high);
       });
@@ -91,7 +95,7 @@ class Reach {
       if (contested == nullptr) contested = undecided;
       if (contested == nullptr || cuts_left_ == 0) reached_[position] = true;
       possible.push_back(position);
-      if (undecided == nullptr) break;
+      if (undecided == nullptr && !up_to_gpu) break;
     }
     // What follows the last route that is still sought can hide none of them.
     while (!possible.empty() && reached_[possible.back()]) possible.pop_back();
@@ -121,13 +125,15 @@ class Reach {
   }
 
   std::span<const Route> routes_;
+  GpuSize gpu_size_;
   std::vector<bool>& reached_;
   int cuts_left_ = kMostCuts;
 };
 
 }  // namespace
 
-std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range) {
+std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range,
+                                     GpuSize gpu_size) {
   std::vector<bool> reached(routes.size());
   const auto positions_where = [&](auto test) {
     std::vector<size_t> positions;
@@ -136,10 +142,11 @@ std::vector<size_t> reachable_routes(std::span<const Route> routes, const Proble
     }
     return positions;
   };
-  Reach(routes, reached).mark(range, positions_where([](size_t) { return true; }));
+  Reach(routes, gpu_size, reached).mark(range, positions_where([](size_t) { return true; }));
   const std::vector<size_t> without_workspace =
       positions_where([&](size_t i) { return !routes[i].prefers_workspace; });
-  if (without_workspace.size() < routes.size()) Reach(routes, reached).mark(range, without_workspace);
+  if (without_workspace.size() < routes.size())
+    Reach(routes, gpu_size, reached).mark(range, without_workspace);
   return positions_where([&](size_t i) { return reached[i]; });
 }
 
@@ -178,7 +185,7 @@ std::vector<const Rule*> Tuning::rules_for(const Op& op, const Target& target) c
 std::vector<Route> Tuning::routes(const Problem& problem, const Target& target) const {
   std::vector<Route> found;
   for (const Rule* rule : rules_for(*problem.op, target)) {
-    Route route{rule, rule->choice, {}};
+    Route route{.rule = rule, .choice = rule->choice, .remaining = {}, .sms = target.multiprocessors};
     bool matches = !is_ruled_out(*rule, problem);
     for (const Condition& condition : rule->when) {
       if (condition.field->stage == Field::Stage::compiled) {
@@ -218,14 +225,17 @@ Explanation Tuning::explain(const Problem& problem, const Target& target) const 
       *std::find_if(candidates.begin(), candidates.end(),
                     [&](const Route& route) { return route.takes(problem, /*has_workspace=*/true); }),
       {}};
+  const auto value_for = [&](const Condition& condition) {
+    return condition.field->value(problem, target.multiprocessors);
+  };
   for (const Rule* rule : rules_for(*problem.op, target)) {
     if (rule == explanation.route.rule) break;
     const auto failed = std::find_if(rule->when.begin(), rule->when.end(), [&](const Condition& condition) {
-      return !condition.holds(condition.field->value(problem));
+      return !condition.holds(value_for(condition));
     });
     Choice choice = rule->choice;
     explanation.earlier.push_back(
-        {rule, failed != rule->when.end() ? describe_mismatch(*failed, problem)
+        {rule, failed != rule->when.end() ? describe_mismatch(*failed, value_for(*failed))
                : is_ruled_out(*rule, problem)
                    ? "it tests what the batch decides, and the call is batch_invariant"
                    : "not legal: " + problem.op->legalize(problem, target, choice)});

@@ -11,18 +11,23 @@ struct Route {
   Choice choice;               // complete
   std::vector<const Condition*> remaining;
   bool prefers_workspace = false;  // a call with none passes over it
+  int sms = 1;                     // of the GPU
 
   [[nodiscard]] bool takes(const Problem& problem, bool has_workspace) const {
     if (prefers_workspace && !has_workspace) return false;
     for (const Condition* condition : remaining) {
-      if (!condition->holds(condition->field->value(problem))) return false;
+      if (!condition->holds(condition->field->value(problem, sms))) return false;
     }
     return true;
   }
 };
 
+// A cache is warmed for GPUs of any size, so there a rule on the SM count may or may not match.
+enum class GpuSize : uint8_t { own, any };
+
 // Those of `routes`, by position, that some problem in the range takes, with a workspace or without.
-std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range);
+std::vector<size_t> reachable_routes(std::span<const Route> routes, const ProblemRange& range,
+                                     GpuSize gpu_size = GpuSize::any);
 
 struct Explanation {
   struct PassedOver {

@@ -24,6 +24,22 @@ double cost_of(double loss) { return loss / 10 + std::max(loss - kNoise, 0.0) + 
 
 bool is_axis(const Field& field) { return field.required && field.type == Field::Type::integer; }
 
+std::vector<const Field*> axes_of(const Op& op, bool generalize) {
+  std::vector<const Field*> axes;
+  if (generalize) {
+    for (const std::string_view name : op.general_axes())
+      axes.push_back(&*std::ranges::find(op.fields(), name, &Field::name));
+    if (!axes.empty()) return axes;
+  }
+  for (const Field& field : op.fields()) {
+    if (is_axis(field)) axes.push_back(&field);
+  }
+  return axes;
+}
+
+// An integer that cannot be 0, as opposed to an option that can be off.
+bool is_extent(const Field& field) { return field.type == Field::Type::integer && field.min > 0; }
+
 struct Point {
   Problem problem;
   ProblemRange range;
@@ -69,6 +85,7 @@ Json conditions_of(const Problem& problem, bool generalize) {
   Json when = Json::object();
   for (const Field& field : problem.op->fields()) {
     if (field.stage != Field::Stage::compiled || is_axis(field)) continue;
+    if (generalize && is_extent(field) && !problem.op->general_axes().empty()) continue;
     const int64_t value = field.get(problem);
     // A batch-invariant problem would pass over a rule that tested these.
     if (field.follows_batch && problem.op->is_batch_invariant(problem)) continue;
@@ -83,11 +100,10 @@ Json conditions_of(const Problem& problem, bool generalize) {
 
 class Fitter {
  public:
-  Fitter(const Group& group, bool generalize) : group_(group), generalize_(generalize) {
-    const bool invariant = group.op->is_batch_invariant(group.points.front().problem);
-    for (const Field& field : group.op->fields()) {
-      if (is_axis(field) && !(invariant && field.follows_batch)) axes_.push_back(&field);
-    }
+  Fitter(const Group& group, bool generalize, int sms)
+      : group_(group), generalize_(generalize), sms_(sms), axes_(axes_of(*group.op, generalize)) {
+    if (group.op->is_batch_invariant(group.points.front().problem))
+      std::erase_if(axes_, [](const Field* axis) { return axis->follows_batch; });
   }
 
   // Adds the rules, and returns the sum of their losses.
@@ -107,8 +123,8 @@ class Fitter {
 
  private:
   static std::vector<Points> slices_of(const Points& points, const Field& axis) {
-    std::map<int64_t, Points> by_value;
-    for (const Point* point : points) by_value[axis.get(point->problem)].push_back(point);
+    std::map<double, Points> by_value;
+    for (const Point* point : points) by_value[axis.value(point->problem)].push_back(point);
     std::vector<Points> slices;
     for (auto& [value, slice] : by_value) slices.push_back(std::move(slice));
     return slices;
@@ -161,18 +177,20 @@ class Fitter {
   // two goes with the wider, whose threads are known to hold it.
   [[nodiscard]] Json bounds_of(const Field& axis, const std::vector<Points>& slices, size_t begin,
                                size_t end) const {
-    const auto before = [&](size_t slice) {
-      const auto value = [&](size_t i) { return static_cast<double>(axis.get(slices[i].front()->problem)); };
-      return static_cast<int64_t>(axis.follows_batch ? std::sqrt(value(slice - 1) * value(slice))
-                                                     : value(slice - 1));
+    const auto value = [&](size_t slice) { return axis.value(slices[slice].front()->problem, sms_); };
+    const auto border = [&](size_t slice) {
+      return axis.follows_batch ? std::sqrt(value(slice - 1) * value(slice)) : value(slice - 1);
     };
+    const auto before = [&](size_t slice) { return static_cast<int64_t>(border(slice)); };
     if (generalize_) {
       // Narrow rows behave so differently that they are left to other rules unless some were measured.
       constexpr int64_t kNarrow = 64;
       Json bounds = Json::object();
-      const int64_t least = axis.get(slices.front().front()->problem);
-      if (!axis.follows_batch && least > kNarrow) bounds["min"] = least / 2 + 1;
-      if (end < slices.size()) bounds["max"] = before(end);
+      const auto least = static_cast<int64_t>(value(0));
+      const bool is_width = !axis.follows_batch || (axis.stage == Field::Stage::derived && !axis.per_sm);
+ if (is_width && least > kNarrow) bounds["min"] = least / 2 + 1;
+      if (end < slices.size())
+        bounds["max"] = axis.per_sm ? Json(std::ceil(100 * border(end)) / 100) : Json(before(end));
       return bounds;
     }
 
@@ -204,6 +222,7 @@ class Fitter {
 
   const Group& group_;
   bool generalize_;
+  int sms_;
   std::vector<const Field*> axes_;
 };
 
@@ -258,7 +277,7 @@ Fit fit_rules(const Workload& workload, const std::function<const Times&(const P
       fit.before += point.current_loss;
       ++count;
     }
-    fit.after += Fitter(group, generalize).write(points, 0, group.when, fit.rules);
+    fit.after += Fitter(group, generalize, target.multiprocessors).write(points, 0, group.when, fit.rules);
   }
   fit.before = std::exp(fit.before / std::max(count, 1.0));
   fit.after = std::exp(fit.after / std::max(count, 1.0));

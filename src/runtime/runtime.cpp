@@ -96,7 +96,7 @@ void Runtime::preload(Device& device, const Workload& workload) {
   device.preload_for_partitions();
   for (const ProblemRange& range : tuning_.with_companions(workload, device.target())) {
     Plan& plan = plan_for(device, range.smallest);
-    for (const size_t position : reachable_routes(plan.routes, range)) {
+    for (const size_t position : reachable_routes(plan.routes, range, GpuSize::own)) {
       if (!fill(plan.slots[position])) fail_not_ready(device, range.largest, /*frozen=*/false);
     }
     Slot* generic = generic_slot(device, range.smallest);

@@ -69,6 +69,12 @@ constexpr Field derived_field(std::string_view name, double (*derive)(const Prob
   return {.name = name, .stage = Field::Stage::derived, .follows_batch = true, .derive = derive};
 }
 
+constexpr Field per_sm_field(std::string_view name, double (*derive)(const Problem&)) {
+  Field field = derived_field(name, derive);
+  field.per_sm = true;
+  return field;
+}
+
 constexpr Field align_field(int slot) {
   return {.name = "align",
           .slot = slot,
