@@ -203,7 +203,9 @@ typedef uint64_t kj_options;
 enum {
   /* Every op: programmatic dependent launch, on sm_90 and later. Elsewhere it changes nothing. */
   KJ_DEPENDENT_LAUNCH = 1 << 0,
-  /* Forward norms and softmax: a row's bits do not depend on the other rows, their count or their layout. */
+  /* Forward norms and softmax: a row's bits do not depend on the other rows, their count or their layout.
+   * Attention: a sequence's bits depend neither on the rest of the batch, nor on how its prompt was chunked.
+   */
   KJ_BATCH_INVARIANT = 1 << 1,
   /* Forward norms: round the normalized value to x's dtype before the weight. */
   KJ_ROUND_BEFORE_WEIGHT = 1 << 2,

@@ -95,6 +95,7 @@ struct AttentionOptions {
   std::array<double, 8> expression_arguments{};
   kj_options options = 0;
   std::optional<Tensor> tree_mask{};
+  std::array<std::optional<Tensor>, 4> expression_tensors{};
 };
 
 struct MergeAttentionOptions {
@@ -244,6 +245,8 @@ inline kj_attention_args attention_args(const Queue& queue, const Tensor& q, con
   args.expression = options.expression;
   args.expression_arguments = options.expression_arguments.data();
   args.tree_mask = pointer(options.tree_mask);
+  std::transform(options.expression_tensors.begin(), options.expression_tensors.end(),
+                 args.expression_tensors, pointer);
   return args;
 }
 

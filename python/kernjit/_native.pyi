@@ -221,9 +221,11 @@ def attention(
     v_scale: _Tensor | None = None,
     expression: Expression | None = None,
     expression_arguments: Mapping[str, float] | None = None,
+    expression_tensors: Mapping[str, _Tensor] | None = None,
     out: _T | None = None,
     lse: _Tensor | None = None,
     round_to_16_bits: bool = False,
+    batch_invariant: bool = False,
     dependent_launch: bool = False,
 ) -> _T: ...
 def merge_attention(

@@ -30,8 +30,9 @@ constexpr std::array kFields{
     flag_field("alibi", kAlibi),
     flag_field("sinks", kSinks),
     word_field("mask", kMaskKind, kMaskWords),
-    flag_field("ragged", kVarlen).aliased("varlen"),
-    kPageSizeField,
+    // A prompt's first chunk may come in another layout than the rest.
+    flag_field("ragged", kVarlen).aliased("varlen").following_batch(),
+    kPageSizeField.following_batch(),
     flag_field("round_to_16_bits", kRounded),
     Field{.name = "expression", .slot = kExpression, .min = 0, .max = INT32_MAX},
     flag_field("tree_mask", kTree),
@@ -40,6 +41,7 @@ constexpr std::array kFields{
                     return static_cast<double>(problem.sizes[kSeqlenQ] * gqa_group_of(problem));
                   }),
     derived_field("groups_in_batch", groups_in_batch),
+    per_sm_field("groups_per_sm", groups_in_batch),
     derived_field("keys_in_batch",
                   [](const Problem& problem) {
                     return groups_in_batch(problem) * static_cast<double>(problem.sizes[kSeqlenK]);
@@ -50,6 +52,7 @@ constexpr std::array kFields{
                            problem.compiled[kHeads];
                   }),
 };
+constexpr std::array<std::string_view, 4> kGeneralAxes{"width", "rows", "groups_per_sm", "keys"};
 
 }  // namespace
 
@@ -66,7 +69,7 @@ void require_consistent(const Problem& problem) {
 
 AttentionOp::AttentionOp()
     : Op({kSchema<kj_attention_args>, kFields, all_variants(),
-          /*needs_workspace=*/true}) {}
+          /*needs_workspace=*/true, kGeneralAxes}) {}
 
 void AttentionOp::complete(Problem& problem) const {
   auto& has = problem.compiled;

@@ -55,6 +55,7 @@ enum Compiled : uint8_t {
   kRounded,
   kExpression,
   kTree,
+  kBatchInvariant,
   kCompiledFields
 };
 enum Size : uint8_t { kBatch, kSeqlenQ, kSeqlenK, kSizes };
@@ -94,6 +95,7 @@ inline constexpr auto kArguments = std::to_array<Argument>({
     {KJ_MEMBER(out), .slot = kOut, .access = write, .required = true},
     {KJ_MEMBER(lse), .slot = kLse, .access = write, .dtypes = {KJ_F32}},
     {KJ_OPTION(round_to_16_bits, KJ_ROUND_TO_16_BITS), .slot = kRounded},
+    {KJ_OPTION(batch_invariant, KJ_BATCH_INVARIANT), .slot = kBatchInvariant},
     kDependentLaunchRow,
 });
 
