@@ -67,9 +67,9 @@ class WeightsHarness final : public OpHarness {
     const auto [out_channels, in_channels, height, width] = first_sizes<4>(problem);
     const int64_t taps = height * width;
     const Form form = form_of(problem);
-    return {static_cast<double>(
-        out_channels * (in_channels * taps * element_size(problem) +
-                        form.positions(taps) * form.depth(in_channels) * dtype_size(operand_of(problem))))};
+    return {static_cast<double>(out_channels * (in_channels * taps * element_size(problem) +
+                                                form.positions(taps) * form.padded_channels(in_channels) *
+                                                    dtype_size(operand_of(problem))))};
   }
 };
 

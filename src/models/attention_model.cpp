@@ -42,14 +42,14 @@ void read_attention(const JsonNode& config, int64_t model_width, Problems& probl
   };
 
   // Ranks that outnumber the heads of keys each get a copy of one.
-  Json fresh{{"width", head_width_of(config, model_width)},
+  Json fresh{{"width", head_dim_of(config, model_width)},
              {"heads", heads},
              {"kv_heads", std::max<int64_t>(kv_head_count(config) / serving.tensor_parallel, 1)}};
   Json cached = fresh;
   if (const std::optional<int64_t> rank = dimension(config, {"kv_lora_rank"});
       rank && first_of(config, {"qk_rope_head_dim"})) {
     const auto width = [&](std::string_view key) {
-      return required_dimension(config, "the width of a head", {key});
+      return required_dimension(config, "the head_dim", {key});
     };
     fresh.update({{"width", width("qk_nope_head_dim") + width("qk_rope_head_dim")},
                   {"value_width", width("v_head_dim")},

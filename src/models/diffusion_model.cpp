@@ -128,15 +128,15 @@ class Blocks {
 }  // namespace
 
 void read_diffusion_transformer(const JsonNode& config, const Family& family, Problems& problems) {
-  const int64_t head_width = required_dimension(config, "the width of a head", {"attention_head_dim"});
+  const int64_t head_dim = required_dimension(config, "the head_dim", {"attention_head_dim"});
   const Most patches = cells(problems.serving, 2 * kLatentSide);
   const Most tokens = times(patches ? Most(*patches + kPromptTokens) : patches, kImagesPerBatch);
-  problems.add_norm(family.norm, head_count(config) * head_width, tokens);
-  problems.add_norm(family.norm, head_count(config) * head_width, tokens)["outer_dims"] = {1, 2};
+  problems.add_norm(family.norm, head_count(config) * head_dim, tokens);
+  problems.add_norm(family.norm, head_count(config) * head_dim, tokens)["outer_dims"] = {1, 2};
   problems.give_own_dtype({"scale_dtype", "shift_dtype"});
-  if (family.heads != Family::Heads::plain) problems.add_head_norm(config, head_width, tokens);
+  if (family.heads != Family::Heads::plain) problems.add_head_norm(config, head_dim, tokens);
   const Most length = patches ? Most(*patches + kPromptTokens) : patches;
-  problems.add_attention(config, {{"width", head_width}, {"heads", problems.heads_of_a_rank(config)}},
+  problems.add_attention(config, {{"width", head_dim}, {"heads", problems.heads_of_a_rank(config)}},
                          length ? Most(kImagesPerBatch) : length, length, length);
 }
 

@@ -37,7 +37,7 @@ int64_t head_count(const JsonNode& config) {
 }
 bool has_heads(const JsonNode& config) { return first_of(config, head_keys()).has_value(); }
 
-int64_t head_width_of(const JsonNode& config, int64_t model_width) {
+int64_t head_dim_of(const JsonNode& config, int64_t model_width) {
   return dimension(config, {"head_dim", "attention_head_dim", "kv_channels", "d_kv"})
       .value_or(model_width / head_count(config));
 }
@@ -76,8 +76,8 @@ Json& Problems::add_norm(Family::Norm norm, int64_t cols, Most rows) {
 }
 
 // Engines pass the heads as a dense tensor, as a slice of a fused QKV buffer, or as that with a batch axis.
-void Problems::add_head_norm(const JsonNode& config, int64_t head_width, Most tokens) {
-  add_norm(Family::Norm::rms, head_width, times(tokens, heads_of_a_rank(config)))["outer_dims"] = {1, 2, 3};
+void Problems::add_head_norm(const JsonNode& config, int64_t head_dim, Most tokens) {
+  add_norm(Family::Norm::rms, head_dim, times(tokens, heads_of_a_rank(config)))["outer_dims"] = {1, 2, 3};
 }
 
 bool Problems::add_attention(const JsonNode& config, const Json& fields, Most batch, Most queries,

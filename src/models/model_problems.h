@@ -20,7 +20,7 @@ std::optional<int64_t> dimension(const JsonNode& config, const Words& keys);
 int64_t required_dimension(const JsonNode& config, std::string_view what, const Words& keys);
 int64_t head_count(const JsonNode& config);
 bool has_heads(const JsonNode& config);
-int64_t head_width_of(const JsonNode& config, int64_t model_width);
+int64_t head_dim_of(const JsonNode& config, int64_t model_width);
 int64_t kv_head_count(const JsonNode& config);
 Most times(Most count, int64_t factor);
 
@@ -37,7 +37,7 @@ struct Problems {
             std::initializer_list<std::pair<const char*, Most>> sizes);
   Json& add_rows(std::string_view op, int64_t cols, Most rows);
   Json& add_norm(Family::Norm norm, int64_t cols, Most rows);
-  void add_head_norm(const JsonNode& config, int64_t head_width, Most tokens);
+  void add_head_norm(const JsonNode& config, int64_t head_dim, Most tokens);
   // False, with a note, for a head_dim that attention does not take.
   bool add_attention(const JsonNode& config, const Json& fields, Most batch, Most queries, Most keys);
   // Replaces the last problem by one for each dtype, with these fields set to that dtype too.

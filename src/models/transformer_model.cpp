@@ -26,11 +26,11 @@ void add_query_and_key_norms(const JsonNode& config, const Family& family, int64
   const Most tokens = problems.serving.max_tokens;
   if (family.heads == Family::Heads::normed_together) {
     for (const int64_t count : {head_count(config), kv_head_count(config)}) {
-      problems.add_norm(Family::Norm::rms, count * head_width_of(config, width), tokens);
+      problems.add_norm(Family::Norm::rms, count * head_dim_of(config, width), tokens);
     }
   }
   if (family.heads != Family::Heads::normed_each) return;
-  problems.add_head_norm(config, head_width_of(config, width), tokens);
+  problems.add_head_norm(config, head_dim_of(config, width), tokens);
   if (const std::optional<int64_t> global = dimension(config, {"global_head_dim"})) {
     problems.add_head_norm(config, *global, tokens);
   }

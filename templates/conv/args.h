@@ -72,10 +72,10 @@ struct Partials {
 struct PrepareArgs {
   const void* weight;
   i64 strides[4];
-  void* prepared;  // [out_channels][positions][depth]
+  void* prepared;  // [out_channels][positions][padded_channels]
   int out_channels;
   int in_channels;
-  int depth;  // the channels with zeros after them
+  int padded_channels;  // the channels with zeros after them
   int taps;
   int kernel_width;
 };
@@ -83,10 +83,10 @@ struct PrepareArgs {
 struct StageArgs {
   Input input;
   Grid grid;
-  void* staged;  // [positions][places][depth]
+  void* staged;  // [positions][places][padded_channels]
   u32 places;    // the grid's, and then zeros
   int channels;
-  int depth;
+  int padded_channels;
 };
 
 // For Winograd, each position is an image, which has weights of its own and a kernel of one tap.
@@ -94,7 +94,7 @@ struct GemmArgs {
   Input input;
   Grid grid;
   const void* weights;
-  int depth;
+  int padded_channels;
   Output output;
   Partials partials;  // null where the GEMM writes the output itself
   u32 split_k;

@@ -20,7 +20,7 @@ class Im2colLoader {
     u32 index = block_index();
     first_channel = take_axis(index, ceil_div(args.output.channels, Config::kBlockN)) * Config::kBlockN;
     split = take_axis(index, args.split_k);
-    steps = gemm::share_of(ceil_div(args.depth, kBlockK) * kTaps<Config>, split, args.split_k);
+    steps = gemm::share_of(ceil_div(args.padded_channels, kBlockK) * kTaps<Config>, split, args.split_k);
     // The images are one run of pixels, unless each has weights of its own.
     const u32 run = args.grid.height * args.grid.width * (Config::kWinograd != 0 ? 1 : args.grid.images);
     const u32 first = take_axis(index, ceil_div(run, Config::kBlockM)) * Config::kBlockM;
@@ -54,7 +54,7 @@ class Im2colLoader {
 
   KJ_DEVICE const T* b(int step, int n, int k) const {
     const i64 position = i64{first_channel + n} * kPositions<Config> + own_position_ + step % kTaps<Config>;
-    return element(args_.weights, position * args_.depth * kParts, step, k,
+    return element(args_.weights, position * args_.padded_channels * kParts, step, k,
                    first_channel + n < args_.output.channels);
   }
 
@@ -67,7 +67,8 @@ class Im2colLoader {
 
   KJ_DEVICE const T* element(const void* data, i64 row_offset, int step, int k, bool inside) const {
     k += step / kTaps<Config> * kBlockK * kParts;
-    return inside && k < args_.depth * kParts ? static_cast<const T*>(data) + row_offset + k : nullptr;
+    return inside && k < args_.padded_channels * kParts ? static_cast<const T*>(data) + row_offset + k
+                                                        : nullptr;
   }
 
   // A pixel's first tap.

@@ -12,9 +12,9 @@ struct Prepare {
 
   static KJ_DEVICE void run(const Args& args) {
     constexpr SpotShape kShape = kPrepareShape;
-    const Spot spot = own_spot(kShape, args.depth);
+    const Spot spot = own_spot(kShape, args.padded_channels);
     pdl_wait();
-    if (spot.place >= static_cast<u32>(args.out_channels) || spot.channel >= args.depth) return;
+    if (spot.place >= static_cast<u32>(args.out_channels) || spot.channel >= args.padded_channels) return;
 
     const auto* kernel = static_cast<const typename Config::Weight*>(args.weight) +
                          spot.place * args.strides[0] + spot.channel * args.strides[1];
@@ -23,8 +23,8 @@ struct Prepare {
                                               args.strides[1], args.in_channels - spot.channel);
     };
     const auto write = [&](int position, int positions, const auto& values) {
-      Operand<Config>::write(args.prepared, i64{spot.place} * positions + position, args.depth, spot.channel,
-                             values);
+      Operand<Config>::write(args.prepared, i64{spot.place} * positions + position, args.padded_channels,
+                             spot.channel, values);
     };
     if constexpr (Config::kWinograd == 0) {
       KJ_UNROLL_BY_4

@@ -77,7 +77,7 @@ KJ_DEVICE Floats<N> read_channels(const T* first, i64 stride, int count) {
   return values;
 }
 
-// An operand of the GEMM is rows of `depth` channels, each in two parts for bf16x3.
+// An operand of the GEMM is rows of `padded_channels` channels, each in two parts for bf16x3.
 template <class Config>
 struct Operand {
   using T = typename Config::Operand;
@@ -88,8 +88,8 @@ struct Operand {
   }
 
   template <int N>
-  static KJ_DEVICE void write(void* rows, i64 row, int depth, int channel, Floats<N> values) {
-    T* address = static_cast<T*>(rows) + row * depth * kParts + column_of(channel);
+  static KJ_DEVICE void write(void* rows, i64 row, int padded_channels, int channel, Floats<N> values) {
+    T* address = static_cast<T*>(rows) + row * padded_channels * kParts + column_of(channel);
     KJ_UNROLL
     for (int part = 0; part < kParts; ++part) {
       const auto rounded = Vector<T, N>::round(values);

@@ -13,9 +13,9 @@ struct Stage {
   static constexpr int kRun = stage_shape(Config::kWinograd, Config::kChannelsLast).run;
 
   static KJ_DEVICE void run(const Args& args) {
-    const Spot spot = own_spot(stage_shape(Config::kWinograd, Config::kChannelsLast), args.depth);
+    const Spot spot = own_spot(stage_shape(Config::kWinograd, Config::kChannelsLast), args.padded_channels);
     pdl_wait();
-    if (spot.place >= args.places || spot.channel >= args.depth) return;
+    if (spot.place >= args.places || spot.channel >= args.padded_channels) return;
 
     const Images& images = args.input.images;
     const Pixel pixel = pixel_at(args.grid, spot.place);
@@ -34,8 +34,8 @@ struct Stage {
     };
     const auto write = [&](int i, int j, const Floats<kRun>& values) {
       const i64 position = i * (Config::kWinograd + 2) + j;
-      Operand<Config>::write(args.staged, position * args.places + spot.place, args.depth, spot.channel,
-                             values);
+      Operand<Config>::write(args.staged, position * args.places + spot.place, args.padded_channels,
+                             spot.channel, values);
     };
     if constexpr (Config::kWinograd == 0) {
       write(0, 0, read(0, 0));

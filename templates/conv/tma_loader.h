@@ -51,7 +51,7 @@ class TmaLoader {
   template <class Visit>
   static KJ_DEVICE void for_each_tile(const Args& all, Visit visit) {
     const GemmArgs& args = all.rest;
-    const u32 patches = ceil_div(args.depth * Operand<Config>::kParts, kBlockK) * kPatchesInChunk;
+    const u32 patches = ceil_div(args.padded_channels * Operand<Config>::kParts, kBlockK) * kPatchesInChunk;
     KJ_NO_UNROLL
     for (u32 first = block_x(); first < args.work_tiles; first += gridDim.x) {
       u32 index = first;

@@ -42,7 +42,7 @@ TEST_CASE("every way to convolve keeps its bound" * doctest::test_suite("cases")
   });
 }
 
-TEST_CASE("deep sums, many tiles and several slabs keep the bound" * doctest::test_suite("large")) {
+TEST_CASE("a long K, many tiles and several workspace chunks keep the bound" * doctest::test_suite("large")) {
   check_every_way({
       R"("dtype": "f32", "in_channels": 2560, "out_channels": 8, "batch": 140, "height": 3, "width": 3, "layout": "nhwc")",
       R"("dtype": "bf16", "in_channels": 136, "out_channels": 324, "batch": 2, "height": 19, "width": 21, "layout": "nhwc", "residual": true)",

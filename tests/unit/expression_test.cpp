@@ -35,7 +35,7 @@ TEST_CASE("Python's spellings are refused with their correction") {
            {"key < 3 if head == 0 else key < 5", "condition ? a : b"},
            {"key < 3 || True", "spells True as true"},
            {"key <= query  # causal", "write //"},
-           {"key < float('inf')", "use the mask"},
+           {"key < float('inf')", "use mask_mod"},
        }) {
     const std::string_view text = mask;  // INFO is a lambda, in which clang 14 cannot name a binding
     INFO(text);

@@ -150,7 +150,7 @@ int32_t id_of(std::string_view score, std::string_view mask, const Inputs& input
 const kj_expression& add_expression(std::string_view score, std::string_view mask,
                                     const std::vector<std::string>& argument_names,
                                     const std::vector<std::string>& tensor_declarations) {
-  if (score.empty() && mask.empty()) refuse("an expression needs a score, a mask or both");
+  if (score.empty() && mask.empty()) refuse("an expression needs a score_mod, a mask_mod or both");
   Inputs inputs{argument_names, {}};
   for (const std::string& text : tensor_declarations)
     inputs.tensors.push_back(TensorDeclaration::parse(text));

@@ -140,7 +140,7 @@ void check_tokens(Tokens tokens, const Words& variables) {
     if (is_any(token, {"True", "False"}) && !is_in(token, variables))
       refuse("C++ spells {} as {}", token, lowercase(token));
     if (token[0] == '\'' && token.size() > 3 && token[1] != '\\')
-      refuse("C++ reads {} as an int, not as a float's name; to hide a key, use the mask", token);
+      refuse("C++ reads {} as an int, not as a float's name; to mask a key, use mask_mod", token);
   }
 }
 

@@ -1,8 +1,8 @@
 // The forms that weights are prepared in. Users store them, so a form never changes.
 //
-// Each is [out_channels][positions][depth]. A position is a tap in row-major order, or one of Winograd's 16
-// or 36. The depth is the input channels, and then zeros. A `split` form is bf16x3, for f32 on tensor cores:
-// every 16 channels are their 16 high parts in bf16, and then their low parts.
+// Each is [out_channels][positions][padded_channels]. A position is a tap in row-major order, or one of
+// Winograd's 16 or 36. The last axis is the input channels, and then zeros. A `split` form is bf16x3, for f32
+// on tensor cores: every 16 channels are their 16 high parts in bf16, and then their low parts.
 #pragma once
 
 #include "conv/args.h"
@@ -29,14 +29,14 @@ struct Form {
   [[nodiscard]] int64_t positions(int64_t taps) const {
     return winograd == 0 ? taps : (winograd + 2) * (winograd + 2);
   }
-  [[nodiscard]] int64_t depth(int64_t channels) const {
+  [[nodiscard]] int64_t padded_channels(int64_t channels) const {
     return round_up(channels, bf16x3 ? kj::kBf16x3Run : 8);
   }
   [[nodiscard]] int64_t parts() const { return bf16x3 ? 2 : 1; }
   [[nodiscard]] kj_dtype stored_dtype(kj_dtype operand) const { return bf16x3 ? KJ_BF16 : operand; }
 
   [[nodiscard]] std::array<int64_t, 3> shape(int64_t out_channels, int64_t in_channels, int64_t taps) const {
-    return {out_channels, positions(taps), depth(in_channels) * parts()};
+    return {out_channels, positions(taps), padded_channels(in_channels) * parts()};
   }
 
   // What a kernel that reads or writes such an operand has compiled in.

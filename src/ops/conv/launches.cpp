@@ -35,10 +35,9 @@ struct Scratch {
     const auto bytes_for = [&](int64_t of_a_place) {
       return places * static_cast<double>(form.positions(1) * of_a_place);
     };
-    staged_bytes =
-        stages(problem, form)
-            ? bytes_for(form.depth(problem.compiled[kInChannels]) * dtype_size(operand_dtype(problem)))
-            : 0;
+    staged_bytes = stages(problem, form) ? bytes_for(form.padded_channels(problem.compiled[kInChannels]) *
+                                                     dtype_size(operand_dtype(problem)))
+                                         : 0;
     partial_bytes = form.winograd != 0 ? bytes_for(4 * round_up(problem.compiled[kOutChannels], 4)) : 0;
   }
 
@@ -114,7 +113,7 @@ bool lies_prepared(const Problem& problem, Form form, const kj_tensor& weight) {
     if (weight.shape[axis] > 1 && weight.strides[axis] != strides[axis]) return false;
   }
   return form.code() == KJ_FORM_DIRECT && weight.dtype == operand_dtype(problem) &&
-         form.depth(channels) == channels && address_of(weight) % kWidestAccess == 0;
+         form.padded_channels(channels) == channels && address_of(weight) % kWidestAccess == 0;
 }
 
 class Launcher {
@@ -126,7 +125,7 @@ class Launcher {
         sink_(sink),
         form_(form_of(problem_, choice)),
         tiling_(tiling_of(problem_, choice)),
-        depth_(static_cast<int>(form_.depth(problem_.compiled[kInChannels]))) {}
+        padded_channels_(static_cast<int>(form_.padded_channels(problem_.compiled[kInChannels]))) {}
 
   void run() {
     const kj_tensor& weight = *call_.tensors[kWeight];
@@ -181,7 +180,7 @@ class Launcher {
                                     static_cast<int>(call_.scalars[kPadding + 1].integer)},
                           .grid = grid_of(chunk.images, chunk.rows, problem_.sizes[kWidth]),
                           .weights = weights_,
-                          .depth = depth_,
+                          .padded_channels = padded_channels_,
                           .output = {images_of(kOut, image, row), residual.data, residual.image_stride,
                                      data_of(call_, kBias), has[kOutChannels]}};
 
@@ -209,15 +208,15 @@ class Launcher {
                                  scratch_,
                                  static_cast<uint32_t>(scratch.places),
                                  problem_.compiled[kInChannels],
-                                 depth_};
+                                 padded_channels_};
     submit(spot_launch(kStage, args,
                        device::stage_shape(static_cast<int>(form_.winograd), is_channels_last(problem_)),
-                       args.places, depth_));
+                       args.places, padded_channels_));
 
     if (form_.winograd != 0)
       gemm.grid = grid_of(form_.positions(1), args.places / device::kTileWidth, device::kTileWidth);
     const device::Grid& grid = form_.winograd != 0 ? gemm.grid : args.grid;
-    const int64_t row = depth_ * form_.parts();
+    const int64_t row = padded_channels_ * form_.parts();
     gemm.input = {{scratch_, row * grid.height * grid.width, 1, static_cast<int>(row),
                    static_cast<int>(grid.height), static_cast<int>(grid.width)},
                   0,
@@ -239,7 +238,8 @@ class Launcher {
   [[nodiscard]] int64_t splits_of(const device::GemmArgs& args, int64_t tiles) const {
     if (form_.winograd != 0) return 1;
     const int64_t wanted = sink_.multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
-    const int64_t steps = ceil_div(depth_ * dtype_size(operand_dtype(problem_)), tiling_.step_bytes);
+    const int64_t steps =
+        ceil_div(padded_channels_ * dtype_size(operand_dtype(problem_)), tiling_.step_bytes);
     const int64_t plane_bytes = int64_t{4} * args.partials.places * args.partials.channels;
     return std::max<int64_t>(std::min({wanted / tiles, steps, steps * taps_of(problem_) / kLeastStepsToSplit,
                                        kMaxSplits, split_bytes(problem_) / plane_bytes}),
@@ -291,7 +291,7 @@ class Launcher {
   LaunchSink& sink_;
   const Form form_;
   const Tiling tiling_;
-  const int depth_;
+  const int padded_channels_;
   const void* weights_ = nullptr;
   std::byte* scratch_ = nullptr;
   bool follows_ = false;  // another kernel of this call, which it may overlap the end of

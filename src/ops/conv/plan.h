@@ -19,14 +19,14 @@ inline constexpr int64_t kMaxSplitBytes = 24 << 20;
 
 inline int64_t prepared_bytes(const Problem& problem, Form form) {
   return problem.compiled[kOutChannels] * form.positions(taps_of(problem)) *
-         form.depth(problem.compiled[kInChannels]) * dtype_size(operand_dtype(problem));
+         form.padded_channels(problem.compiled[kInChannels]) * dtype_size(operand_dtype(problem));
 }
 
 // Whether the GEMM cannot read x where it lies.
 inline bool stages(const Problem& problem, Form form) {
   const auto& has = problem.compiled;
   return form.winograd != 0 || form.bf16x3 || !is_channels_last(problem) || has[kAligned] == 0 ||
-         operand_dtype(problem) != has[kDtype] || form.depth(has[kInChannels]) != has[kInChannels];
+         operand_dtype(problem) != has[kDtype] || form.padded_channels(has[kInChannels]) != has[kInChannels];
 }
 
 // Positions in Op::kernels. Prepare comes last, where there is one.

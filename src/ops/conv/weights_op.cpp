@@ -116,10 +116,10 @@ void launch_prepare(int kernel, const kj_tensor& weight, Form form, void* prepar
       prepared,
       extent(0),
       extent(1),
-      static_cast<int>(form.depth(extent(1))),
+      static_cast<int>(form.padded_channels(extent(1))),
       extent(2) * extent(3),
       extent(3)};
-  sink.submit(spot_launch(kernel, args, kj::conv::kPrepareShape, args.out_channels, args.depth));
+  sink.submit(spot_launch(kernel, args, kj::conv::kPrepareShape, args.out_channels, args.padded_channels));
 }
 
 }  // namespace kjit::conv
