@@ -461,7 +461,7 @@ KJ_API kj_status kj_expression_create(const kj_expression_source* source, const 
  *
  *   s = expression(soft_cap * tanh(scale * q . k / soft_cap)) - alibi_slope * distance + mask
  *
- * A width (head_dim) is a multiple of 8 up to 576, with stride 1. It needs the workspace.
+ * A head_dim is a multiple of 8 up to 576, with stride 1. It needs the workspace.
  */
 typedef struct kj_attention_args {
   size_t struct_size;
@@ -470,16 +470,16 @@ typedef struct kj_attention_args {
   void* workspace;
   size_t workspace_size;
   kj_options options;
-  const kj_tensor* q;   /* [batch, heads, queries, width]; with q_starts, [tokens, heads, width] */
-  const kj_tensor* k;   /* [batch, kv_heads, keys, width]; with kv_starts, [tokens, kv_heads, width];
-                           with block_table, [pages, kv_heads, page_size, width]. q's dtype, or narrower */
-  const kj_tensor* v;   /* like k, with a width of its own; may overlap k */
-  const kj_tensor* out; /* like q, with v's width */
-  const kj_tensor* lse; /* output: f32, q's shape without the width; each row's log-sum-exp */
-  double scale;         /* 0 for 1 / sqrt(width) */
+  const kj_tensor* q; /* [batch, heads, seqlen_q, head_dim]; with q_starts, [tokens, heads, head_dim] */
+  const kj_tensor* k; /* [batch, kv_heads, seqlen_k, head_dim]; with kv_starts, [tokens, kv_heads, head_dim];
+                         with block_table, [pages, kv_heads, page_size, head_dim]. q's dtype, or narrower */
+  const kj_tensor* v; /* like k, with a head_dim of its own; may overlap k */
+  const kj_tensor* out; /* like q, with v's head_dim; any float dtype if q is e4m3 */
+  const kj_tensor* lse; /* output: f32, q's shape without the head_dim; each row's log-sum-exp */
+  double scale;         /* 0 for 1 / sqrt(head_dim) */
   double soft_cap;
   int64_t window;        /* sliding window: position i attends to key j if |i - j| < window */
-  const kj_tensor* mask; /* broadcasts to [batch, heads, queries, keys]; a float, or bool: true attends */
+  const kj_tensor* mask; /* broadcasts to [batch, heads, seqlen_q, seqlen_k]; float, or bool: true attends */
   const kj_tensor* alibi_slopes; /* f32, [heads] or [batch, heads] */
   const kj_tensor* sinks;        /* f32, [heads]: an extra logit in the softmax denominator */
   const kj_tensor* q_starts;     /* cu_seqlens_q: i32, [batch + 1], the cumulative lengths */
@@ -492,11 +492,12 @@ typedef struct kj_attention_args {
   const kj_tensor* v_scale;      /* likewise */
   const kj_expression* expression;
   const double* expression_arguments; /* in host memory, one for each name */
-  /* bool, [queries, queries] or [batch, queries, queries], with a last stride of 1: true attends. It masks
-   * the last `queries` keys of each sequence, which are the draft tokens of speculative decoding, and leaves
-   * the earlier keys visible. */
+  /* bool, [seqlen_q, seqlen_q] or [batch, seqlen_q, seqlen_q], with a last stride of 1: true attends. It
+   * masks the last seqlen_q keys of each sequence, which are the draft tokens of speculative decoding, and
+   * leaves the earlier keys visible. */
   const kj_tensor* tree_mask;
   const kj_tensor* expression_tensors[KJ_MAX_EXPRESSION_TENSORS]; /* as declared, in that order */
+  const kj_tensor* q_scale;                                       /* for an e4m3 q: like k_scale */
 } kj_attention_args;
 
 static inline void kj_attention_args_init(kj_attention_args* args) {

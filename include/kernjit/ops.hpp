@@ -96,6 +96,7 @@ struct AttentionOptions {
   kj_options options = 0;
   std::optional<Tensor> tree_mask{};
   std::array<std::optional<Tensor>, 4> expression_tensors{};
+  std::optional<Tensor> q_scale{};
 };
 
 struct MergeAttentionOptions {
@@ -247,6 +248,7 @@ inline kj_attention_args attention_args(const Queue& queue, const Tensor& q, con
   args.tree_mask = pointer(options.tree_mask);
   std::transform(options.expression_tensors.begin(), options.expression_tensors.end(),
                  args.expression_tensors, pointer);
+  args.q_scale = pointer(options.q_scale);
   return args;
 }
 

@@ -217,6 +217,7 @@ def attention(
     max_seqlen_q: int | None = None,
     max_keys: int | None = None,
     max_seqlen_k: int | None = None,
+    q_scale: _Tensor | None = None,
     k_scale: _Tensor | None = None,
     v_scale: _Tensor | None = None,
     expression: Expression | None = None,

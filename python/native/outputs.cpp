@@ -22,10 +22,11 @@ OutputShape convolved_images(const kj_tensor& x, const void* args) {
   return shape;
 }
 
-// q's shape and memory order, with v's head_dim.
+// q's shape and memory order, with v's head_dim. fp8 queries give bf16.
 OutputShape attended_heads(const kj_tensor& q, const void* args) {
   const kj_tensor& v = *static_cast<const kj_attention_args*>(args)->v;
   OutputShape shape = same_shape(q, args);
+  if (kE4m3.has(q.dtype)) shape.dtype = KJ_BF16;
   if (q.rank > 0) shape.extents[q.rank - 1] = v.rank == 0 ? 0 : v.shape[v.rank - 1];
   if (q.rank == 4 && q.strides[1] < q.strides[2]) shape.order = AxisOrder::heads_inside;
   return shape;

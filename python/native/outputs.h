@@ -11,6 +11,7 @@ struct OutputShape {
   std::array<int64_t, KJ_MAX_RANK> extents;
   int rank;
   AxisOrder order;
+  kj_dtype dtype = 0;  // if not that of the input
 };
 
 // An output that is made if it is left out.

@@ -50,7 +50,8 @@ class Maker {
 
   // A varlen one for an `outer` of 0. Heads lie outside the tokens or inside them, as in a fused buffer.
   ExampleTensor heads(kj_dtype dtype, int64_t outer, int64_t count, int64_t tokens, int64_t head_dim) {
-    const int64_t row = head_dim + 8 * dice_.below(3);
+    const int64_t step = has_[kFp8Queries] != 0 ? 16 : 8;
+    const int64_t row = round_up(head_dim, step) + step * dice_.below(3);
     ExampleTensor tensor = outer == 0 ? dense_example(dtype, std::array{tokens, count, row})
                                       : dense_example(dtype, std::array{outer, count, tokens, row});
     kj_tensor& view = tensor.view;
@@ -69,20 +70,24 @@ class Maker {
         starts_of(varlen ? any_lengths(problem_.sizes[kSeqlenQ]) : Lengths{problem_.sizes[kSeqlenQ]});
     const int64_t outer = varlen ? 0 : problem_.sizes[kBatch];
     if (varlen) tensors[kCuSeqlensQ] = listed(starts);
-    tensors[kQ].emplace(heads(has_[kDtype], outer, has_[kHeads], starts.back(), has_[kHeadDim])).deviation =
-        dice_.sometimes() ? 4 : 1;
+    tensors[kQ]
+        .emplace(heads(q_dtype_of(problem_), outer, has_[kHeads], starts.back(), has_[kHeadDim]))
+        .deviation = dice_.sometimes() ? 4 : 1;
     ExampleTensor& out =
         tensors[kOut].emplace(heads(has_[kDtype], outer, has_[kHeads], starts.back(), has_[kHeadDimV]));
 
-    // Weights are rounded as the output is. Rounded operands move each score by as much times its size.
-    const double step =
-        operand_dtype(problem_) == KJ_F32 ? 1e-5 : unit_in_last_place(operand_dtype(problem_), 1);
-    const double error = has_[kRounded] != 0 ? 4 * step : step;
+    // P is rounded as q or the output is. Rounded operands move each score by as much times its size.
+    const kj_dtype p_dtype = has_[kFp8Queries] != 0 ? q_dtype_of(problem_) : operand_dtype(problem_);
+    const double step = p_dtype == KJ_F32 ? 1e-5 : unit_in_last_place(p_dtype, 1);
+    const double error = has_[kRounded] != 0 && has_[kFp8Queries] == 0 ? 4 * step : step;
     out.tolerance = {.ulps = 1, .relative_l2 = error / 2, .exceptions = 1, .exceptional = 4 * error};
     if (!dice_.sometimes()) return;
     const bool coarse = has_[kRounded] != 0 || (has_[kSoftCap] != 0 && has_[kDtype] == KJ_BF16);
     tensors[kLse].emplace(dense_example(KJ_F32, shape_of(out.view).first(out.view.rank - 1))).tolerance = {
-        .ulps = 16, .absolute = coarse ? 8 * error : 1e-4};
+        .ulps = 16,
+        .absolute = has_[kFp8Queries] != 0 ? error
+                    : coarse               ? 8 * error
+                                           : 1e-4};
   }
 
   void add_keys(bool varlen_queries) {
@@ -180,8 +185,8 @@ class Maker {
     if (has_[kAlibi] != 0)
       add_per_head(kAlibiSlopes, std::array{dice_.sometimes() ? batch : 1, count}, 0.05, 0.02);
     if (has_[kSinks] != 0) add_per_head(kSinkScores, std::array{count}, 1, 2);
-    for (const size_t scale : {kKScale, kVScale}) {
-      if (is_quantized(has_[kKvDtype]) && dice_.below(3) < 2)
+    for (const size_t scale : {kQScale, kKScale, kVScale}) {
+      if (is_quantized(scale == kQScale ? q_dtype_of(problem_) : has_[kKvDtype]) && dice_.below(3) < 2)
         add_per_head(scale, std::array<int64_t, 1>{dice_.sometimes() ? has_[kKvHeads] : 1}, 0.7, 0.1);
     }
     if (has_[kTree] != 0) {

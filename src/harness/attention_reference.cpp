@@ -82,8 +82,8 @@ class Reference {
     const double* k = &values_[kK][row_in(kK, kCuSeqlensK, kv_head_of(head), key) * head_dim];
     const double scale = call_.scalars[kScale].real != 0 ? call_.scalars[kScale].real
                                                          : 1 / std::sqrt(static_cast<double>(head_dim));
-    double score =
-        std::inner_product(q, q + head_dim, k, 0.0) * scale * spread(kKScale, {kv_head_of(head)}, 1);
+    double score = std::inner_product(q, q + head_dim, k, 0.0) * scale *
+                   spread(kQScale, {kv_head_of(head)}, 1) * spread(kKScale, {kv_head_of(head)}, 1);
     if (const double cap = call_.scalars[kCapValue].real; cap != 0) score = cap * std::tanh(score / cap);
     return score;
   }
@@ -184,9 +184,11 @@ Work AttentionHarness::work(const Problem& problem) const {
   const double diagonal = std::min(size(kSeqlenQ), size(kSeqlenK));
   const double scores =
       has[kCausal] != 0 ? diagonal * (size(kSeqlenK) - (diagonal - 1) / 2) : size(kSeqlenQ) * size(kSeqlenK);
-  const double rows_bytes = size(kSeqlenQ) * has[kHeads] * bytes_of(has[kDtype]) +
-                            size(kSeqlenK) * has[kKvHeads] * bytes_of(has[kKvDtype]);
-  return {.bytes = size(kBatch) * rows_bytes * widths +
+  const double row_bytes =
+      has[kHeadDim] * bytes_of(q_dtype_of(problem)) + has[kHeadDimV] * bytes_of(has[kDtype]);
+  const double key_bytes = widths * bytes_of(has[kKvDtype]);
+  return {.bytes = size(kBatch) * (size(kSeqlenQ) * has[kHeads] * row_bytes +
+                                   size(kSeqlenK) * has[kKvHeads] * key_bytes) +
                    size(kSeqlenQ) * size(kSeqlenK) * bytes_of(kMaskDtypes[has[kMaskKind]]),
           .flops = 2 * size(kBatch) * has[kHeads] * scores * widths};
 }

@@ -47,7 +47,7 @@ struct Args {
   View q, k, v, out, lse, mask;
   i64 mask_key_stride;
   TreeMask tree_mask;
-  PerHead alibi_slopes, sinks, k_scale, v_scale;
+  PerHead alibi_slopes, sinks, q_scale, k_scale, v_scale;
   const int* cu_seqlens_q;
   const int* cu_seqlens_k;
   const int* seqused_k;

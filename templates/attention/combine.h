@@ -10,7 +10,7 @@ namespace kj::attention {
 template <class Config>
 struct Combine {
   using Args = attention::Args;
-  using Out = typename Config::Q;
+  using Out = typename Config::Out;
   static constexpr int kThreads = kCombineThreads;
 
   static KJ_DEVICE void run(const Args& args) {

@@ -33,7 +33,7 @@ class Epilogue {
         store_row(args.schedule.partial_out + partial * Config::kHeadDimV);
         if (leads) args.schedule.partials[partial] = total;
       } else {
-        store_row(address_in<typename Config::Q>(args.out, sequence.batch, row.head, token));
+        store_row(address_in<typename Config::Out>(args.out, sequence.batch, row.head, token));
         if (leads && args.lse.data != nullptr)
           *address_in<float>(args.lse, sequence.batch, row.head, token) =
               total.row_max + logarithm(total.sum);

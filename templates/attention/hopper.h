@@ -31,8 +31,10 @@ struct Hopper {
     sync_warp();
     pdl_wait();
 
-    // Gathering takes more registers than TMA.
-    constexpr int kProducerRegisters = Config::kConsumers == 3 ? 32 : Config::kGathers ? 56 : 40;
+    // TMA alone takes the fewest.
+    constexpr int kProducerRegisters = Config::kConsumers == 3                    ? 32
+                                       : Config::kGathers || Storage::kHasRaw || Storage::kStagesMask ? 56
+                                                                                  : 40;
     const int warpgroup = uniform(thread_index() / kWarpgroupSize);
     if (warpgroup == 0) {
       set_max_registers<Config::kConsumers, true, kProducerRegisters>();

@@ -73,12 +73,8 @@ class Consumer {
       const auto rescale = softmax();
       wait_pv();
       Layout::template to_operand<V>(scores_, p_);
-      if (ends) {
-        finish_work(ended);
-      } else {
-        rescale.apply(out_);
-      }
-      continues = !ends;
+      if (ends) finish_work(ended);
+      continues = !ends && carries_on(rescale);
     }
     issue_pv(continues);
     wait_pv();
@@ -94,11 +90,17 @@ class Consumer {
       Atom::template wait<0>();
       const auto rescale = softmax();
       Layout::template to_operand<V>(scores_, p_);
-      rescale.apply(out_);
-      issue_pv(continues);
+      issue_pv(continues && carries_on(rescale));
       wait_pv();
     }
     finish_work(softmax_);
+  }
+
+  // Between KV tiles: whether the next PV adds to `out_`.
+  KJ_DEVICE bool carries_on(const Rescale<Layout>& rescale) {
+    rescale.apply(out_);
+    if constexpr (Storage::kFp8) return !long_sum_.takes(storage_.long_sums[index_], out_, rescale, tile_);
+    return true;
   }
 
   // Keeps its turns, and hands back each stage unread.
@@ -162,6 +164,7 @@ class Consumer {
   }
 
   KJ_DEVICE void finish_work(const Softmax& softmax) {
+    if constexpr (Storage::kFp8) long_sum_.return_to(storage_.long_sums[index_], out_);
     const Work& done = storage_.work[oldest_work_.stage];
     Epilogue<Config, Atom>::store(args_, done.sequence, done.split, lane_rows(done), softmax, out_,
                                   Storage::kDvBlocks == 1 ? first_column() : done.first_column);
@@ -188,7 +191,7 @@ class Consumer {
   }
 
   KJ_DEVICE void issue_qk() {
-    const Descriptor q(storage_.q[q_state_.stage][0].at[first_row()]);
+    const Descriptor q = Descriptor(storage_.q[q_state_.stage][0].at[first_row()]).unhoisted();
     const Descriptor k(storage_.k[k_state_.stage]);
     wait_k();
     Atom::fence();
@@ -244,10 +247,16 @@ class Consumer {
       if (!all_.v_in_k) wait_stage(storage_.k_pipeline, k_state_);
       return Descriptor(storage_.k[k_state_.stage] + first_column() / kColumns, kTileBytes);
     } else {
-      const Descriptor v(storage_.v[v_state_.stage], kTileBytes);
+      const Descriptor v(storage_.v[v_state_.stage], Storage::kFp8 ? 16 : kTileBytes);
       wait_stage(storage_.v_pipeline, v_state_);
       return v;
     }
+  }
+
+  // In bytes. A transposed V has its keys along the rows.
+  static KJ_DEVICE constexpr u32 v_offset(int key) {
+    return Storage::kFp8 ? key / kColumns * Config::kBlockDv * kColumns + key % kColumns
+                         : key * kColumns * sizeof(V);
   }
 
   KJ_DEVICE void issue_pv(bool continues) {
@@ -256,7 +265,7 @@ class Consumer {
     Atom::fence();
     KJ_UNROLL
     for (int key = 0; key < Config::kBlockN; key += kMmaK)
-      Atom::template Of<V>::mma_rs(out_, p_, key, v + key * kColumns * sizeof(V), continues || key != 0);
+      Atom::template Of<V>::mma_rs(out_, p_, key, v + v_offset(key), continues || key != 0);
     Atom::commit();
   }
 
@@ -287,9 +296,10 @@ class Consumer {
   int tile_;
   int end_;  // of the work tile's KV tiles, and 0 after the last work tile
   Softmax softmax_;
+  LongSum<Layout, Config::kBlockN> long_sum_;
   // Before NVRTC 13, accumulators that start undefined make ptxas serialize every wgmma.
   float scores_[Layout::values_in(Config::kBlockN)] = {};
-  u32 p_[Layout::values_in(Config::kBlockN) / 2];
+  u32 p_[Layout::values_in(Config::kBlockN) * sizeof(V) / 4];
   float out_[Layout::values_in(Config::kBlockDv)] = {};
 };
 

@@ -39,7 +39,8 @@ class Converter {
     int group = first_group_;
     uint2 next[2 * kTiles];  // read a turn ahead, since no other warp would fill the wait
     read(next, group);
-    _Pragma("unroll 2") for (; group < kGroups; group += Storage::kConverterWarps) {
+    KJ_UNROLL_BY_2
+    for (; group < kGroups; group += Storage::kConverterWarps) {
       uint2 pieces[2 * kTiles];
       KJ_UNROLL
       for (int i = 0; i < 2 * kTiles; ++i) pieces[i] = next[i];

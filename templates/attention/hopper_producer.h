@@ -3,11 +3,12 @@
 //
 // One warp each loads K, Q and V, so that none waits for another's stage. With a mask, all four look for the
 // tiles that it leaves visible, and the Q warp and the last stage the mixed ones. With an fp8 cache, the
-// first loads both K and V, and the others convert them.
+// first loads both K and V, and the others convert or transpose them.
 #pragma once
 
 #include "attention/hopper_converter.h"
 #include "attention/hopper_gather_loader.h"
+#include "attention/hopper_transposer.h"
 #include "attention/scores.h"
 
 namespace kj::attention {
@@ -24,7 +25,7 @@ class Producer {
     if (warp_ != kKWarp) Storage::sync_after_init();
     if (warp_ == kKWarp) {
       lead();
-    } else if constexpr (Storage::kConverts) {
+    } else if constexpr (Storage::kHasRaw) {
       convert();
     } else {
       follow();
@@ -36,7 +37,7 @@ class Producer {
   enum Warp { kKWarp, kQWarp, kVWarp, kSpareWarp };
   using Loader = Choose<Config::kGathers, GatherKvLoader<Config, Storage>, TmaKvLoader<Config, Storage>>;
   static constexpr int kVoteBarrier = 15;
-  static constexpr bool kLeadLoadsV = Config::kOneRing || Storage::kConverts;
+  static constexpr bool kLeadLoadsV = Config::kOneRing || Storage::kHasRaw;
 
   KJ_DEVICE void lead() {
     typename Storage::Scheduler scheduler(args_);
@@ -79,7 +80,6 @@ class Producer {
       if (is_skipped(work, classes, tile)) continue;
       if constexpr (Storage::kConverts) {
         load<Storage::kQkTiles>(loader, k_of(work), storage_.raw, storage_.raw_pipeline, raw_state_);
-        load<Storage::kVTiles>(loader, v_of(work), storage_.raw, storage_.raw_pipeline, raw_state_);
       } else {
         if constexpr (Storage::kSkips) {
           storage_.k_pipeline.wait_empty(state_);
@@ -90,6 +90,8 @@ class Producer {
         if (Config::kOneRing && !all_.v_in_k)
           load<Storage::kVTiles>(loader, v_of(work), storage_.k, storage_.k_pipeline, state_);
       }
+      if constexpr (Storage::kHasRaw)
+        load<Storage::kVTiles>(loader, v_of(work), storage_.raw, storage_.raw_pipeline, raw_state_);
     }
   }
 
@@ -134,7 +136,8 @@ class Producer {
   }
 
   KJ_DEVICE void convert() {
-    Converter<Config, Storage> converter(storage_, warp_ - 1);
+    Choose<Storage::kFp8, Transposer<Config, Storage>, Converter<Config, Storage>> converter(storage_,
+                                                                                             warp_ - 1);
     for_each_work(
         [&](const Work& work) {
           KJ_NO_UNROLL

@@ -1,6 +1,7 @@
 // The shared memory between the producer and the consumers of the Hopper kernels.
 #pragma once
 
+#include "attention/hopper_long_sum.h"
 #include "attention/hopper_mask.h"
 #include "attention/persistent_scheduler.h"
 #include "device/tma.h"
@@ -21,13 +22,16 @@ struct TileNote {
 template <class Config, class Atom, bool kMasked>
 struct HopperStorage {
   using T = typename Config::Operand;
-  // An fp8 cache arrives in raw stages, which producer warps convert.
-  static constexpr bool kConverts = Config::kRawStages != 0;
+  // An fp8 cache arrives in raw stages. Producer warps convert K and V to 16 bits or, for fp8 MMAs, transpose
+  // V.
+  static constexpr bool kHasRaw = Config::kRawStages != 0;
+  static constexpr bool kFp8 = sizeof(T) == 1;
+  static constexpr bool kConverts = kHasRaw && !kFp8;
   static constexpr int kConverterWarps = 3;
   // Every fp8 value is an f16, and that conversion is the cheapest.
   using V = Choose<kConverts, f16, T>;
   // Whether the producer leaves out the KV tiles that a mask hides.
-  static constexpr bool kSkips = kMasked && !kConverts;
+  static constexpr bool kSkips = kMasked && !kHasRaw;
 
   // Consumers share out the rows or, with kOneRing, the output's columns.
   static constexpr int kBlockM = (Config::kOneRing ? 1 : Config::kConsumers) * Atom::kM;
@@ -46,14 +50,19 @@ struct HopperStorage {
   static constexpr int kMostTiles = greater(kQkTiles, kVTiles);
   static constexpr int kRawStages = greater(Config::kRawStages, 1);
 
+  using VStage =
+      Choose<kFp8, SwizzledTile<T, kBlockDv>[ceil_div(Config::kBlockN, kSwizzleColumns)], KvTile[kVTiles]>;
+  using RawStage = Choose<kFp8, KvTile[kVTiles], RawTile<typename Config::Kv, Config::kBlockN>[kMostTiles]>;
+
   // Otherwise consumers read a mask tensor from global memory.
   static constexpr bool kStagesMask = Config::kMaskStages != 0;
   static constexpr int kMaskStages = greater(Config::kMaskStages, 1);
 
   SwizzledTile<T, kBlockM> q[Config::kQueryStages][kQkTiles];
   KvTile k[Config::kStages][Config::kOneRing ? kMostTiles : kQkTiles];
-  Choose<Config::kOneRing, none, KvTile[Config::kStages][kVTiles]> v;
-  Choose<kConverts, RawTile<typename Config::Kv, Config::kBlockN>[kRawStages][kMostTiles], none> raw;
+  Choose<Config::kOneRing, none, VStage[Config::kStages]> v;
+  Choose<kHasRaw, RawStage[kRawStages], none> raw;
+  Choose<kFp8, LongSumStorage<Atom::Layout::values_in(Config::kBlockDv)>[Config::kConsumers], none> long_sums;
   Choose<kStagesMask,
          MaskStage<typename Config::Mask, Atom::kM, Config::kBlockN>[Config::kConsumers][kMaskStages], none>
       mask;
@@ -77,12 +86,12 @@ struct HopperStorage {
     constexpr int kWarps = Config::kConsumers * kWarpgroupWarps;
     // A gathering warp's lanes arrive as their copies land, and its first lane once more.
     constexpr int kLoaders = Config::kGathers ? kWaveSize + 1 : 1;
-    constexpr int kFillers = kConverts ? kConverterWarps * kWaveSize : kLoaders;
+    constexpr int kConverters = kConverterWarps * kWaveSize;
     work_pipeline.init(kWarps + kWarpgroupWarps);
     q_pipeline.init(kWarps);
-    k_pipeline.init(kWarps, kFillers);
-    if constexpr (!Config::kOneRing) v_pipeline.init(kWarps, kFillers);
-    if constexpr (kConverts) raw_pipeline.init(kConverterWarps, kLoaders);
+    k_pipeline.init(kWarps, kConverts ? kConverters : kLoaders);
+    if constexpr (!Config::kOneRing) v_pipeline.init(kWarps, kHasRaw ? kConverters : kLoaders);
+    if constexpr (kHasRaw) raw_pipeline.init(kConverterWarps, kLoaders);
     if constexpr (kStagesMask) {
       for (auto& pipeline : mask_pipelines) pipeline.init(kWarpgroupWarps, 2 * kWaveSize);
     }

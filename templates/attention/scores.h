@@ -29,6 +29,7 @@ template <class Config, class Expression>
 struct Scores {
   using Mask = typename Config::Mask;
   static constexpr bool kAddsMask = kPresent<Mask> && !kSame<Mask, boolean>;
+  static constexpr bool kFp8 = sizeof(typename Config::Operand) == 1;
   // Whether tiles are looked at and maybe skipped. A tree mask reaches too few for that to pay.
   static constexpr bool kMasked = kPresent<Mask> || Expression::kMasks;
   // Otherwise they stay QKᵀ, and the scale joins the exponential's own factor.
@@ -134,8 +135,10 @@ struct Scores {
   template <class Layout, int N>
   KJ_DEVICE void modify(float (&acc)[N], const LaneRows<Layout>& rows, int first_key) const {
     float scale = args.scale;
-    if (kHasKvScales<Config> && args.k_scale.data != nullptr)
-      scale *= value_for(args.k_scale, 0, rows.at[0].head / Config::kGqaGroup);
+    const int kv_head = rows.at[0].head / Config::kGqaGroup;
+    if (sizeof(typename Config::Q) == 1 && args.q_scale.data != nullptr)
+      scale *= value_for(args.q_scale, 0, kv_head);
+    if (kHasKvScales<Config> && args.k_scale.data != nullptr) scale *= value_for(args.k_scale, 0, kv_head);
     if constexpr (Config::kSoftCap) scale *= approximate_reciprocal(args.soft_cap);
 
     KJ_UNROLL
@@ -149,7 +152,7 @@ struct Scores {
         const int column = Layout::column_of(i);
         float score = acc[i] * scale;
         if constexpr (Config::kSoftCap)
-          score = args.soft_cap * hyperbolic_tangent<typename Config::Operand>(score);
+          score = args.soft_cap * hyperbolic_tangent<Choose<kFp8, bf16, typename Config::Operand>>(score);
         score = expression_at(row, first_key + column).score_mod(score, args.expression);
         acc[i] = Config::kAlibi ? score - slope * absolute(distance - static_cast<float>(column)) : score;
       }

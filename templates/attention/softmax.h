@@ -70,7 +70,10 @@ class OnlineSoftmax {
   static constexpr float kNaturalUnit = Scores::kUnbounded ? 1.0F : 1.0F / kLog2OfE;
   // Lazy rescaling: the row max moves only when it grows by 8 in log2 units. P then stays at most 256, which
   // fits f16, and most tiles skip both the row's shuffles and rescaling O.
-  static constexpr float kSlack = Scores::kUnbounded ? 5.5F : 8.0F;
+  static constexpr float kLog2Unit = Scores::kUnbounded ? 0.6875F : 1.0F;  // ln 2, rounded down
+  static constexpr float kSlack = (Scores::kFp8 ? 8.75F : 8.0F) * kLog2Unit;
+  // e4m3 spans only 2^-9 to 448. So there the max is held this far below the top score, whose P is then 64.
+  static constexpr float kLift = (Scores::kFp8 ? 6.0F : 0.0F) * kLog2Unit;
 
   static KJ_DEVICE float exp_of(float x) { return Scores::kUnbounded ? exponential(x) : power_of_two(x); }
 
@@ -91,7 +94,7 @@ class OnlineSoftmax {
   // Gives the row's rescale.
   KJ_DEVICE float move_max(int row, float top) {
     top = Layout::row_max(top);
-    const float moved = outgrows(row, top) ? top : row_max_[row];
+    const float moved = outgrows(row, top) ? top - kLift : row_max_[row];
     const float rescale = exp_of(row_max_[row] - moved);
     row_max_[row] = moved;
     row_sum_[row] = product(row_sum_[row], rescale);

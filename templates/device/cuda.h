@@ -7,6 +7,7 @@
 // For code that seldom runs: a call keeps it out of its caller's registers and schedule.
 #define KJ_COLD __device__ __noinline__
 #define KJ_UNROLL _Pragma("unroll")
+#define KJ_UNROLL_BY_2 _Pragma("unroll 2")
 #define KJ_UNROLL_BY_4 _Pragma("unroll 4")
 #define KJ_NO_UNROLL _Pragma("unroll 1")
 

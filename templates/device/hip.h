@@ -6,6 +6,7 @@
 #define KJ_DEVICE __attribute__((device, always_inline)) inline
 #define KJ_COLD KJ_DEVICE  // a call would copy the kernel's arguments to scratch
 #define KJ_UNROLL _Pragma("unroll")
+#define KJ_UNROLL_BY_2 _Pragma("unroll 2")
 #define KJ_UNROLL_BY_4 _Pragma("unroll 4")
 #define KJ_NO_UNROLL _Pragma("nounroll")
 

@@ -6,6 +6,7 @@
 #define KJ_DEVICE inline
 #define KJ_COLD inline
 #define KJ_UNROLL
+#define KJ_UNROLL_BY_2
 #define KJ_UNROLL_BY_4
 #define KJ_NO_UNROLL
 

@@ -79,6 +79,17 @@ struct M16N8 {
     for (int i = 0; i < N / 2; ++i) words[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
   }
 
+  // The same for an 8-bit A, whose lanes want 4 adjacent columns. It takes no shuffle if B has each 16 of K
+  // in the order 0 1 8 9 2 3 10 11 and so on.
+  template <class T, int N>
+  static KJ_DEVICE void to_operand(const float (&values)[N], u32 (&words)[N / 4]) {
+    KJ_UNROLL
+    for (int i = 0; i < N / 4; ++i) {
+      const float* first = values + i / 2 * 8 + i % 2 * 2;
+      words[i] = Vector<T, 4>::round({{first[0], first[1], first[4], first[5]}}).words[0];
+    }
+  }
+
  private:
   // Shuffles two m16n8 accumulators between lane pairs, so that each lane holds 4 consecutive columns of a
   // row for one vector store. Even lanes take the first tile.

@@ -1,4 +1,4 @@
-// The atom of wgmma, whose tile belongs to a warpgroup. T is f16, bf16, or f32 for tf32.
+// The atom of wgmma, whose tile belongs to a warpgroup. T is f16, bf16, e4m3fn, or f32 for tf32.
 #pragma once
 
 #include "mma/m16n8.h"
@@ -27,7 +27,7 @@ struct Sm90 {
   // A is columns k and on of what Layout::to_operand made.
   template <int N, int K>
   static KJ_DEVICE void mma_rs(float (&acc)[N], u32 (&a)[K], int k, Descriptor b, u32 add) {
-    wgmma_rs<T>(acc, a + Layout::values_in(k) / 2, b, add);
+    wgmma_rs<T>(acc, a + Layout::values_in(k) * sizeof(T) / 4, b, add);
   }
 
   // Around a group of MMAs. Nothing else may touch their registers until the group has been waited for.

@@ -17,6 +17,15 @@ struct SmemDescriptor {
            (tile_bytes / 16 << 16 | shared_address(start) % (1 << 18) / 16);
   }
 
+  // In a loop. Otherwise all the descriptors that derive from it are hoisted, and take two registers each.
+  KJ_DEVICE SmemDescriptor unhoisted() const {
+    SmemDescriptor same = *this;
+    auto low = static_cast<u32>(bits);
+    asm volatile("" : "+r"(low));
+    same.bits = bits >> 32 << 32 | low;
+    return same;
+  }
+
   KJ_DEVICE SmemDescriptor operator+(u32 bytes) const {
     SmemDescriptor moved = *this;
     moved.bits = bits >> 32 << 32 | (static_cast<u32>(bits) + bytes / 16);
@@ -69,18 +78,22 @@ KJ_DEVICE void wgmma_ss(float (&acc)[N], SmemDescriptor a, SmemDescriptor b, u32
     KJ_ANY_WGMMA("k16.f32.f16.f16", "%0", ", 0, 0")
   } else if constexpr (kSame<T, bf16>) {
     KJ_ANY_WGMMA("k16.f32.bf16.bf16", "%0", ", 0, 0")
+  } else if constexpr (kSame<T, e4m3fn>) {
+    KJ_ANY_WGMMA("k32.f32.e4m3.e4m3", "%0", "")
   } else {
     KJ_ANY_WGMMA("k8.f32.tf32.tf32", "%0", "")
   }
 }
 
-// The same for a 16-bit A in four registers, and an N-major B.
+// The same for an A in four registers. A 16-bit B is N-major, and an 8-bit one can only be K-major.
 template <class T, int N>
 KJ_DEVICE void wgmma_rs(float (&acc)[N], u32* words, SmemDescriptor b, u32 add) {
   static_assert(N % 8 == 0 && N <= 128);
   SmemDescriptor a = b;
   if constexpr (kSame<T, f16>) {
     KJ_ANY_WGMMA("k16.f32.f16.f16", "{%3, %4, %5, %6}", ", 1")
+  } else if constexpr (kSame<T, e4m3fn>) {
+    KJ_ANY_WGMMA("k32.f32.e4m3.e4m3", "{%3, %4, %5, %6}", "")
   } else {
     KJ_ANY_WGMMA("k16.f32.bf16.bf16", "{%3, %4, %5, %6}", ", 1")
   }

@@ -37,6 +37,7 @@ static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream
 static_assert(offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
 static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
 static_assert(kKernelMaxDynamicShared == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+static_assert(kTensorMapOf8Bits == CU_TENSOR_MAP_DATA_TYPE_UINT8);
 static_assert(kTensorMapOf16Bits == CU_TENSOR_MAP_DATA_TYPE_UINT16);
 static_assert(kTensorMapOfTf32 == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
 static_assert(kTensorMapSwizzle128 == CU_TENSOR_MAP_SWIZZLE_128B);

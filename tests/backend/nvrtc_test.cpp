@@ -67,6 +67,8 @@ TEST_CASE("the H100's kernels keep their wgmma asynchronous") {
            R"("width": 128, "causal": true)",
            R"("width": 40)",
            R"("width": 512)",
+           R"("width": 128, "fp8_queries": true)",
+           R"("width": 128, "kv_dtype": "e4m3fn", "page_size": 1)",
            R"("width": 64, "mask": "bool", "page_size": 16, "soft_cap": true, "window": true, "sinks": true)",
        }) {
     solutions.push_back(table_solution(

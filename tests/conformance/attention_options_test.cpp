@@ -7,6 +7,18 @@ namespace kjit::test {
 namespace {
 
 // The drafts straddle key 256, where a tile ends in every variant.
+TEST_CASE("fp8 queries conform" * doctest::test_suite("cases")) {
+  uint64_t seed = 0;
+  for (const char* options : {R"("head_dim": 32, "causal": true, "page_size": 16)",
+                              R"("head_dim": 40, "head_dim_v": 144, "mask": "bf16", "varlen": true)"}) {
+    EveryVariant(format(R"("op": "attention", "dtype": "f16", "fp8_queries": true, "heads": 2, "kv_heads": 1,
+                           "batch": 2, "seqlen_q": 35, "seqlen_k": 277, {})",
+                        options),
+                 ++seed)
+        .check();
+  }
+}
+
 TEST_CASE("a tree mask conforms on a paged cache" * doctest::test_suite("cases")) {
   for (const uint64_t seed : {0, 1, 2}) {
     EveryVariant(

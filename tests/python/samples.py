@@ -83,6 +83,12 @@ def _tables(device, rows):
         "block_table": lengths | {"block_table": ints(*reversed(range(rows)))[:, None]},
         "max_queries": varlen | {"max_queries": 3},
         "max_keys": lengths | {"max_keys": 12},
+        "q_scale": fp8
+        | {
+            "q": normal(*heads).to(torch.float8_e4m3fn),
+            "out": normal(*heads).bfloat16(),
+            "q_scale": fp8["k_scale"],
+        },
         "k_scale": fp8,
         "v_scale": fp8,
         "expression": expression,

@@ -81,6 +81,39 @@ TEST_CASE("a real gain makes one rule, for the rows that have it") {
                                  R"({"min":2049} null "persistent" {"vectors_per_thread":4})");
 }
 
+TEST_CASE("attention's general rules follow the load on an SM, and a cache is warmed for both sides") {
+  Target target = parse_target("sm_90");
+  target.multiprocessors = 100;
+  const Workload workload = read_workload(
+      JsonNode::parse(
+          R"({"format": 1, "problems": [{"op": "attention", "dtype": "bf16", "head_dim": 64, "heads": 32,
+                          "kv_heads": 8, "seqlen_q": 1, "seqlen_k": 4096, "batch": [5, 20]}]})",
+          "w"),
+      all_ops());
+  Times times;
+  const auto times_of = [&](const Problem& sample) -> const Times& {
+    for (const Choice& choice : sample.op->choices(sample, target))
+      times.seconds[key_of(choice)] =
+          choice.variant->name == (sample.sizes[0] == 5 ? "decode" : "hopper") ? 1 : 2;
+    return times;
+  };
+  const std::vector<Json> rules = fit_rules(workload, times_of, runtime().tuning(), target, true).rules;
+  REQUIRE(rules.size() == 2);
+  CHECK(rules[0]["when"].dump() == R"({"dtype":["f16","bf16"],"groups_per_sm":{"max":0.8}})");
+
+  const TemporaryDirectory scratch;
+  const std::string path = scratch.path() + "/table.json";
+  merge_into_table(path, target, all_ops(), {rules, "", Json::object()});
+  const Tuning tuning({path}, all_ops());
+  const Problem& small = workload.front().smallest;
+  CHECK(tuning.explain(small, target).route.choice.variant->name == "decode");
+  target.multiprocessors = 20;
+  CHECK(tuning.explain(small, target).route.choice.variant->name == "hopper");
+  const std::vector<Route> routes = tuning.routes(small, target);
+  CHECK(reachable_routes(routes, workload.front(), GpuSize::own).size() == 1);
+  CHECK(reachable_routes(routes, workload.front(), GpuSize::any).size() == 2);
+}
+
 TEST_CASE("a tuned rule replaces one that has the same tests under their aliases") {
   const TemporaryDirectory scratch;
   const std::string path = scratch.path() + "/table.json";

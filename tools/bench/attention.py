@@ -1,6 +1,7 @@
 """Times attention beside PyTorch's back ends and FlexAttention, in bf16. Needs a GPU."""
 
 import math
+import random
 import sys
 import warnings
 from collections.abc import Callable
@@ -21,6 +22,7 @@ PEERS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
 }
+RANDOM_DECODES = 30
 PAGE_SIZE = 16
 PAGED = ("paged by heads", "paged by tokens")
 MAX_RELATIVE_ERROR = 6e-3
@@ -68,6 +70,15 @@ CASES = [
     Case("cap and window", 1, 32, 16, 8192, 8192, 128),
     Case("expression", 2, 32, 8, 4096, 4096, 128),
 ]
+
+
+def random_decode(seed: int) -> Case:
+    """Up to 2 GB of K and V."""
+    dice = random.Random(seed)
+    heads, kv_heads = dice.choice([(32, 8), (64, 8), (28, 4), (40, 8), (16, 2), (32, 32), (8, 1)])
+    batch = round(2 ** dice.uniform(0, 7))
+    keys = min(2 ** dice.uniform(9, 15), 2**22 / batch / kv_heads)
+    return Case("random decode", batch, heads, kv_heads, 1, round(keys), dice.choice([64, 128, 128]))
 
 
 @dataclass(frozen=True)
@@ -191,7 +202,9 @@ def main() -> None:
     names = [*PEERS, "Flex", "kernjit", *PAGED]
     contest.print_header("Batch, heads q/kv, seqlen q/k, head_dim", *names, "Error ratio")
     leads: dict[str, list[float]] = {}
-    for case in filter(lambda case: only.search(case.label()), CASES):
+    for case in filter(
+        lambda case: only.search(case.label()), [*CASES, *map(random_decode, range(RANDOM_DECODES))]
+    ):
         times, error = measure(case)
         contest.print_row(case.label(), times, names, f"{error:.2f}")
         for name in times.keys() - {"kernjit"}:

@@ -1,5 +1,6 @@
 """Times attention on a serving engine's batches, against the least time that they could take. Needs a GPU."""
 
+import dataclasses
 import random
 import sys
 
@@ -13,6 +14,7 @@ FP8 = torch.float8_e4m3fn
 RANDOM_BATCHES = 100
 LAUNCH_MICROSECONDS = 8  # that a random batch is allowed beside its floors
 ROUNDS = 5
+INVARIANT_TOO = ["Decode, 64 x 4096", "Decode, 1 x 32768", "Decode, 64 log-normal", "Prefill, 16 log-normal"]
 
 
 def named_batches() -> dict[str, Batch]:
@@ -24,7 +26,7 @@ def named_batches() -> dict[str, Batch]:
     def mla(heads: int) -> Batch:
         return Batch(decodes, heads, kv_heads=1, head_dim=576, latent_dim=512, page_size=64)
 
-    return {
+    batches = {
         "Decode, 64 x 4096": Batch(decodes),
         "Decode, 64 x 4096, heads 64/8": Batch(decodes, heads=64),
         "Decode, 1 x 32768": Batch([(1, 32768)]),
@@ -44,6 +46,9 @@ def named_batches() -> dict[str, Batch]:
         "MLA decode, 64 x 4096, 16 heads": mla(16),
         "MLA decode, 64 x 4096, 128 heads": mla(128),
     }
+    for label in INVARIANT_TOO:
+        batches[f"{label}, batch_invariant"] = dataclasses.replace(batches[label], batch_invariant=True)
+    return batches
 
 
 def random_batch(seed: int) -> Batch:

@@ -33,17 +33,22 @@ def _attention(
     round_to_16_bits: bool = False,
 ) -> Tensor:
     arguments = dict(locals())  # the parameters have the plain function's names
-    out = _fake_attention(q, k, v)
+    out = _empty_out(q, v)
     call("attention", {**arguments, "out": out})
     return out
 
 
-def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
+def _empty_out(q: Tensor, v: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """The heads lie inside the tokens, as the projection that follows wants them."""
+    dtype = dtype or (torch.bfloat16 if q.element_size() == 1 else q.dtype)
     if q.dim() != 4:
-        return q.new_empty((*q.shape[:-1], v.shape[-1]))
+        return q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=dtype)
     batch, heads, queries, _head_dim = q.shape
-    return q.new_empty(batch, queries, heads, v.shape[-1]).transpose(1, 2)
+    return q.new_empty(batch, queries, heads, v.shape[-1], dtype=dtype).transpose(1, 2)
+
+
+def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
+    return _empty_out(q, v)
 
 
 _attention.register_fake(checking_devices(_fake_attention))
@@ -59,9 +64,12 @@ _COVERS = tuple(one.name for one in torch.ops.kernjit.attention.default._schema.
 _ROUTE = Route("attention", _attention, _COVERS, makes_out=_heads_come_inside)
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
-    """kernjit.attention, without `out` and `lse`. It has no gradient."""
-    return _ROUTE(_ROUTE.arguments(options, q=q, k=k, v=v), lambda: {"out": _fake_attention(q, k, v)})
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, *, out_dtype: torch.dtype | None = None, **options: Any
+) -> Tensor:
+    """kernjit.attention, without `out` and `lse`. It has no gradient. `out_dtype` is for fp8 queries."""
+    arguments = _ROUTE.arguments(options, q=q, k=k, v=v)
+    return _ROUTE(arguments, lambda: {"out": _empty_out(q, v, out_dtype)}, "out_dtype" if out_dtype else "")
 
 
 def _empty_merged(a: Tensor, stacked: bool) -> Tensor:

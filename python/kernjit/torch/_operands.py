@@ -28,7 +28,7 @@ def _laid_out_like(out: Tensor, image: Tensor) -> Tensor:
 _BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
     **dict.fromkeys(("weight", "bias", "add", "mean", "rstd", "alibi_slopes", "sinks"), dense),
     **dict.fromkeys(("q_starts", "kv_starts", "kv_lengths"), dense),
-    **dict.fromkeys(("k_scale", "v_scale", "static_scale", "lse_a", "lse_b"), aligned),
+    **dict.fromkeys(("q_scale", "k_scale", "v_scale", "static_scale", "lse_a", "lse_b"), aligned),
 }
 _ANY_STRIDES = {("attention", "mask"), ("conv2d", "weight")}
 _IMAGES = {"group_norm": ("x",), "conv2d": ("x", "residual")}

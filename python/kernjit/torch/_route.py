@@ -60,7 +60,9 @@ class Route:
             if keyword not in known:
                 raise TypeError(f"kernjit.torch.{self.name}() got an unexpected keyword argument {keyword!r}")
             parameter = known[keyword]
-            if keyword != parameter.name and parameter.name in named:
+            if value is None and parameter.default is None and not parameter.required:
+                continue
+            if keyword != parameter.name and named.get(parameter.name) is not None:
                 raise TypeError(
                     f"{self.name}: {keyword} and {parameter.name} are two names for the same thing"
                 )
@@ -69,7 +71,7 @@ class Route:
                     if isinstance(value, str):  # "false" is true
                         raise TypeError(f"{self.name}: {keyword}: this str is not True or False")
                     arguments[parameter.name] = True
-            elif value is not None or parameter.required or parameter.default is not None:
+            else:
                 arguments[parameter.name] = value
         return arguments
 

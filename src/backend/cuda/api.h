@@ -68,6 +68,7 @@ inline constexpr int kErrorStubLibrary = 34;
 inline constexpr int kResourceSm = 1;
 inline constexpr int kLaunchProgrammaticSerialization = 6;
 inline constexpr int kKernelMaxDynamicShared = 8;
+inline constexpr int kTensorMapOf8Bits = 0;
 inline constexpr int kTensorMapOf16Bits = 1;
 inline constexpr int kTensorMapOfTf32 = 11;  // it rounds f32 on the way
 inline constexpr int kTensorMapSwizzle128 = 3;

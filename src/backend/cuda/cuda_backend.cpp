@@ -98,11 +98,13 @@ class Context final : public gpu::GpuDevice {
       box[axis] = mapping.box[axis] * steps[axis];
       if (axis > 0) strides[axis - 1] = mapping.strides[axis - 1] * mapping.element_size;
     }
+    const int type = mapping.element_size == 1   ? kTensorMapOf8Bits
+                     : mapping.element_size == 2 ? kTensorMapOf16Bits
+                                                 : kTensorMapOfTf32;
     const Current current(*this);
-    api_.check(api_.encode_tensor_map(
-                   mapping.map, mapping.element_size == 2 ? kTensorMapOf16Bits : kTensorMapOfTf32,
-                   extents.size(), const_cast<void*>(mapping.data), extents.data(), strides.data(),
-                   box.data(), steps.data(), 0, kTensorMapSwizzle128, kTensorMapPromote128, 0),
+    api_.check(api_.encode_tensor_map(mapping.map, type, extents.size(), const_cast<void*>(mapping.data),
+                                      extents.data(), strides.data(), box.data(), steps.data(), 0,
+                                      kTensorMapSwizzle128, kTensorMapPromote128, 0),
                "describe a tensor to TMA");
   }
 

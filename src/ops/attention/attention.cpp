@@ -36,6 +36,7 @@ constexpr std::array kFields{
     flag_field("round_to_16_bits", kRounded),
     Field{.name = "expression", .slot = kExpression, .min = 0, .max = INT32_MAX},
     flag_field("tree_mask", kTree),
+    flag_field("fp8_queries", kFp8Queries),
     derived_field("rows",
                   [](const Problem& problem) {
                     return static_cast<double>(problem.sizes[kSeqlenQ] * gqa_group_of(problem));
@@ -61,6 +62,9 @@ void require_consistent(const Problem& problem) {
   if (has[kHeads] % has[kKvHeads] != 0) {
     refuse("k: its {} heads do not divide q's {}", has[kKvHeads], has[kHeads]);
   }
+  if (has[kFp8Queries] != 0 && !kE4m3.has(has[kKvDtype])) {
+    refuse("k: dtype {} is not {}, as fp8 queries need", dtype_name(has[kKvDtype]), kE4m3.describe());
+  }
   if (has[kKvDtype] != has[kDtype] && dtype_size(has[kKvDtype]) >= element_size(problem)) {
     refuse("k: dtype {} is not q's dtype {} or a narrower float", dtype_name(has[kKvDtype]),
            dtype_name(has[kDtype]));
@@ -73,8 +77,9 @@ AttentionOp::AttentionOp()
 
 void AttentionOp::complete(Problem& problem) const {
   auto& has = problem.compiled;
+  const kj_dtype kv_dtype = has[kFp8Queries] == 1 ? KJ_E4M3FN : has[kDtype];
   fill_unset(problem,
-             {{kHeadDimV, has[kHeadDim]}, {kKvHeads, has[kHeads]}, {kKvDtype, has[kDtype]}, {kAligned, 1}});
+             {{kHeadDimV, has[kHeadDim]}, {kKvHeads, has[kHeads]}, {kKvDtype, kv_dtype}, {kAligned, 1}});
   if (has[kPageSize] != 0) has[kVarlen] = 1;
   if (has[kDtype] != KJ_F32) has[kRounded] = 0;
   require_consistent(problem);

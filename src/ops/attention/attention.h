@@ -26,7 +26,11 @@ inline int64_t gqa_group_of(const Problem& problem) {
   return problem.compiled[kHeads] / problem.compiled[kKvHeads];
 }
 
-// What tensor cores multiply, or f32 if the call does not allow them.
+inline kj_dtype q_dtype_of(const Problem& problem) {
+  return problem.compiled[problem.compiled[kFp8Queries] != 0 ? kKvDtype : kDtype];
+}
+
+// What 16-bit tensor cores multiply, or f32 if the call does not allow them.
 inline kj_dtype operand_dtype(const Problem& problem) {
   if (problem.compiled[kRounded] == 0) return problem.compiled[kDtype];
   return problem.compiled[kKvDtype] == KJ_F16 ? KJ_F16 : KJ_BF16;

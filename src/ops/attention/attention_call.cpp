@@ -48,15 +48,15 @@ Heads checked_heads(const CheckedCall& checked, size_t operand, bool varlen, std
   return heads;
 }
 
-// Whether eight elements move at once, and TMA can describe it.
-bool is_aligned(const Heads& heads, kj_dtype dtype) {
+// Whether its rows are 16-byte aligned, and TMA can describe it. A cache narrower than q needs 8 elements.
+bool is_aligned(const Heads& heads, kj_dtype dtype, kj_dtype q_dtype) {
   constexpr int64_t kTmaReach = int64_t{1} << 40;
   const auto& [data, outer, head, token] = heads.view;
   if (heads.outer * heads.tokens == 0) return true;
   const int64_t bits = (outer | head | token) * dtype_size(dtype);
   return bits >= 0 && bits < kTmaReach && (token != 0 || heads.tokens == 1) &&
          alignment_of(reinterpret_cast<uintptr_t>(data) | bits) >=
-             std::min(kWidestAccess, 8 * dtype_size(dtype));
+             (dtype == q_dtype ? kWidestAccess : std::min(kWidestAccess, 8 * dtype_size(dtype)));
 }
 
 // `like`'s shape, with this head_dim or with none.
@@ -198,12 +198,14 @@ void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varl
   const auto slopes = broadcast<2>(checked, kAlibiSlopes, "[batch, heads]", {args.batch, args.heads});
   args.alibi_slopes = {static_cast<const float*>(data_of(call, kAlibiSlopes)), slopes[0], slopes[1]};
   args.sinks = checked_per_head(checked, kSinkScores, "[heads]", args.heads);
+  args.q_scale = checked_per_head(checked, kQScale, "[kv_heads]", args.kv_heads);
   args.k_scale = checked_per_head(checked, kKScale, "[kv_heads]", args.kv_heads);
   args.v_scale = checked_per_head(checked, kVScale, "[kv_heads]", args.kv_heads);
-  for (const size_t scale : {kKScale, kVScale}) {
-    if (call.tensors[scale] == nullptr || is_quantized(call.tensors[kK]->dtype)) continue;
-    refuse("{}: it is for an fp8 cache, and k has dtype {}", checked.operands[scale].name,
-           dtype_name(call.tensors[kK]->dtype));
+  for (const auto& [scale, scaled] : {std::pair(kQScale, kQ), {kKScale, kK}, {kVScale, kK}}) {
+    if (call.tensors[scale] == nullptr || is_quantized(dtype_of(call, scaled))) continue;
+    refuse("{}: it is for {}, and {} has dtype {}", checked.operands[scale].name,
+           scaled == kQ ? "fp8 queries" : "an fp8 cache", checked.operands[scaled].name,
+           dtype_name(dtype_of(call, scaled)));
   }
 }
 
@@ -234,10 +236,11 @@ void AttentionOp::validate(CheckedCall& checked) const {
   require_shape_like(checked, kOut, "q's with v's head_dim", kQ, v.head_dim);
   require_shape_like(checked, kLse, "q's without the head_dim", kQ, 0);
   const Heads out = checked_heads(checked, kOut, has(kCuSeqlensQ), q_axes);
-  const kj_dtype dtype = dtype_of(call, kQ);
+  const kj_dtype dtype = dtype_of(call, kOut);
+  const kj_dtype q_dtype = dtype_of(call, kQ);
   const kj_dtype kv_dtype = call.tensors[kK]->dtype;
   require_dtype_of(checked, kV, kK);
-  require_dtype_of(checked, kOut, kQ);
+  require_dtype_of(checked, is_quantized(q_dtype) ? kK : kOut, kQ);
 
   auto& args =
       checked.start_notes<kj::attention::Args>() = {.q = q.view, .k = k.view, .v = v.view, .out = out.view};
@@ -248,8 +251,8 @@ void AttentionOp::validate(CheckedCall& checked) const {
   check_lengths(checked, q, k, args);
   check_score_options(checked, q.head_dim, varlen, args);
 
-  const bool aligned =
-      is_aligned(q, dtype) && is_aligned(out, dtype) && is_aligned(k, kv_dtype) && is_aligned(v, kv_dtype);
+  const bool aligned = is_aligned(q, q_dtype, q_dtype) && is_aligned(out, dtype, q_dtype) &&
+                       is_aligned(k, kv_dtype, q_dtype) && is_aligned(v, kv_dtype, q_dtype);
   Problem& problem = checked.problem;
   problem.sizes = {std::max(args.batch, 1), std::max(args.max_seqlen_q, 1), std::max(args.max_seqlen_k, 1)};
   const auto set = [&](Compiled slot, auto value) { problem.compiled[slot] = static_cast<int32_t>(value); };
@@ -259,6 +262,7 @@ void AttentionOp::validate(CheckedCall& checked) const {
   set(kHeads, q.heads);
   set(kKvHeads, k.heads);
   set(kKvDtype, kv_dtype);
+  set(kFp8Queries, is_quantized(q_dtype));
   set(kAligned, aligned);
   set(kWindow, args.window != 0);
   set(kSoftCap, args.soft_cap != 0);

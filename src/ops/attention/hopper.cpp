@@ -9,12 +9,14 @@ namespace {
 constexpr kj::mma::Shape kAtom = kj::mma::kSm90Shape;
 constexpr int64_t kSharedBytes = 227 << 10;
 constexpr int64_t kBookkeepingBytes = 1024;  // mbarriers and work tiles
-constexpr int64_t kSwizzleColumns = 64;
-constexpr int64_t kRowBytes = 128;
-constexpr int64_t kLeastBoxKeys = 8;  // the 128B swizzle repeats every 8 rows
+constexpr int64_t kRowBytes = 128;           // of a swizzled tile
+constexpr int64_t kLeastBoxKeys = 8;         // the 128B swizzle repeats every 8 rows
 constexpr int64_t kMostRawStages = 8;
 
-bool converts(const Problem& problem) { return problem.compiled[kKvDtype] != problem.compiled[kDtype]; }
+bool is_fp8(const Problem& problem) { return problem.compiled[kFp8Queries] != 0; }
+int64_t operand_size(const Problem& problem) { return dtype_size(q_dtype_of(problem)); }
+int64_t swizzle_columns(const Problem& problem) { return kRowBytes / operand_size(problem); }
+bool converts(const Problem& problem) { return problem.compiled[kKvDtype] != q_dtype_of(problem); }
 bool gathers(const Problem& problem) {
   return converts(problem) || problem.compiled[kPageSize] % kLeastBoxKeys != 0;
 }
@@ -30,44 +32,51 @@ int64_t pack_of(int64_t group, int64_t block_m) {
 // What a complete choice comes to: see HopperStorage.
 struct Tiling {
   bool one_ring, overlaps;
-  int64_t consumers, consumer_dv, pack, rows, dv_blocks, query_stages, raw_stages = 0, mask_stages = 0,
-                                                                       shared_bytes;
+  int64_t consumers, consumer_dv, pack, rows, dv_blocks, query_stages, shared_bytes;
+  int64_t raw_stages = 0;
+  int64_t mask_stages = 0;
 
   Tiling(const Problem& problem, const Choice& choice)
       : one_ring(kind_of(choice) == Kind::mla),
         overlaps(!one_ring && choice.params[kOverlaps] != 0),
         consumers(one_ring ? 2 : choice.params[kConsumers]),
-        consumer_dv(one_ring ? round_up(ceil_div(problem.compiled[kHeadDimV], consumers), kSwizzleColumns)
-                             : choice.params[kBlockDv]) {
+        consumer_dv(one_ring
+                        ? round_up(ceil_div(problem.compiled[kHeadDimV], consumers), swizzle_columns(problem))
+                        : choice.params[kBlockDv]) {
     const int64_t block_m = kAtom.m * (one_ring ? 1 : consumers);
     const int64_t block_dv = consumer_dv * (one_ring ? consumers : 1);
     pack = pack_of(gqa_group_of(problem), block_m);
     rows = block_m / pack * pack;
     dv_blocks = ceil_div(problem.compiled[kHeadDimV], block_dv);
 
-    const int64_t qk_tiles = ceil_div(problem.compiled[kHeadDim], kSwizzleColumns);
-    const int64_t v_tiles = ceil_div(block_dv, kSwizzleColumns);
-    const int64_t tile_bytes = choice.params[kBlockN] * kRowBytes;
+    const int64_t columns = swizzle_columns(problem);
+    const int64_t keys = choice.params[kBlockN];
+    const int64_t qk_tiles = ceil_div(problem.compiled[kHeadDim], columns);
     const int64_t query_bytes = block_m * qk_tiles * kRowBytes;
-    shared_bytes =
-        kBookkeepingBytes + query_bytes +
-        choice.params[kStages] * tile_bytes * (one_ring ? std::max(qk_tiles, v_tiles) : qk_tiles + v_tiles);
-    // Takes what is left: first for two raw tiles each of K and V, then for the next Q, then for more raw
-    // tiles.
+    const int64_t k_bytes = keys * qk_tiles * kRowBytes;
+    const int64_t v_bytes = keys * ceil_div(block_dv, columns) * kRowBytes;
+    const int64_t stage_bytes =
+        one_ring ? std::max(k_bytes, v_bytes)
+                 : k_bytes + (is_fp8(problem) ? block_dv * round_up(keys, columns) : v_bytes);
+    const int64_t long_sum_bytes = is_fp8(problem) ? block_m * block_dv * int64_t{sizeof(float)} : 0;
+    shared_bytes = kBookkeepingBytes + query_bytes + choice.params[kStages] * stage_bytes + long_sum_bytes;
+
+    // What is left goes first to the fewest raw or mask stages that work well, then to the next Q, and then
+    // to more of those stages.
     const auto add = [&](int64_t bytes, int64_t least, int64_t most) {
       const int64_t count = std::clamp((kSharedBytes - shared_bytes) / bytes, least, most);
       shared_bytes += count * bytes;
       return count;
     };
-    const int64_t raw_bytes = std::max(qk_tiles, v_tiles) * tile_bytes / 2;
-    if (converts(problem)) raw_stages = add(raw_bytes, 2, 4);
+    const int64_t raw_bytes = is_fp8(problem) ? v_bytes : std::max(k_bytes, v_bytes) / 2;
+    if (is_quantized(problem.compiled[kKvDtype])) raw_stages = add(raw_bytes, 2, is_fp8(problem) ? 2 : 4);
     const kj_dtype mask = kMaskDtypes[problem.compiled[kMaskKind]];
-    const int64_t mask_bytes = block_m * (choice.params[kBlockN] * dtype_size(mask) + 16);
-    if (mask != kNoDtype && !converts(problem) && !one_ring && consumers <= 2)
+    const int64_t mask_bytes = block_m * (keys * dtype_size(mask) + 16);
+    if (mask != kNoDtype && raw_stages == 0 && !one_ring && consumers <= 2)
       mask_stages = add(mask_bytes, 0, 1);
     query_stages = 1 + add(query_bytes, 0, 1);
     if (mask_stages != 0) mask_stages += add(mask_bytes, 0, 1);
-    if (converts(problem)) raw_stages += add(raw_bytes, 0, kMostRawStages - raw_stages);
+    if (raw_stages != 0) raw_stages += add(raw_bytes, 0, kMostRawStages - raw_stages);
   }
 };
 
@@ -75,10 +84,12 @@ std::string why_not(const Problem& problem, const Choice& choice) {
   const int64_t keys = choice.params[kBlockN];
   const Tiling tiling(problem, choice);
   // O, S, and with overlap the P of the tile before. The rest of 232 or 160 is for bookkeeping.
-  const int64_t registers = tiling.consumer_dv / 2 + keys / 2 + (tiling.overlaps ? keys / 4 : 0);
+  const int64_t registers =
+      tiling.consumer_dv / 2 + keys / 2 + (tiling.overlaps ? keys * operand_size(problem) / 8 : 0);
   if (const int64_t most = tiling.consumers == 3 ? 128 : 196; registers > most) {
     return format("a thread's data take {} registers, above {}", registers, most);
   }
+  if (is_fp8(problem) && keys % 32 != 0) return "an fp8 MMA takes 32 keys";
   if (tiling.overlaps && choice.params[kStages] == 1) return "overlap needs two stages";
   if (tiling.consumers == 3 && gathers(problem))
     return "three consumers leave too few registers to gather K and V";
@@ -114,15 +125,15 @@ int64_t even_splits(const Scheduler& scheduler, int64_t blocks, int64_t rows) {
 }
 
 // An axis that is broadcast has one position, unless a box spans it.
-TensorMapping mapping_of(kj::TensorMap& map, const void* data, std::array<int64_t, 4> extents,
-                         std::array<int64_t, 3> strides, const std::array<int64_t, 4>& box,
-                         bool spans_first) {
+TensorMapping mapping_of(const Problem& problem, kj::TensorMap& map, const void* data,
+                         std::array<int64_t, 4> extents, std::array<int64_t, 3> strides,
+                         const std::array<int64_t, 4>& box, bool spans_first) {
   for (size_t axis = 0; axis < strides.size(); ++axis) {
     if (strides[axis] != 0 || (axis == 0 && spans_first)) continue;
-    strides[axis] = kSwizzleColumns;
+    strides[axis] = swizzle_columns(problem);
     extents[axis + 1] = 1;
   }
-  return {&map, data, 2, extents, strides, box};
+  return {&map, data, operand_size(problem), extents, strides, box};
 }
 
 bool same_rows(const kj::attention::View& a, const kj::attention::View& b) {
@@ -137,7 +148,9 @@ std::string legalize(const Problem& problem, Choice& choice) {
   const bool mla = kind_of(choice) == Kind::mla;
   if (has[kDtype] == KJ_F32) return "TMA cannot convert q";
   if (has[kAligned] == 0) return "TMA needs aligned tensors";
-  if (converts(problem) && mla) return "its stages leave no room to convert K and V";
+  if (is_quantized(has[kKvDtype]) && mla) return "its stages leave no room to convert K and V";
+  if (is_fp8(problem) && has[kKvDtype] != KJ_E4M3FN) return "wgmma has no e4m3fnuz";
+  if (is_fp8(problem) && gathers(problem)) return "fp8 queries need a page_size that is a multiple of 8";
   if (converts(problem) && (has[kHeadDim] | has[kHeadDimV]) % 16 != 0)
     return "an fp8 cache needs head dims that are multiples of 16";
 
@@ -145,11 +158,11 @@ std::string legalize(const Problem& problem, Choice& choice) {
   auto& params = choice.params;
   if (!mla) {
     params[kOverlaps] = given_or(params[kOverlaps], 1);
-    const int64_t dv_blocks = ceil_div(has[kHeadDimV], given_or(params[kBlockDv], 256));
+    const int64_t dv_blocks =
+        ceil_div(has[kHeadDimV], given_or(params[kBlockDv], is_fp8(problem) ? 128 : 256));
     params[kBlockDv] = round_up(ceil_div(has[kHeadDimV], dv_blocks), kAtom.n);
   }
-  params[kStages] =
-      given_or(params[kStages], std::max(has[kHeadDim], has[kHeadDimV]) <= kSwizzleColumns ? 3 : 2);
+  params[kStages] = given_or(params[kStages], std::max(has[kHeadDim], has[kHeadDimV]) <= 64 ? 3 : 2);
   params[kBlocksPerSm] = given_or(params[kBlocksPerSm], has[kVarlen] != 0 && !mla ? 4 : 1);
   std::string why;
   for (const int64_t consumers : given_or_any(given.params[kConsumers], {2, 1})) {
@@ -177,7 +190,10 @@ void add_recipes(const Problem& problem, std::vector<Choice>& recipes) {
   for (const int64_t consumers : {2, 3, 1}) {
     for (const int64_t keys : {kUnset, int64_t{80}, int64_t{96}, int64_t{160}, int64_t{176}}) {
       if (keys > problem.sizes[kSeqlenK] + 16 || (consumers == 1 && keys != kUnset)) continue;
-      recipes.push_back(recipe(Kind::hopper, {consumers, kUnset, keys, kUnset, kUnset, kUnset}));
+      recipes.push_back(recipe(Kind::hopper, {consumers, kUnset, keys}));
+      // A third consumer hides the softmax as well as overlap does, and has few registers for it.
+      if (consumers == 3)
+        recipes.push_back(recipe(Kind::hopper, {consumers, kUnset, keys, kUnset, kUnset, 0}));
     }
   }
 }
@@ -230,16 +246,18 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   // A tensor map cannot be empty. With no keys, the kernel masks what it gets for them.
   const kj_tensor& k = *checked.call.tensors[kK];
   const auto kv_mapping = [&](kj::TensorMap& map, const kj::attention::View& view, int64_t head_dim) {
-    const std::array<int64_t, 4> box{kSwizzleColumns, page_run_of(problem, choice), 1, 1};
-    if (checked.facts[kK].empty) return mapping_of(map, args.q.data, {kHeadDimField.min}, {}, box, false);
-    return mapping_of(map, view.data, {head_dim, k.shape[k.rank == 3 ? 0 : 2], args.kv_heads, k.shape[0]},
+    const std::array<int64_t, 4> box{swizzle_columns(problem), page_run_of(problem, choice), 1, 1};
+    if (checked.facts[kK].empty)
+      return mapping_of(problem, map, args.q.data, {kHeadDimField.min}, {}, box, false);
+    return mapping_of(problem, map, view.data,
+                      {head_dim, k.shape[k.rank == 3 ? 0 : 2], args.kv_heads, k.shape[0]},
                       {view.token_stride, view.head_stride, view.outer_stride}, box, false);
   };
   const int64_t tokens = args.cu_seqlens_q != nullptr ? args.q_tokens : args.max_seqlen_q;
   const std::array mappings{
-      mapping_of(all.q, args.q.data, {has[kHeadDim], args.heads, tokens, args.batch},
+      mapping_of(problem, all.q, args.q.data, {has[kHeadDim], args.heads, tokens, args.batch},
                  {args.q.head_stride, args.q.token_stride, args.q.outer_stride},
-                 {kSwizzleColumns, tiling.pack, tiling.rows / tiling.pack, 1}, args.heads > 1),
+                 {swizzle_columns(problem), tiling.pack, tiling.rows / tiling.pack, 1}, args.heads > 1),
       kv_mapping(all.k, args.k, has[kHeadDim]), kv_mapping(all.v, args.v, has[kHeadDimV])};
   scheduler.launch({.blocks = blocks_in_lines(args.schedule.blocks),
                     .threads = static_cast<uint32_t>(kAtom.lanes * (1 + tiling.consumers)),

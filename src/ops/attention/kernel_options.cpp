@@ -11,14 +11,16 @@ KernelSpec spec_with_options(const Solution& solution, std::vector<std::string_v
   const auto& [problem, choice] = solution;
   const auto& has = problem.compiled;
   const bool own_variant = has[kExpression] != 0;
+  const bool fp8_mma = has[kFp8Queries] != 0 && is_warp_specialized(choice);
   KernelSpec spec{
       .name = format("attention_{}_{}_{}", choice.variant->name, dtype_name(has[kDtype]), has[kHeadDim]),
       .files = std::move(files),
       .kernel = format("kj::attention::{}<Config, kj::attention::user::{}, {}>", type,
                        own_variant ? "Expression" : "NoExpression", parts),
-      .config = {{"Q", element_type(problem, kDtype)},
+      .config = {{"Q", KernelSpec::ElementType{q_dtype_of(problem)}},
+                 {"Out", element_type(problem, kDtype)},
                  {"Kv", element_type(problem, kKvDtype)},
-                 {"Operand", KernelSpec::ElementType{operand_dtype(problem)}},
+                 {"Operand", KernelSpec::ElementType{fp8_mma ? q_dtype_of(problem) : operand_dtype(problem)}},
                  {"Mask", KernelSpec::ElementType{kMaskDtypes[has[kMaskKind]]}},
                  {"kHeadDim", has[kHeadDim]},
                  {"kHeadDimV", has[kHeadDimV]},

@@ -47,7 +47,7 @@ std::vector<KernelSpec> with_helper_kernels(const Problem& problem, KernelSpec m
     all.push_back({format("attention_combine_{}_{}", dtype_name(has[kDtype]), has[kHeadDimV]),
                    {"attention/combine.h"},
                    "kj::attention::Combine<Config>",
-                   {{"Q", element_type(problem, kDtype)},
+                   {{"Out", element_type(problem, kDtype)},
                     {"kHeadDimV", has[kHeadDimV]},
                     {"kAligned", has[kAligned] != 0}}});
   }

@@ -23,6 +23,7 @@ enum Tensor : uint8_t {
   kKScale,
   kVScale,
   kTreeMask,
+  kQScale,
   kExpressionTensors,  // the first of them
   kTensors = kExpressionTensors + KJ_MAX_EXPRESSION_TENSORS
 };
@@ -37,7 +38,7 @@ enum ScalarSlot : uint8_t {
   kScalars
 };
 enum Compiled : uint8_t {
-  kDtype,
+  kDtype,  // of the output, and of q unless that is fp8
   kHeadDim,
   kHeadDimV,
   kHeads,
@@ -56,6 +57,7 @@ enum Compiled : uint8_t {
   kExpression,
   kTree,
   kBatchInvariant,
+  kFp8Queries,
   kCompiledFields
 };
 enum Size : uint8_t { kBatch, kSeqlenQ, kSeqlenK, kSizes };
@@ -70,7 +72,7 @@ using Args = kj_attention_args;
 using enum Operand::Access;
 using enum Passing;
 inline constexpr auto kArguments = std::to_array<Argument>({
-    {KJ_MEMBER(q), .slot = kQ, .passing = positional, .required = true},
+    {KJ_MEMBER(q), .slot = kQ, .passing = positional, .required = true, .dtypes = kFloats | kE4m3},
     {KJ_MEMBER(k), .slot = kK, .passing = positional, .required = true, .dtypes = kKvDtypes},
     {KJ_MEMBER(v), .slot = kV, .passing = positional, .required = true, .dtypes = kKvDtypes},
     {KJ_OPTION(causal, KJ_CAUSAL), .slot = kCausal, .constant = "kCausal"},
@@ -87,6 +89,7 @@ inline constexpr auto kArguments = std::to_array<Argument>({
     {KJ_MEMBER(block_table), .slot = kBlockTable, .dtypes = {KJ_I32}},
     {KJ_MEMBER(max_queries), .slot = kMaxSeqlenQ, .alias = "max_seqlen_q"},
     {KJ_MEMBER(max_keys), .slot = kMaxSeqlenK, .alias = "max_seqlen_k"},
+    {KJ_MEMBER(q_scale), .slot = kQScale, .dtypes = {KJ_F32}},
     {KJ_MEMBER(k_scale), .slot = kKScale, .dtypes = {KJ_F32}},
     {KJ_MEMBER(v_scale), .slot = kVScale, .dtypes = {KJ_F32}},
     {KJ_MEMBER(expression), .slot = kExpressionHandle},

@@ -35,7 +35,7 @@ struct Tiling {
     const int64_t kv_size = dtype_size(problem.compiled[kKvDtype]);
     const int64_t key_bytes = keys * (head_dim * (simt ? kv_size : 2) + 16);
     const int64_t value_bytes = keys * (columns * (simt ? kv_size : 2) + 16);
-    shared_bytes = rows * (head_dim * (simt ? element_size(problem) : 2) + 16) +
+    shared_bytes = rows * (head_dim * (simt ? dtype_size(q_dtype_of(problem)) : 2) + 16) +
                    (stages == 0 ? std::max(key_bytes, value_bytes) : stages * (key_bytes + value_bytes));
     const int64_t pieces = ceil_div(keys * std::max(head_dim, columns) / 8, threads);
     registers = rows / choice.params[kWarpsM] * (warp_dv + keys) / atom.lanes +

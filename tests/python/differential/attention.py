@@ -51,11 +51,16 @@ def _fill(case, sequences, representable):
 def _reference(q, k, v, sequence, shape, expression, options):
     """One sequence's out and lse, and the softmax-weighted mean of |v|, which its error is relative to."""
     (heads, queries, width), keys = q.shape, k.shape[1]
-    k, v = (
-        (tensor if scale is None else tensor * scale.double()[:, None, None]).repeat_interleave(
-            heads // len(k), 0
+    group = heads // len(k)
+    q, k, v = (
+        tensor
+        if scale is None
+        else tensor * scale.double().expand(heads // group).repeat_interleave(group)[:, None, None]
+        for tensor, scale in (
+            (q, options["q_scale"]),
+            (k.repeat_interleave(group, 0), options["k_scale"]),
+            (v.repeat_interleave(group, 0), options["v_scale"]),
         )
-        for tensor, scale in ((k, options["k_scale"]), (v, options["v_scale"]))
     )
     query, key = torch.arange(queries, device=q.device)[:, None], torch.arange(keys, device=q.device)
     ahead = key - (query + keys - queries)
@@ -84,7 +89,7 @@ def _reference(q, k, v, sequence, shape, expression, options):
     return weights @ v, lse, weights @ v.abs()
 
 
-def _score_options(case, shape, kv_heads, kv_dtype):
+def _score_options(case, shape, kv_heads, q_dtype, kv_dtype):
     def floats(own_shape, std):
         return case.anyhow(case.normal(own_shape, std).abs(), torch.float32)
 
@@ -111,6 +116,7 @@ def _score_options(case, shape, kv_heads, kv_dtype):
         "tree_mask": case.maybe(0.15, tree_mask),
         "alibi_slopes": case.maybe(0.2, lambda: floats(case.pick(shape[1:2], shape[:2]), 0.02)),
         "sinks": case.maybe(0.2, lambda: floats(shape[1:2], 2)),
+        "q_scale": case.maybe(0.8 * (q_dtype in FP8), cache_scale),
         "k_scale": case.maybe(0.8 * (kv_dtype in FP8), cache_scale),
         "v_scale": case.maybe(0.8 * (kv_dtype in FP8), cache_scale),
     }
@@ -144,6 +150,9 @@ def attention(case):
     kv_dtype = case.pick(
         dtype, dtype, dtype, case.pick(*FP8), case.pick(*FLOATS) if dtype == torch.float32 else dtype
     )
+    q_dtype = dtype
+    if case.chance(0.15):
+        q_dtype = kv_dtype = case.pick(FP8[0], FP8[0], FP8[1])
     rounded = dtype == torch.float32 and case.chance(0.4)
     mma_dtype = (torch.float16 if kv_dtype == torch.float16 else torch.bfloat16) if rounded else dtype
     width = case.pick(case.limit(16, 64), case.limit(32, 128), 8 * case.size(case.limit(9, 72)))
@@ -162,7 +171,7 @@ def attention(case):
 
     q_lengths, kv_lengths = lengths(queries, q_layout != "dense"), lengths(keys, kv_layout != "dense")
     shape = (batch, heads, queries, keys)
-    options = _score_options(case, shape, kv_heads, kv_dtype)
+    options = _score_options(case, shape, kv_heads, q_dtype, kv_dtype)
     table, page = None, case.pick(1, 5, 8, 16, 16, 64, 256)
     if kv_layout == "paged":
         pages = -(-keys // page)
@@ -194,7 +203,7 @@ def attention(case):
         own_options, expressions = _documents(case, q_lengths, kv_lengths, q_layout, kv_layout)
         options.update(own_options)
 
-    q, q_parts = _sequences(case, q_layout, q_lengths, queries, heads, width, dtype)
+    q, q_parts = _sequences(case, q_layout, q_lengths, queries, heads, width, q_dtype)
     k, k_parts = _sequences(case, kv_layout, kv_lengths, keys, kv_heads, width, kv_dtype, table, page)
     v, v_parts = _sequences(case, kv_layout, kv_lengths, keys, kv_heads, v_width, kv_dtype, table, page)
     operands = [_fill(case, parts, mma_dtype) for parts in (q_parts, k_parts, v_parts)]
@@ -204,9 +213,12 @@ def attention(case):
         q,
         k,
         v,
-        out=case.maybe(0.8, lambda: case.empty_rows((*q.shape[:-1], v_width), dtype)),
+        out=case.maybe(
+            0.8 if q_dtype == dtype else 1, lambda: case.empty_rows((*q.shape[:-1], v_width), dtype)
+        ),
         lse=lse,
         round_to_16_bits=rounded,
+        batch_invariant=case.chance(0.1),
         dependent_launch=case.chance(0.2),
         outputs=["out", "lse"],
         **options,
@@ -218,6 +230,8 @@ def attention(case):
         return tensor[sum(q_lengths[:i]) :][: q_lengths[i]].transpose(0, 1)
 
     error = max(torch.finfo(mma_dtype).eps * (2 if options["soft_cap"] else 1), 5e-5)
+    if q_dtype in FP8 and case.device != "cpu":
+        error = 0.07  # Hopper rounds P to e4m3
     for i, own in enumerate(zip(*operands, strict=True)):
         wanted, wanted_lse, size = _reference(*own, i, shape, expressions[i], options)
         case.check(f"out of sequence {i}", part_of(out, i), wanted, error * (size + 0.01))
