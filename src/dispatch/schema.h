@@ -193,7 +193,7 @@ constexpr Schema make_schema(std::string_view name, size_t first_struct_size) {
 }  // namespace kjit
 
 // The size of a struct that ended with `member`.
-#define KJ_SIZE_THROUGH(Struct, member) (offsetof(Struct, member) + sizeof(Struct::member))
+#define KJ_SIZE_THROUGH(Struct, member) (offsetof(Struct, member) + sizeof(decltype(Struct::member)))
 
 // `slots` is the namespace with kTensors, kScalars and schema::`rows`, and `last_member` ended the struct in
 // its first release.

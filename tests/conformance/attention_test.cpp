@@ -110,7 +110,7 @@ TEST_CASE("huge scores that are equal share the weight, across tiles and splits"
           doctest::test_suite("cases")) {
   for (const double size : {3e3, 7e3, 1e4, 1.3e4, 5e4, -5e4}) {
     EveryVariant call(attention_with(R"("width": 8, "heads": 1, "batch": 1, "queries": 20, "keys": 700)"));
-    call.set("q", [&](int64_t i) { return i % 8 == 0 ? size * (1 + 0.1 * static_cast<double>(i / 8)) : 0; });
+    call.set("q", [&](int64_t i) { return i % 8 == 0 ? size * (1 + static_cast<double>(i) / 80) : 0; });
     call.set("k", [&](int64_t) { return std::abs(size); });
     call.check();
   }
@@ -165,7 +165,7 @@ TEST_CASE("an expression's tanh keeps small arguments" * doctest::test_suite("ca
 TEST_CASE("in an expression, a / 0 is 0 and a % 0 is a" * doctest::test_suite("cases")) {
   check_expression("score + 1 * query / key * 0.125f", "query % key == 0", 0, [](int64_t query, int64_t key) {
     return key == 0 ? shown_if(query == 0)
-                    : shown_if(query % key == 0) + static_cast<double>(query / key) / 8;
+                    : shown_if(query % key == 0) + static_cast<double>(std::div(query, key).quot) / 8;
   });
   // On intervals, where && has no short circuit.
   check_expression("", "key / int(size) == 0 && key % int(size) <= query + key_length / batch", 0,

@@ -79,7 +79,7 @@ std::vector<Token> tokenize(std::string_view text) {
   return tokens;
 }
 
-std::string_view text_from(Token first, Token last) { return {first.data(), last.data() + last.size()}; }
+std::string_view text_from(Token first, Token last) { return {first.begin(), last.end()}; }
 std::string_view text_of(Tokens tokens) { return text_from(tokens.front(), tokens.back()); }
 
 // NaN for what is not a number.
@@ -106,11 +106,10 @@ bool reads_as_code(std::string_view comment, const Words& variables) {
       all_known =
           all_known && (is_in(token, variables) || !std::isnan(value_of(token)) ||
                         is_any(token, {"abs", "min", "max", "exp", "log", "sqrt", "tanh", "int", "float"}));
-    } else if (!after_operand && !is_any(token, {"(", "-", "!", "~", "not"})) {
-      return false;
-    } else if (!is_comparison(token) && !is_bitwise(token) && !is_arithmetic(token) &&
-               !is_word_operator(token) &&
-               !is_any(token, {"(", ")", ",", "&&", "||", "!", "~", "?", ":", "**"})) {
+    } else if (after_operand ? !is_comparison(token) && !is_bitwise(token) && !is_arithmetic(token) &&
+                                   !is_word_operator(token) &&
+                                   !is_any(token, {"(", ")", ",", "&&", "||", "!", "~", "?", ":", "**"})
+                             : !is_any(token, {"(", "-", "!", "~", "not"})) {
       return false;
     }
     compares = compares || is_comparison(token);
@@ -281,12 +280,12 @@ void check_subscripts(std::string_view text, std::string_view tensor, int rank) 
 std::string with_safe_division(std::string_view text) {
   const std::vector<Token> tokens = without_comments(tokenize(text));
   std::string safe;
-  const char* copied = text.data();
+  const auto* copied = text.begin();
   for (size_t i = 1; i + 1 < tokens.size(); ++i) {
     const Token token = tokens[i];
     if (!is_any(token, {"/", "%"}) || tokens[i - 1] == "operator" || value_of(tokens[i + 1]) > 0) continue;
-    safe += format("{}{} kj_safe ", std::string_view(copied, token.data()), token);
-    copied = token.data();
+    safe += format("{}{} kj_safe ", std::string_view(copied, token.begin()), token);
+    copied = token.begin();
   }
   return safe.append(copied, text.data() + text.size());
 }
