@@ -188,7 +188,7 @@ class Fitter {
       Json bounds = Json::object();
       const auto least = static_cast<int64_t>(value(0));
       const bool is_width = !axis.follows_batch || (axis.stage == Field::Stage::derived && !axis.per_sm);
- if (is_width && least > kNarrow) bounds["min"] = least / 2 + 1;
+      if (is_width && least > kNarrow) bounds["min"] = least / 2 + 1;
       if (end < slices.size())
         bounds["max"] = axis.per_sm ? Json(std::ceil(100 * border(end)) / 100) : Json(before(end));
       return bounds;

@@ -68,9 +68,11 @@ struct Args {
 };
 
 struct HopperArgs {
-  TensorMap q, k, v;
+  TensorMap q, k, v, mask;
   Args rest;
-  bool v_in_k;  // V is the first columns of K, as in MLA
+  bool v_in_k;       // V is the first columns of K, as in MLA
+  bool gathers;      // K and V have no maps
+  bool stages_mask;  // the mask has one
 };
 
 }  // namespace kj::attention

@@ -24,9 +24,6 @@ class CpAsyncLoader {
   KJ_DEVICE const TileV& wait_v() { return wait(storage_.v[next(awaited_)]); }
 
  private:
-  // In decoding, no other block wants the same keys.
-  static constexpr Reuse kReuse = Config::kSplitKv ? Reuse::last_use : Reuse::normal;
-
   static KJ_DEVICE u32 next(u32& stage) {
     const u32 now = stage;
     stage = now + 1 == kStages ? 0 : now + 1;
@@ -41,7 +38,7 @@ class CpAsyncLoader {
       To::template for_each_piece<kThreads>(
           [&](int nth, int row, int column) { addresses[nth] = source(row, column); });
       To::template for_each_piece<kThreads>(
-          [&](int nth, int row, int column) { cp_async<kReuse>(&to.at[row][column], addresses[nth]); });
+          [&](int nth, int row, int column) { cp_async(&to.at[row][column], addresses[nth]); });
     }
     cp_async_commit();
   }

@@ -20,10 +20,10 @@ struct Hopper {
     using Storage = HopperStorage<Config, Atom, OwnScores::kMasked>;
     auto& storage = large_shared<Storage, Config::kSharedBytes>();
     // Meanwhile the producer finds the first work tile.
-    if (thread_index() == kWarpgroupSize) storage.init();
+    if (thread_index() == kWarpgroupSize) storage.init(Storage::gathers(args));
     if (thread_index() == kWaveSize) {
       prefetch_tensor_map(args.q);
-      if constexpr (!Config::kGathers) {
+      if (!Storage::gathers(args)) {
         prefetch_tensor_map(args.k);
         prefetch_tensor_map(args.v);
       }
@@ -32,9 +32,9 @@ struct Hopper {
     pdl_wait();
 
     // TMA alone takes the fewest.
-    constexpr int kProducerRegisters = Config::kConsumers == 3                    ? 32
-                                       : Config::kGathers || Storage::kHasRaw || Storage::kStagesMask ? 56
-                                                                                  : 40;
+    constexpr int kProducerRegisters = Config::kConsumers == 3                ? 32
+                                       : Config::kGathers || Storage::kHasRaw ? 56
+                                                                              : 40;
     const int warpgroup = uniform(thread_index() / kWarpgroupSize);
     if (warpgroup == 0) {
       set_max_registers<Config::kConsumers, true, kProducerRegisters>();

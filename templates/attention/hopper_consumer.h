@@ -42,8 +42,8 @@ class Consumer {
   static constexpr int kColumns = Storage::kSwizzleColumns;
   static constexpr int kMmaK = Atom::kKBytes / sizeof(V);
   static constexpr bool kPingPong = Config::kConsumers > 1;
-  // A decode among prefills has rows for the first consumer alone.
-  static constexpr bool kSitsOut = Config::kVarlen && Storage::kBlockM > Atom::kM;
+  // A decode among prefills has rows for the first consumer alone, and so may a part of a work tile.
+  static constexpr bool kSitsOut = (Config::kVarlen || Config::kHasParts) && Storage::kBlockM > Atom::kM;
 
   // wgmma takes all four warps, but in decoding only some have rows that need a softmax.
   static constexpr bool kWarpsIdle = Storage::kBlockM == Atom::kM && !Storage::kStagesMask;
@@ -110,6 +110,10 @@ class Consumer {
       wait_k();
       ping_pong_arrive();
       release_k();
+      if (stages_mask()) {
+        storage_.mask_pipeline.wait_full(mask_state_);
+        storage_.mask_pipeline.release(mask_state_);
+      }
       storage_.v_pipeline.wait_full(v_state_);
       storage_.v_pipeline.release(v_state_);
     }
@@ -159,8 +163,10 @@ class Consumer {
     if constexpr (kWarpsIdle)
       warp_idles_ = uniform(work_.has_row(Atom::row(0) / Layout::kRows * Layout::kRows)) == 0;
     if (end_ == 0) return false;
+    if constexpr (kHasKvScales<Config>) scale_ = OwnScores::scale_of(args_, work_.kv_head());
     storage_.q_pipeline.wait_full(q_state_);
-    return !kSitsOut || uniform(work_.has_row(first_row())) != 0;
+    return !kSitsOut ||
+           uniform(work_.has_row(first_row()) && (!Config::kHasParts || index_ < work_.consumers)) != 0;
   }
 
   KJ_DEVICE void finish_work(const Softmax& softmax) {
@@ -210,35 +216,34 @@ class Consumer {
     release_k();
     Rescale<Layout> rescale{};
     if (!kWarpsIdle || !warp_idles_) {
-      OwnScores{args_, work_.sequence}.adjust(scores_, lane_rows(work_), tile_,
-                                              tile_ >= unmasked_.begin && tile_ < unmasked_.end,
-                                              all_rows(work_), [&] { add_mask(); });
-      rescale = softmax_.update(args_, scores_);
+      const float rest = OwnScores{args_, work_.sequence}.adjust(
+          scores_, kHasKvScales<Config> ? scale_ : args_.scale, lane_rows(work_), tile_,
+          tile_ >= unmasked_.begin && tile_ < unmasked_.end, all_rows(work_), [&] { add_mask(); });
+      rescale = softmax_.update(scores_, rest);
     }
     Atom::fence_operand(scores_);
     pin_loads();  // or ptxas lifts the wait for PV above the arithmetic that is meant to run under it
     return rescale;
   }
 
+  KJ_DEVICE bool stages_mask() const { return Storage::kStagesMask && is_mixed_ && all_.stages_mask; }
+
   KJ_DEVICE void add_mask() {
-    using Mask = typename Config::Mask;
-    if (!is_mixed_) return;
-    const LaneRows<Layout> rows = lane_rows(work_);
     if constexpr (Storage::kStagesMask) {
-      const Mask* staged[Layout::kRowsPerLane];
-      KJ_UNROLL
-      for (int nth = 0; nth < Layout::kRowsPerLane; ++nth) {
-        const Mask* start = mask_at<Mask>(args_, work_.sequence.batch, rows.at[nth], 0);
-        staged[nth] = storage_.mask[index_][mask_state_.stage].row(args_, Atom::row(nth), start) +
-                      Layout::first_column();
-      }
-      storage_.mask_pipelines[index_].wait_full(mask_state_);
-      OwnScores::template add_mask<Layout>(
-          scores_, [&](int nth, int column) { return mask_value(staged[nth] + column); });
-      storage_.mask_pipelines[index_].release(mask_state_);
-    } else if constexpr (kPresent<Mask>) {
-      OwnScores{args_, work_.sequence}.add_mask_from_tensor(scores_, rows, tile_);
+      if (stages_mask()) return add_staged_mask();
     }
+    if constexpr (kPresent<typename Config::Mask>) {
+      if (is_mixed_) OwnScores{args_, work_.sequence}.add_mask_from_tensor(scores_, lane_rows(work_), tile_);
+    }
+  }
+
+  KJ_DEVICE void add_staged_mask() {
+    const auto& stage = storage_.mask[mask_state_.stage];
+    storage_.mask_pipeline.wait_full(mask_state_);
+    OwnScores::template add_mask<Layout>(scores_, [&](int nth, int column) {
+      return stage.value(first_row() + Atom::row(nth), Layout::first_column(), column);
+    });
+    storage_.mask_pipeline.release(mask_state_);
   }
 
   KJ_DEVICE Descriptor wait_v() {
@@ -291,6 +296,7 @@ class Consumer {
   Work work_;
   PipelineState<Storage::kMaskStages> mask_state_;
   Range unmasked_;
+  float scale_ = 0;  // with an fp8 cache
   bool is_mixed_ = true;
   bool warp_idles_ = false;
   int tile_;

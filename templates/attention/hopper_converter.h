@@ -28,13 +28,18 @@ class Converter {
   KJ_DEVICE void convert(typename Storage::KvTile (&stage)[kTiles], Mbarrier& full) {
     const auto& raw = storage_.raw[raw_state_.stage];
     const u32 piece = lane_index() % 8;
-    const auto row_of = [](int i) { return i % 2 * 4 + static_cast<u32>(lane_index()) / 8; };
+    // Half a warp reads two rows that are 4 apart, which the swizzle puts in different banks.
+    const auto row_of = [lane = static_cast<u32>(lane_index())](int i) {
+      return lane / 8 % 2 * 4 + lane / 16 + i % 2 * 2;
+    };
     storage_.raw_pipeline.wait_full(raw_state_);
     const auto read = [&](uint2(&pieces)[2 * kTiles], int group) {
       KJ_UNROLL
-      for (int i = 0; i < 2 * kTiles; ++i)
+      for (int i = 0; i < 2 * kTiles; ++i) {
+        const u32 column = (i / 2 % 2 * 64 + 8 * piece) ^ 16 * row_of(i);
         pieces[i] = *reinterpret_cast<const uint2*>(
-            &raw[i / 2].at[8 * lesser(group, kGroups - 1) + row_of(i)][8 * piece]);
+            &raw[i / 4].at[8 * lesser(group, kGroups - 1) + row_of(i)][column]);
+      }
     };
     int group = first_group_;
     uint2 next[2 * kTiles];  // read a turn ahead, since no other warp would fill the wait

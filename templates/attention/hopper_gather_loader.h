@@ -1,5 +1,5 @@
-// The Hopper loader that gathers rows with cp.async, for pages too small for TMA and for an fp8 cache: see
-// hopper_tma_loader.h.
+// The Hopper loader that gathers rows with cp.async, where pages are too small for TMA or rows not aligned
+// enough: see hopper_tma_loader.h.
 #pragma once
 
 #include "attention/hopper_tma_loader.h"
@@ -33,12 +33,10 @@ class GatherKvLoader {
     // An aligned fp8 cache is only sure to have its rows at multiples of 8 bytes.
     const u64 bits =
         reinterpret_cast<u64>(view.data) | view.outer_stride | view.head_stride | view.token_stride;
-    if (sizeof(Kv) == 1 && bits % 16 != 0) {
-      if constexpr (sizeof(Kv) == 1) copy<kTiles, 8, Reuse::normal>(stage, from);
-    } else if (Config::kConsumers == 1 && from.reuse == Reuse::last_use) {
-      copy<kTiles, 16, Reuse::last_use>(stage, from);
+    if (sizeof(Kv) == 1 && (!Config::kGathers || bits % 16 != 0)) {
+      if constexpr (sizeof(Kv) == 1) copy<kTiles, 8>(stage, from);
     } else {
-      copy<kTiles, 16, Reuse::normal>(stage, from);
+      copy<kTiles, 16>(stage, from);
     }
     full.arrive_after_copies();
     if (lane_index() == 0) full.arrive();
@@ -48,10 +46,13 @@ class GatherKvLoader {
   static constexpr int kLookups = ceil_div(Config::kBlockN, kWaveSize);
 
   // Each lane finds one row of every 32, and passes its address to the lanes that copy it.
-  template <int kTiles, int kBytes, Reuse kReuse, class Tile>
+  template <int kTiles, int kBytes, class Tile>
   KJ_DEVICE void copy(Tile* stage, const KvOperand& from) const {
     constexpr u32 kPiece = kBytes / sizeof(Kv);
-    constexpr u32 kLanesPerRow = Storage::kSwizzleColumns / kPiece;
+    constexpr u32 kLanesPerRow = Tile::kColumns / kPiece;
+    constexpr bool kWholeTiles =
+        (Config::kHeadDim | Config::kHeadDimV | Storage::kBlockDv) % Tile::kColumns == 0 &&
+        Config::kHeadDimV % Storage::kBlockDv == 0;
     const u32 piece = lane_index() % kLanesPerRow;
     const int column = from.first_column + piece * kPiece;
     KJ_UNROLL
@@ -65,22 +66,16 @@ class GatherKvLoader {
         const u32 finder = first + static_cast<u32>(lane_index()) / kLanesPerRow;
         const int row = i * kWaveSize + finder;
         const Kv* source = reinterpret_cast<const Kv*>(__shfl_sync(~0U, found, finder)) + column;
-        const u32 place = sizeof(Kv) == 2 ? piece ^ finder % 8 : piece;
+        const u32 place = piece ^ finder % 8 * (16 / kBytes);
         KJ_UNROLL
         for (int tile = 0; tile < kTiles; ++tile) {
-          const int offset = tile * Storage::kSwizzleColumns;
-          cp_async_prefix<kBytes>(
-              &stage[tile].at[row][place * kPiece], source + offset,
-              row < rows_ && (kWholeTiles || column + offset < from.head_dim) ? kBytes : 0, kReuse);
+          const int offset = tile * Tile::kColumns;
+          cp_async<kBytes>(&stage[tile].at[row][place * kPiece], source + offset,
+                           row < rows_ && (kWholeTiles || column + offset < from.head_dim));
         }
       }
     }
   }
-
-  static constexpr bool kWholeTiles =
-      Config::kHeadDim % Storage::kSwizzleColumns == 0 &&
-      Config::kHeadDimV % (Storage::kVTiles * Storage::kSwizzleColumns) == 0 &&
-      Storage::kBlockDv % Storage::kSwizzleColumns == 0;
 
   int first_token_;
   int rows_;  // that the sequence has

@@ -1,59 +1,39 @@
-// A consumer's part of a mixed tile of the mask tensor, in shared memory.
+// A mixed tile of the mask tensor, which TMA brings to shared memory as bytes.
 #pragma once
 
 #include "attention/mask_tiles.h"
-#include "device/cp_async.h"
-#include "device/pipeline.h"
+#include "device/tma.h"
 
 namespace kj::attention {
 
-// Rows come in aligned pieces of 16 bytes, so each lies as far off the start of its place as it is
-// misaligned. The room for that also spreads the rows over the banks.
-template <class Mask, int kRows, int kKeys>
-struct alignas(16) MaskStage {
-  static constexpr int kPieces = kKeys * sizeof(Mask) / 16 + 1;
+template <class Mask, int kBlockM, int kBlockN>
+struct MaskStage {
+  using Tile = SwizzledTile<u8, kBlockM>;
+  static constexpr int kTiles = ceil_div(kBlockN * sizeof(Mask), Tile::kColumns);
 
-  char bytes[kRows][16 * kPieces];
+  Tile tiles[kTiles];
 
-  // By one whole warp, each of whose lanes arrives twice. `row_start(nth)` is a row's first element.
-  template <class RowStart>
-  KJ_DEVICE void load(const Args& args, int keys, RowStart row_start, Mbarrier& full) {
-    KJ_NO_UNROLL
-    for (int row = lane_index() / kLanesPerRow; row < (has_one_row(args) ? 1 : kRows);
-         row += kWaveSize / kLanesPerRow) {
-      const Mask* start = row_start(row);
-      const int skew = skew_of(args, start);
-      const char* first_piece = reinterpret_cast<const char*>(start) - skew;
-      if (args.mask_key_stride == 1 && (skew == 0 || first_piece >= args.mask.data)) {
-        KJ_UNROLL
-        for (int first = 0; first < kPieces; first += kLanesPerRow) {
-          const int offset = 16 * (first + lane_index() % kLanesPerRow);
-          const int left = skew + keys * static_cast<int>(sizeof(Mask)) - offset;
-          if (left > 0) cp_async_prefix<16>(bytes[row] + offset, first_piece + offset, lesser(left, 16));
-        }
-      } else {
-        KJ_UNROLL_BY_4
-        for (int key = lane_index() % kLanesPerRow; key < keys; key += kLanesPerRow)
-          reinterpret_cast<Mask*>(bytes[row] + skew)[key] = start[key * args.mask_key_stride];
-      }
+  // By one thread. The map's box has `rows` rows.
+  KJ_DEVICE void load(const TensorMap& map, int rows, int batch, const Row& first, int key, Mbarrier& full) {
+    full.arrive_expect_tx(kTiles * rows * Tile::kColumns);
+    KJ_UNROLL
+    for (int i = 0; i < kTiles; ++i)
+      tma_load(tiles + i, map, full, key * sizeof(Mask) + i * Tile::kColumns, first.head, first.query, batch);
+  }
+
+  // What it adds to the score at `lane_column` + `column`. Two columns from an even one take one load.
+  KJ_DEVICE float value(u32 row, u32 lane_column, u32 column) const {
+    using Pair = Choose<sizeof(Mask) == 4, u64, Choose<sizeof(Mask) == 2, u32, u16>>;
+    const u32 byte = column / 2 * sizeof(Pair);
+    const u32 place = (byte % Tile::kColumns) ^ (lane_column * sizeof(Mask) ^ row % 8 * 16);
+    const Pair pair = *reinterpret_cast<const Pair*>(&tiles[byte / Tile::kColumns].at[row][place]);
+    if constexpr (kSame<Mask, boolean>) {
+      return (pair >> column % 2 * 8 & 0xFF) == 0 ? masked_score() : 0.0F;
+    } else if constexpr (kSame<Mask, f32>) {
+      return float_from_bits(pair >> column % 2 * 32);
+    } else {
+      return Vector<Mask, 2>{{pair}}.floats()[column % 2];
     }
-    full.arrive_after_copies();
-    full.arrive();
-  }
-
-  // Where the row that starts at `start` has come.
-  KJ_DEVICE const Mask* row(const Args& args, int nth, const Mask* start) const {
-    return reinterpret_cast<const Mask*>(bytes[has_one_row(args) ? 0 : nth] + skew_of(args, start));
-  }
-
- private:
-  static constexpr int kLanesPerRow = 4;
-
-  static KJ_DEVICE bool has_one_row(const Args& args) {
-    return (args.mask.head_stride | args.mask.token_stride) == 0;
-  }
-  static KJ_DEVICE int skew_of(const Args& args, const Mask* start) {
-    return args.mask_key_stride == 1 ? reinterpret_cast<u64>(start) % 16 : 0;
   }
 };
 

@@ -2,7 +2,7 @@
 // others.
 //
 // One warp each loads K, Q and V, so that none waits for another's stage. With a mask, all four look for the
-// tiles that it leaves visible, and the Q warp and the last stage the mixed ones. With an fp8 cache, the
+// tiles that it leaves visible, and the last stages the mixed ones. With an fp8 cache, the
 // first loads both K and V, and the others convert or transpose them.
 #pragma once
 
@@ -30,12 +30,13 @@ class Producer {
     } else {
       follow();
     }
-    if constexpr (Config::kGathers || Storage::kStagesMask) cp_async_wait_all();
+    if (Storage::gathers(all_)) cp_async_wait_all();
   }
 
  private:
-  enum Warp { kKWarp, kQWarp, kVWarp, kSpareWarp };
-  using Loader = Choose<Config::kGathers, GatherKvLoader<Config, Storage>, TmaKvLoader<Config, Storage>>;
+  enum Warp { kKWarp, kQWarp, kVWarp, kMaskWarp };
+  using Gather = GatherKvLoader<Config, Storage>;
+  using Tma = TmaKvLoader<Config, Storage>;
   static constexpr int kVoteBarrier = 15;
   static constexpr bool kLeadLoadsV = Config::kOneRing || Storage::kHasRaw;
 
@@ -44,8 +45,14 @@ class Producer {
     const Work first = trimmed(scheduler.next());
     Storage::sync_after_init();
     publish(first);
-    for_each_work([&](const Work& work) { lead_tiles(work, scheduler); },
-                  [&] { publish(trimmed(scheduler.next())); });
+    for_each_work(
+        [&](const Work& work) {
+          if constexpr (Config::kGathers || Storage::kConverts) {
+            if (Storage::gathers(all_)) return lead_tiles<Gather>(work, scheduler);
+          }
+          if constexpr (!Config::kGathers) lead_tiles<Tma>(work, scheduler);
+        },
+        [&] { publish(trimmed(scheduler.next())); });
   }
 
   KJ_DEVICE void publish(const Work& work) {
@@ -67,6 +74,7 @@ class Producer {
     return work;
   }
 
+  template <class Loader>
   KJ_DEVICE void lead_tiles(const Work& work, typename Storage::Scheduler& scheduler) {
     const Range tiles = work.tiles;
     const MaskTileRow classes = work.mask_tiles(args_);
@@ -79,7 +87,7 @@ class Producer {
       if (tile + 1 < tiles.end) next = Loader(args_, work, tile + 1);
       if (is_skipped(work, classes, tile)) continue;
       if constexpr (Storage::kConverts) {
-        load<Storage::kQkTiles>(loader, k_of(work), storage_.raw, storage_.raw_pipeline, raw_state_);
+        load<Storage::kRawKTiles>(loader, k_of(work), storage_.raw, storage_.raw_pipeline, raw_state_);
       } else {
         if constexpr (Storage::kSkips) {
           storage_.k_pipeline.wait_empty(state_);
@@ -91,11 +99,12 @@ class Producer {
           load<Storage::kVTiles>(loader, v_of(work), storage_.k, storage_.k_pipeline, state_);
       }
       if constexpr (Storage::kHasRaw)
-        load<Storage::kVTiles>(loader, v_of(work), storage_.raw, storage_.raw_pipeline, raw_state_);
+        load<Storage::kRawVTiles>(loader, v_of(work), storage_.raw, storage_.raw_pipeline, raw_state_);
     }
   }
 
   KJ_DEVICE void follow() {
+    using Loader = Choose<Config::kGathers, Gather, Tma>;
     for_each_work(
         [&](const Work& work) {
           if (warp_ == kQWarp) load_q(work);
@@ -110,28 +119,21 @@ class Producer {
                                        state_);
             }
             if constexpr (Storage::kStagesMask) {
-              if (warp_ != kVWarp && classes.at(tile) != TileClass::unmasked) load_masks(work, tile);
+              if (warp_ == kMaskWarp && all_.stages_mask && classes.at(tile) != TileClass::unmasked)
+                load_mask(work, tile);
             }
           }
         },
         [] {});
   }
 
-  // The Q warp serves the first consumer, and the spare one the second.
-  KJ_DEVICE void load_masks(const Work& work, int tile) {
-    constexpr int kRows = Storage::kBlockM / Config::kConsumers;
-    const int consumer = warp_ == kQWarp ? 0 : 1;
-    if (consumer == Config::kConsumers || (Config::kVarlen && !work.has_row(consumer * kRows))) return;
-    const Work own = work;
-    const int first_key = own.sequence.tile_start(tile);
-    Mbarrier& full = storage_.mask_pipelines[consumer].wait_empty(mask_state_);
-    storage_.mask[consumer][mask_state_.stage].load(
-        args_, clamp(own.sequence.keys - first_key, 0, Config::kBlockN),
-        [&](int nth) {
-          return mask_at<typename Config::Mask>(args_, own.sequence.batch, own.row(consumer * kRows + nth),
-                                                first_key);
-        },
-        full);
+  KJ_DEVICE void load_mask(const Work& work, int tile) {
+    if (lane_index() == 0) {
+      storage_.mask[mask_state_.stage].load(
+          all_.mask, Storage::kRows, along(args_.mask.outer_stride, work.sequence.batch), work.row(0),
+          work.sequence.tile_start(tile), storage_.mask_pipeline.wait_empty(mask_state_));
+    }
+    sync_warp();
     mask_state_.advance();
   }
 
@@ -192,7 +194,7 @@ class Producer {
     q_state_.advance();
   }
 
-  template <int kTiles, class Stages, class OwnPipeline, class State>
+  template <int kTiles, class Loader, class Stages, class OwnPipeline, class State>
   KJ_DEVICE void load(const Loader& loader, const KvOperand& from, Stages& stages, OwnPipeline& pipeline,
                       State& state) {
     loader.template load<kTiles>(stages[state.stage], pipeline.wait_empty(state), from, storage_,

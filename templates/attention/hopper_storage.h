@@ -8,12 +8,6 @@
 
 namespace kj::attention {
 
-// What SwizzledTile holds once it is converted.
-template <class T, int kRows>
-struct alignas(16) RawTile {
-  T at[kRows][64];
-};
-
 struct TileNote {
   int tile;
   int is_mixed;  // by the mask tensor
@@ -38,7 +32,7 @@ struct HopperStorage {
   static constexpr int kBlockDv = (Config::kOneRing ? Config::kConsumers : 1) * Config::kBlockDv;
   static constexpr int kRows = kBlockM / Config::kPack * Config::kPack;  // whole queries, as TMA brings them
   static constexpr int kDvBlocks = ceil_div(Config::kHeadDimV, kBlockDv);
-  using Scheduler = PersistentScheduler<Config, WorkTile<Config, kRows, Config::kPack>, kDvBlocks>;
+  using Scheduler = PersistentScheduler<Config, WorkTile<Config, kRows, Config::kPack>, kDvBlocks, Atom::kM>;
   using Work = typename Scheduler::Work;
   static constexpr int kWorkStages = 4;
 
@@ -52,20 +46,22 @@ struct HopperStorage {
 
   using VStage =
       Choose<kFp8, SwizzledTile<T, kBlockDv>[ceil_div(Config::kBlockN, kSwizzleColumns)], KvTile[kVTiles]>;
-  using RawStage = Choose<kFp8, KvTile[kVTiles], RawTile<typename Config::Kv, Config::kBlockN>[kMostTiles]>;
+  using RawTile = SwizzledTile<typename Config::Kv, Config::kBlockN>;
+  static constexpr int kRawKTiles = kFp8 ? 0 : ceil_div(Config::kHeadDim, RawTile::kColumns);
+  static constexpr int kRawVTiles = ceil_div(kBlockDv, RawTile::kColumns);
 
-  // Otherwise consumers read a mask tensor from global memory.
+  // Otherwise, or if TMA cannot describe it, consumers read a mask tensor from global memory.
   static constexpr bool kStagesMask = Config::kMaskStages != 0;
   static constexpr int kMaskStages = greater(Config::kMaskStages, 1);
 
   SwizzledTile<T, kBlockM> q[Config::kQueryStages][kQkTiles];
   KvTile k[Config::kStages][Config::kOneRing ? kMostTiles : kQkTiles];
   Choose<Config::kOneRing, none, VStage[Config::kStages]> v;
-  Choose<kHasRaw, RawStage[kRawStages], none> raw;
+  union {  // at most one is there, and the other would cost 1 KiB of padding
+    Choose<kHasRaw, RawTile[kRawStages][greater(kRawKTiles, kRawVTiles)], none> raw;
+    Choose<kStagesMask, MaskStage<typename Config::Mask, kBlockM, Config::kBlockN>[kMaskStages], none> mask;
+  };
   Choose<kFp8, LongSumStorage<Atom::Layout::values_in(Config::kBlockDv)>[Config::kConsumers], none> long_sums;
-  Choose<kStagesMask,
-         MaskStage<typename Config::Mask, Atom::kM, Config::kBlockN>[Config::kConsumers][kMaskStages], none>
-      mask;
   Work work[kWorkStages];
   TileNote notes[Config::kStages];  // travels with K, under kSkips
   Pipeline<kWorkStages, true> work_pipeline;
@@ -73,8 +69,13 @@ struct HopperStorage {
   Pipeline<Config::kStages, kSkips> k_pipeline;
   Pipeline<Config::kStages> v_pipeline;
   Pipeline<kRawStages, true> raw_pipeline;
-  Pipeline<kMaskStages, true> mask_pipelines[Config::kConsumers];
+  Pipeline<kMaskStages, true> mask_pipeline;
   Mbarrier last_v;  // for a tile whose end the producer has to zero
+
+  // The host knows at compile time, but for an fp8 cache, whose rows may be aligned to only 8 bytes.
+  static KJ_DEVICE bool gathers(const HopperArgs& args) {
+    return Config::kGathers || (kConverts && args.gathers);
+  }
 
   // Each warp passes this once, after `init` and before it touches a pipeline.
   static KJ_DEVICE void sync_after_init() {
@@ -82,19 +83,17 @@ struct HopperStorage {
   }
 
   // By one thread.
-  KJ_DEVICE void init() {
+  KJ_DEVICE void init(bool gathers) {
     constexpr int kWarps = Config::kConsumers * kWarpgroupWarps;
     // A gathering warp's lanes arrive as their copies land, and its first lane once more.
-    constexpr int kLoaders = Config::kGathers ? kWaveSize + 1 : 1;
+    const int loaders = gathers ? kWaveSize + 1 : 1;
     constexpr int kConverters = kConverterWarps * kWaveSize;
     work_pipeline.init(kWarps + kWarpgroupWarps);
     q_pipeline.init(kWarps);
-    k_pipeline.init(kWarps, kConverts ? kConverters : kLoaders);
-    if constexpr (!Config::kOneRing) v_pipeline.init(kWarps, kHasRaw ? kConverters : kLoaders);
-    if constexpr (kHasRaw) raw_pipeline.init(kConverterWarps, kLoaders);
-    if constexpr (kStagesMask) {
-      for (auto& pipeline : mask_pipelines) pipeline.init(kWarpgroupWarps, 2 * kWaveSize);
-    }
+    k_pipeline.init(kWarps, kConverts ? kConverters : loaders);
+    if constexpr (!Config::kOneRing) v_pipeline.init(kWarps, kHasRaw ? kConverters : loaders);
+    if constexpr (kHasRaw) raw_pipeline.init(kConverterWarps, loaders);
+    if constexpr (kStagesMask) mask_pipeline.init(kWarps);
     last_v.init(1);
     fence_mbarrier_init();
   }

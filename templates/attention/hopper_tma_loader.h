@@ -40,9 +40,9 @@ class TmaKvLoader {
   }
 
   // `zeroed` counts this block's tiles that had to be zeroed.
-  template <int kTiles>
-  KJ_DEVICE void load(typename Storage::KvTile* stage, Mbarrier& full, const KvOperand& from,
-                      Storage& storage, u32& zeroed) const {
+  template <int kTiles, class Tile>
+  KJ_DEVICE void load(Tile* stage, Mbarrier& full, const KvOperand& from, Storage& storage,
+                      u32& zeroed) const {
     const bool zeroes = from.serves_as_v && reads_past_end();
     Mbarrier& landed = zeroes ? storage.last_v : full;
     if (lane_index() == 0) landed.arrive_expect_tx(kTiles * sizeof *stage);
@@ -50,9 +50,8 @@ class TmaKvLoader {
     if (first_row() < Config::kBlockN) {
       KJ_UNROLL
       for (int i = 0; i < kTiles; ++i) {
-        tma_load(stage[i].at[first_row()], from.map, landed, from.first_column + i * Storage::kSwizzleColumns,
-                 token_, along(from.view.head_stride, head_), along(from.view.outer_stride, outer_),
-                 from.reuse);
+        tma_load(stage[i].at[first_row()], from.map, landed, from.first_column + i * Tile::kColumns, token_,
+                 along(from.view.head_stride, head_), along(from.view.outer_stride, outer_), from.reuse);
       }
     }
     if (!zeroes) return;

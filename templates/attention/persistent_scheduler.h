@@ -7,12 +7,13 @@
 namespace kj::attention {
 
 // A wide V makes kDvBlocks work tiles of each, with Config::kBlockDv columns of the output each.
-template <class Config, class Tile, int kDvBlocks>
+template <class Config, class Tile, int kDvBlocks, int kConsumerRows>
 class PersistentScheduler {
  public:
   // It has at least one KV tile, even if that is all masked.
   struct Work : Tile {
     int first_column;
+    int consumers;  // that take part
 
     KJ_DEVICE bool is_end() const { return this->tiles.end == 0; }
   };
@@ -33,9 +34,12 @@ class PersistentScheduler {
       // Each round deals the tiles out in the opposite order to the last, which evens the load.
       index_ += stride_;
       stride_ = 2 * args_.schedule.blocks - stride_;
+      const Range consumers = take_part(index);
       const u32 dv_block = take_axis(index, kDvBlocks);
-      const Tile tile = unplanned(index);
-      if (tile.exists()) return with_columns(tile, dv_block);
+      Work work = with_columns(unplanned(index), dv_block);
+      work.sequence.first_row += consumers.begin * kConsumerRows;
+      work.consumers = consumers.end - consumers.begin;
+      if (work.exists()) return work;
     }
     return {};
   }
@@ -50,22 +54,38 @@ class PersistentScheduler {
  private:
   static KJ_DEVICE Work with_columns(Tile tile, u32 dv_block) {
     tile.tiles.end = greater(tile.tiles.end, tile.tiles.begin + 1);
-    return {tile, static_cast<int>(dv_block) * Config::kBlockDv};
+    return {tile, static_cast<int>(dv_block) * Config::kBlockDv, Config::kConsumers};
   }
 
-  // Tiles go by L2 swizzle group, then by M block, then by pack. Groups run down and up the M blocks in turn,
-  // so that the cost of causal tiles changes smoothly and ends at its least.
+  // The consumers whose rows of a work tile this index stands for. It becomes that work tile's own.
+  KJ_DEVICE Range take_part(u32& index) const {
+    const TileOrder& order = args_.schedule.order;
+    if (!Config::kHasParts || index < order.whole_tiles) return {0, Config::kConsumers};
+    const int each = ceil_div(Config::kConsumers, order.parts);
+    index -= order.whole_tiles;
+    const int first = take_axis(index, order.parts) * each;
+    index += order.whole_tiles;
+    return {first, lesser(first + each, Config::kConsumers)};
+  }
+
+  static KJ_DEVICE u32 take_divided(u32& index, const Divisor& extent) {
+    const u32 whole = index;
+    index = quotient(whole, extent.reciprocal);
+    return whole - index * extent.value;
+  }
+
+  // Groups run down and up the M blocks in turn, so that the cost of causal tiles changes smoothly and ends
+  // at its least.
   KJ_DEVICE Tile unplanned(u32 index) const {
     const Schedule& schedule = args_.schedule;
+    const TileOrder& order = schedule.order;
     const u32 split = schedule.splits > 1 ? take_axis(index, schedule.splits) : 0;
-    const u32 all_packs = (args_.cu_seqlens_q != nullptr ? 1 : args_.batch) * Tile::packs(args_);
-    const u32 in_group = take_axis(index, schedule.swizzle_packs * schedule.m_blocks);
-    const u32 packs_left = all_packs - index * schedule.swizzle_packs;
-    const u32 packs = lesser(schedule.swizzle_packs, packs_left);
-    const bool downwards = (packs_left - 1) / schedule.swizzle_packs % 2 == 0;
-    const u32 m_block = downwards ? schedule.m_blocks - 1 - in_group / packs : in_group / packs;
-    u32 batch = index * schedule.swizzle_packs + in_group % packs;
-    const u32 pack = take_axis(batch, Tile::packs(args_));
+    u32 nth_block = take_divided(index, order.group_tiles);
+    const u32 in_group =
+        take_divided(nth_block, index == order.last_group ? order.last_group_packs : order.group_packs);
+    const u32 m_block = (order.last_group - index) % 2 == 0 ? schedule.m_blocks - 1 - nth_block : nth_block;
+    u32 batch = index * order.group_packs.value + in_group;
+    const u32 pack = take_divided(batch, order.sequence_packs);
     return Tile::unplanned(args_, batch, pack, m_block, split);
   }
 

@@ -81,6 +81,25 @@ struct MaskTiles {
   u32 tile_rows, pack, tile_keys;
 };
 
+// With what quotient() takes to divide by it.
+struct Divisor {
+  u64 reciprocal;
+  u32 value;
+};
+
+// The order of a persistent grid's work tiles where there is no plan: by L2 swizzle group, then by M block,
+// then by pack.
+struct TileOrder {
+  Divisor group_tiles;
+  Divisor group_packs;  // over the batch
+  Divisor last_group_packs;
+  Divisor sequence_packs;
+  u32 last_group;
+  // Those after these, too few for a round of the grid, are each cut into `parts` for fewer consumers.
+  u32 whole_tiles;
+  u32 parts;
+};
+
 struct Schedule {
   u32 blocks;          // of a persistent grid
   u32 combine_blocks;  // likewise
@@ -91,8 +110,8 @@ struct Schedule {
 
   // Without a plan, work tiles follow from their index alone.
   u32 work_tiles;
-  u32 m_blocks;       // of one pack: in a sequence, or in all of them with cu_seqlens_q
-  u32 swizzle_packs;  // over the batch
+  u32 m_blocks;  // of one pack: in a sequence, or in all of them with cu_seqlens_q
+  TileOrder order;
 
   Plan* plan;
   PlannedTile* tiles;

@@ -22,6 +22,32 @@ struct LaneRows {
   Row at[Layout::kRowsPerLane];
 };
 
+// Which of a lane's N values lie in a range of columns, in any row. ptxas tests seven bits in one
+// instruction, where the two ends of a window take two for each value.
+template <class Layout, int N>
+class RowBits {
+ public:
+  KJ_DEVICE RowBits(int begin, int end) {
+    KJ_UNROLL
+    for (int word = 0; word < kWords; ++word)
+      words_[word] = opaque(bits_before(end, word) & ~bits_before(begin, word));
+  }
+
+  KJ_DEVICE bool has(int i) const {
+    return (words_[Layout::place_in_row(i) / 32] >> Layout::place_in_row(i) % 32 & 1) != 0;
+  }
+
+ private:
+  static constexpr int kWords = ceil_div(N / Layout::kRowsPerLane, 32);
+
+  static KJ_DEVICE u32 bits_before(int column, int word) {
+    const int count = greater(Layout::values_before(column) - 32 * word, 0);
+    return count >= 32 ? ~0U : (1U << count) - 1;
+  }
+
+  u32 words_[kWords];
+};
+
 template <class Config>
 inline constexpr bool kHasKvScales = sizeof(typename Config::Kv) == 1;
 
@@ -32,9 +58,8 @@ struct Scores {
   static constexpr bool kFp8 = sizeof(typename Config::Operand) == 1;
   // Whether tiles are looked at and maybe skipped. A tree mask reaches too few for that to pay.
   static constexpr bool kMasked = kPresent<Mask> || Expression::kMasks;
-  // Otherwise they stay QKᵀ, and the scale joins the exponential's own factor.
-  static constexpr bool kScaled =
-      kHasKvScales<Config> || kAddsMask || Config::kSoftCap || Config::kAlibi || Expression::kScores;
+  // Otherwise they can stay QKᵀ, and the scale joins the exponential's own factor.
+  static constexpr bool kModified = kAddsMask || Config::kSoftCap || Config::kAlibi || Expression::kScores;
   // Whether a score may be as large as an f32 can be, as in a mask that stands in for -inf.
   static constexpr bool kUnbounded = kAddsMask || Expression::kScores;
   static constexpr bool kHasIntervals =
@@ -45,19 +70,32 @@ struct Scores {
   const Args& args;
   const Sequence<Config>& sequence;
 
+  // What QKᵀ is multiplied by.
+  static KJ_DEVICE float scale_of(const Args& args, int kv_head) {
+    float scale = args.scale;
+    if (sizeof(typename Config::Q) == 1 && args.q_scale.data != nullptr)
+      scale *= value_for(args.q_scale, 0, kv_head);
+    if (kHasKvScales<Config> && args.k_scale.data != nullptr) scale *= value_for(args.k_scale, 0, kv_head);
+    return scale;
+  }
+
   // Each step is a pass of its own, so a tile pays only for those that it needs. `unmasked` says that no
   // length or position masks any of this tile for `all`, the rows that go together. add_mask() is the
-  // caller's way to apply the mask tensor. The whole wave must call it.
+  // caller's way to apply the mask tensor. It returns what `acc` has yet to be multiplied by. The whole wave
+  // must call it.
   template <class Layout, int N, class AddMask>
-  KJ_DEVICE void adjust(float (&acc)[N], const LaneRows<Layout>& rows, int tile, bool unmasked,
-                        const Rows& all, AddMask add_mask) const {
+  KJ_DEVICE float adjust(float (&acc)[N], float scale, const LaneRows<Layout>& rows, int tile, bool unmasked,
+                         const Rows& all, AddMask add_mask) const {
     const int first_key = sequence.tile_start(tile) + Layout::first_column();
-    if constexpr (kScaled) modify(acc, rows, first_key);
+    // Only a positive factor commutes with the max, and the host has not seen a cache's scales.
+    const bool scales_now = kModified || (kHasKvScales<Config> && !(scale > 0x1p-100F && scale < 0x1p100F));
+    if (scales_now) modify(acc, scale, rows, first_key);
     if constexpr (kPresent<Mask>) add_mask();
     if (!unmasked || !mask_mod_over(tile, all).always) mask_positions(acc, rows, first_key);
     if constexpr (Config::kTreeMask) {
       if (sequence.tile_start(tile + 1) > sequence.position_of(0)) mask_drafts(acc, rows, first_key);
     }
+    return scales_now ? 1.0F : scale;
   }
 
   // value_of(nth row, columns past the lane's first) is the mask's. It hides even a NaN.
@@ -66,18 +104,27 @@ struct Scores {
     KJ_UNROLL
     for (int i = 0; i < N; ++i) {
       const float value = value_of(Layout::row_of(i), Layout::column_of(i));
-      acc[i] = value == masked_score() ? value : kAddsMask ? acc[i] + value : acc[i];
+      const bool masks = value == masked_score();
+      acc[i] = kAddsMask ? (masks ? 0.0F : acc[i]) + value : masks ? value : acc[i];
     }
   }
 
   template <class Layout, int N>
   KJ_DEVICE void add_mask_from_tensor(float (&acc)[N], const LaneRows<Layout>& rows, int tile) const {
     const int first_key = sequence.tile_start(tile) + Layout::first_column();
-    add_mask<Layout>(acc, [&](int nth, int column) {
-      const Mask* element =
-          mask_at<Mask>(args, sequence.batch, rows.at[nth], first_key) + column * args.mask_key_stride;
-      return column < sequence.keys - first_key ? mask_value(element) : 0.0F;
-    });
+    const Mask* starts[Layout::kRowsPerLane];
+    KJ_UNROLL
+    for (int nth = 0; nth < Layout::kRowsPerLane; ++nth)
+      starts[nth] = mask_at<Mask>(args, sequence.batch, rows.at[nth], 0);
+    if (args.mask_key_stride == 1 && sequence.tile_start(tile + 1) <= args.max_seqlen_k) {
+      add_mask<Layout>(acc,
+                       [&](int nth, int column) { return mask_value(starts[nth] + first_key + column); });
+    } else if (args.max_seqlen_k > 0) {
+      add_mask<Layout>(acc, [&](int nth, int column) {
+        return mask_value(starts[nth] +
+                          lesser(first_key + column, args.max_seqlen_k - 1) * args.mask_key_stride);
+      });
+    }
   }
 
   // Whether the masks leave anything of a tile visible to kRows rows. One look by each thread settles most
@@ -133,12 +180,7 @@ struct Scores {
   KJ_DEVICE Row existing(const Row& row) const { return {lesser(row.query, sequence.queries - 1), row.head}; }
 
   template <class Layout, int N>
-  KJ_DEVICE void modify(float (&acc)[N], const LaneRows<Layout>& rows, int first_key) const {
-    float scale = args.scale;
-    const int kv_head = rows.at[0].head / Config::kGqaGroup;
-    if (sizeof(typename Config::Q) == 1 && args.q_scale.data != nullptr)
-      scale *= value_for(args.q_scale, 0, kv_head);
-    if (kHasKvScales<Config> && args.k_scale.data != nullptr) scale *= value_for(args.k_scale, 0, kv_head);
+  KJ_DEVICE void modify(float (&acc)[N], float scale, const LaneRows<Layout>& rows, int first_key) const {
     if constexpr (Config::kSoftCap) scale *= approximate_reciprocal(args.soft_cap);
 
     KJ_UNROLL
@@ -166,12 +208,12 @@ struct Scores {
     for (int nth = 0; nth < Layout::kRowsPerLane; ++nth) {
       const Row row = existing(rows.at[nth]);
       const Range keys = sequence.keys_of(args, row.query);
+      const RowBits<Layout, N> in_window(keys.begin - first_key, keys.end - first_key);
       KJ_UNROLL
       for (int i = 0; i < N; ++i) {
         if (Layout::row_of(i) != nth) continue;
         const int column = Layout::column_of(i);
-        const bool within =
-            column < keys.end - first_key && (!Config::kWindow || column >= keys.begin - first_key);
+        const bool within = Config::kWindow ? in_window.has(i) : column < keys.end - first_key;
         if (!within || !expression_at(row, first_key + column).mask_mod(args.expression))
           acc[i] = masked_score();
       }

@@ -24,15 +24,15 @@ class OnlineSoftmax {
   static constexpr int kRows = Layout::kRowsPerLane;
 
  public:
-  // Turns scores into P. The whole wave must call it.
+  // Turns scores, times a positive scale, into P. The whole wave must call it.
   template <int N>
-  KJ_DEVICE Rescale<Layout> update(const Args& args, float (&scores)[N]) {
+  KJ_DEVICE Rescale<Layout> update(float (&scores)[N], float scale) {
     float largest[2 * kRows];
     KJ_UNROLL
     for (int i = 0; i < N; ++i)
       largest[chain(i)] = starts_chain(i) ? scores[i] : maximum(largest[chain(i)], scores[i]);
 
-    const float factor = Scores::kUnbounded ? 1.0F : Scores::kScaled ? kLog2OfE : args.scale * kLog2OfE;
+    const float factor = Scores::kUnbounded ? scale : scale * kLog2OfE;
     float factors[kRows];
     float tops[kRows];
     Rescale<Layout> rescale{};

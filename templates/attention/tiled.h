@@ -68,6 +68,7 @@ class Tiled {
     KJ_UNROLL
     for (int i = 0; i < Layout::kRowsPerLane * kMmaM; ++i)
       rows[i / Layout::kRowsPerLane].at[i % Layout::kRowsPerLane] = work_.row(first_row + Layout::row(i));
+    const float scale = OwnScores::scale_of(args_, work_.kv_head());
     OnlineSoftmax<Layout, OwnScores> softmax[kMmaM];
     float out[kMmaM][Layout::values_in(Config::kWarpDv)] = {};
 
@@ -79,15 +80,15 @@ class Tiled {
       Atom::template gemm_ss<Config::kHeadDim>(scores, storage.q, k, first_row);
       KJ_UNROLL
       for (int m = 0; m < kMmaM; ++m) {
-        OwnScores{args_, sequence_}.adjust(
-            scores[m], rows[m], queue[0], queue[0] >= unmasked.begin && queue[0] < unmasked.end, all_rows(),
-            [&]() {
+        const float rest = OwnScores{args_, sequence_}.adjust(
+            scores[m], scale, rows[m], queue[0], queue[0] >= unmasked.begin && queue[0] < unmasked.end,
+            all_rows(), [&]() {
               if constexpr (kPresent<typename Config::Mask>) {
                 if (mask_tiles_.at(queue[0]) != TileClass::unmasked)
                   OwnScores{args_, sequence_}.add_mask_from_tensor(scores[m], rows[m], queue[0]);
               }
             });
-        softmax[m].update(args_, scores[m]).apply(out[m]);
+        softmax[m].update(scores[m], rest).apply(out[m]);
       }
 
       const auto& v = loader.wait_v();

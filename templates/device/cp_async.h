@@ -8,35 +8,24 @@ namespace kj {
 
 #ifdef __CUDA_ARCH__
 
-// The cache hint for what nobody will read again.
-KJ_DEVICE u64 evict_first() {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  return policy;
-}
-
-// Starts to fill 8 or 16 bytes: with the source's first `present`, and then with zeros.
+// Starts to copy 8 or 16 bytes, or to zero them. It takes no cache hint: with one, ptxas 13.0 at times emits
+// an illegal instruction, where it keeps a part of the shared address in a uniform register.
 template <int kBytes>
-KJ_DEVICE void cp_async_prefix(void* destination, const void* source, u32 present,
-                               Reuse reuse = Reuse::normal) {
+KJ_DEVICE void cp_async(void* destination, const void* source, bool present) {
   const u32 to = shared_address(destination);
+  const u32 bytes = present ? kBytes : 0;
   if constexpr (kBytes == 8) {
-    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 8, %2;" ::"r"(to), "l"(source), "r"(present)
-                 : "memory");
-  } else if (reuse == Reuse::last_use) {
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
-                 "l"(source), "r"(present), "l"(evict_first())
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 8, %2;" ::"r"(to), "l"(source), "r"(bytes)
                  : "memory");
   } else {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(source), "r"(present)
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(source), "r"(bytes)
                  : "memory");
   }
 }
 
-// Starts to copy 16 bytes, or to zero them if `source` is null.
-template <Reuse kReuse = Reuse::normal>
+// 16 bytes, which are zeros if `source` is null.
 KJ_DEVICE void cp_async(void* destination, const void* source) {
-  cp_async_prefix<16>(destination, source, source == nullptr ? 0 : 16, kReuse);
+  cp_async<16>(destination, source, source != nullptr);
 }
 
 KJ_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
@@ -50,8 +39,7 @@ KJ_DEVICE void cp_async_wait() {
 
 #else
 
-template <Reuse = Reuse::normal>
-void cp_async(void* destination, const void* source) {
+inline void cp_async(void* destination, const void* source) {
   u32 words[4] = {};
   if (source != nullptr) load_words<16, Reuse::normal>(words, source);
   store_words<16, Reuse::normal>(destination, words);

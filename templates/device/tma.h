@@ -1,7 +1,6 @@
 // TMA: Hopper's asynchronous copies of a tensor's boxes to shared memory.
 #pragma once
 
-#include "device/cp_async.h"
 #include "device/pipeline.h"
 
 namespace kj {
@@ -29,6 +28,12 @@ KJ_DEVICE void tma_load(void* destination, const TensorMap& map, Mbarrier& barri
       "%6}], [%2];" ::"r"(shared_address(destination)),
       "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y), "r"(z), "r"(w)
       : "memory");
+}
+
+KJ_DEVICE u64 evict_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
 }
 
 // The same with a cache hint. Even one of normal priority would slow the reads that many SMs share.

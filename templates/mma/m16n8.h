@@ -33,6 +33,9 @@ struct M16N8 {
   // Counts a lane's values of one row.
   static KJ_DEVICE constexpr int place_in_row(int i) { return i / 4 * 2 + i % 2; }
 
+  // Those of them that lie fewer than `columns` past first_column(). For a negative count it is at most 0.
+  static KJ_DEVICE int values_before(int columns) { return (columns >> 3) * 2 + lesser(columns & 7, 2); }
+
   // Over the lanes that share a row. The whole wave must call these, and the shuffles below.
   static KJ_DEVICE float row_sum(float value) { return lane_sum<4>(value); }
   static KJ_DEVICE float row_max(float value) {

@@ -4,6 +4,7 @@
 // The rest needs a back end's primitives first.
 #include "attention/combine.h"
 #include "attention/cp_async_loader.h"
+#include "attention/mask_tiles.h"
 #include "attention/plan.h"
 #include "attention/probe.h"
 #include "attention/tiled.h"

@@ -43,7 +43,19 @@ void check_every_kind(std::string_view shape) {
   }
 }
 
-TEST_CASE("attention conforms where a block takes many items" * doctest::test_suite("large")) {
+TEST_CASE("attention conforms where the last round's work tiles are cut" * doctest::test_suite("large")) {
+  // With 114 or 132 SMs and two consumers, 144 work tiles leave a last round of a few.
+  for (const char* options : {R"("mask": "none")", R"("mask": "bool")"}) {
+    EveryVariant(
+        attention_with(format(
+            R"("head_dim": 16, "heads": 24, "kv_heads": 12, "batch": 3, "seqlen_q": 230, "seqlen_k": 144, {})",
+            options)),
+        1)
+        .check();
+  }
+}
+
+TEST_CASE("attention conforms where a block takes many work tiles" * doctest::test_suite("large")) {
   check_every_kind(R"("width": 32, "heads": 24, "kv_heads": 8, "batch": 4, "queries": 401, "keys": 523)");
 }
 

@@ -137,10 +137,9 @@ def test_batch_invariant_bits_depend_on_neither_the_batch_nor_the_chunks(device,
 
 
 @pytest.mark.usefixtures("any_variant")
-@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16])
-def test_a_mask_with_hidden_visible_and_mixed_tiles(device, dtype):
-    """Left and right padding under a causal mask, as transformers builds it, with rows of an odd length."""
-    length = 301
+@pytest.mark.parametrize(("dtype", "length"), [(torch.bool, 301), (torch.bool, 304), (torch.bfloat16, 304)])
+def test_a_mask_with_hidden_visible_and_mixed_tiles(device, dtype, length):
+    """Left and right padding under a causal mask, as transformers builds it. TMA takes only aligned rows."""
     q, k, v = torch.randn(3, 2, 1, length, 16, device=device).bfloat16()
     token = torch.arange(length, device=device)
     seen = torch.stack([token >= 140, token < 100])[:, None, None] & (token <= token[:, None])
@@ -148,6 +147,29 @@ def test_a_mask_with_hidden_visible_and_mixed_tiles(device, dtype):
     weights = (q.double() @ k.double().mT / 4).where(seen, -torch.inf).softmax(-1).nan_to_num()
     got = kernjit.attention(q, k, v, mask=mask)
     torch.testing.assert_close(got.double(), weights @ v.double(), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [(torch.float32, (1, 4, 150)), (torch.bfloat16, (2, 1, 1)), (torch.float16, (1, 1, 150))],
+)
+def test_a_bias_that_broadcasts(device, dtype, shape):
+    q = torch.randn(2, 4, 150, 16, device=device).bfloat16()
+    k, v = torch.randn(2, 2, 1, 200, 16, device=device).bfloat16()
+    bias = torch.randn(*shape, 200, device=device).to(dtype)
+    wanted = (q.double() @ k.double().mT / 4 + bias).softmax(-1) @ v.double()
+    torch.testing.assert_close(kernjit.attention(q, k, v, mask=bias).double(), wanted, atol=0.02, rtol=0)
+
+
+@pytest.mark.usefixtures("any_variant")
+@pytest.mark.parametrize(("scale", "offset"), [(0.5, 0), (-0.5, 8), (0, 0)])
+def test_an_fp8_cache_with_any_scale_and_alignment(device, scale, offset):
+    q = torch.randn(70, 2, 32, device=device).bfloat16()
+    k = torch.randn(300, 1, 48, device=device).to(FP8)[..., offset : offset + 32]
+    heads = [one.transpose(0, 1)[None] for one in (q, k, k)]
+    got = kernjit.attention(*heads, causal=True, k_scale=torch.tensor([scale], device=device).float())
+    wanted = attend(q, scale * k.double(), k)
+    torch.testing.assert_close(got[0].transpose(0, 1).double(), wanted, atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize("attention", [kernjit.attention, kernjit.torch.attention])

@@ -157,6 +157,13 @@ TEST_CASE("a hundred rules over three sizes reach what trying every size does, w
   CHECK(tuning.with_companions(std::array{range}, target).size() == 5);
 }
 
+TEST_CASE("mla is not legal where half of V is wider than a wgmma") {
+  const Problem wanted = problem(
+      R"("op": "attention", "dtype": "f16", "head_dim": 576, "heads": 8, "batch": 1, "seqlen_q": 1, "seqlen_k": 64)");
+  Choice choice{&wanted.op->variants().back()};
+  CHECK(wanted.op->legalize(wanted, parse_target("sm_90"), choice) == "a wgmma has at most 256 columns");
+}
+
 TEST_CASE("a variant that the target lacks says what it needs") {
   const Problem wanted = problem(
       R"("op": "attention", "dtype": "f16", "width": 64, "heads": 1, "batch": 1, "queries": 99, "keys": 99)");

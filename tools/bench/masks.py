@@ -45,9 +45,9 @@ def measure(label: str, kind: str, shape: tuple[int, int, int, int]) -> contest.
     mask = mask_of(kind, *shape[:3])
     bias = as_bias(mask)  # or PyTorch would convert it in each of cuDNN's calls
 
-    def cudnn(*qkv: Any) -> Any:
+    def cudnn(q: Any, k: Any, v: Any) -> Any:
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-            return F.scaled_dot_product_attention(*qkv, attn_mask=bias)
+            return F.scaled_dot_product_attention(q, k, v, attn_mask=bias)
 
     contestants = {"cuDNN": cudnn, "kernjit": lambda *qkv: kernjit.attention(*qkv, mask=mask)}
     right = contest.right_ones(label, contestants, sets[0], reference(mask, *sets[0]), MAX_RELATIVE_ERROR)

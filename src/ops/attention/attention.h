@@ -11,6 +11,8 @@ namespace kjit::attention {
 inline constexpr int64_t kMaxLength = int64_t{1} << 29;
 inline constexpr int64_t kMaxRows = int64_t{1} << 30;
 
+inline constexpr int64_t kTmaReach = int64_t{1} << 40;  // of a stride, in bytes
+
 constexpr Field head_dim_field(std::string_view name, int slot, bool required) {
   return {.name = name, .slot = slot, .min = 8, .max = 576, .step = 8, .required = required};
 }

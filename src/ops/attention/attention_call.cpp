@@ -50,7 +50,6 @@ Heads checked_heads(const CheckedCall& checked, size_t operand, bool varlen, std
 
 // Whether its rows are 16-byte aligned, and TMA can describe it. A cache narrower than q needs 8 elements.
 bool is_aligned(const Heads& heads, kj_dtype dtype, kj_dtype q_dtype) {
-  constexpr int64_t kTmaReach = int64_t{1} << 40;
   const auto& [data, outer, head, token] = heads.view;
   if (heads.outer * heads.tokens == 0) return true;
   const int64_t bits = (outer | head | token) * dtype_size(dtype);

@@ -1,6 +1,7 @@
 // The variants of templates/attention/hopper.h: `hopper` and `mla`.
 #include "core/text.h"
 #include "ops/attention/schedule.h"
+#include "ops/attention/tensor_maps.h"
 #include "ops/attention/variants.h"
 
 namespace kjit::attention::hopper {
@@ -9,17 +10,15 @@ namespace {
 constexpr kj::mma::Shape kAtom = kj::mma::kSm90Shape;
 constexpr int64_t kSharedBytes = 227 << 10;
 constexpr int64_t kBookkeepingBytes = 1024;  // mbarriers and work tiles
-constexpr int64_t kRowBytes = 128;           // of a swizzled tile
-constexpr int64_t kLeastBoxKeys = 8;         // the 128B swizzle repeats every 8 rows
+
+constexpr int64_t kLeastBoxKeys = 8;  // the 128B swizzle repeats every 8 rows
 constexpr int64_t kMostRawStages = 8;
 
 bool is_fp8(const Problem& problem) { return problem.compiled[kFp8Queries] != 0; }
 int64_t operand_size(const Problem& problem) { return dtype_size(q_dtype_of(problem)); }
 int64_t swizzle_columns(const Problem& problem) { return kRowBytes / operand_size(problem); }
 bool converts(const Problem& problem) { return problem.compiled[kKvDtype] != q_dtype_of(problem); }
-bool gathers(const Problem& problem) {
-  return converts(problem) || problem.compiled[kPageSize] % kLeastBoxKeys != 0;
-}
+bool gathers(const Problem& problem) { return problem.compiled[kPageSize] % kLeastBoxKeys != 0; }
 
 // The most heads of a GQA group that an M tile takes. A tile holds whole queries, and one of several
 // consumers, which is for prefill, may leave no more than a sixteenth of its rows unused.
@@ -68,12 +67,13 @@ struct Tiling {
       shared_bytes += count * bytes;
       return count;
     };
-    const int64_t raw_bytes = is_fp8(problem) ? v_bytes : std::max(k_bytes, v_bytes) / 2;
+    const int64_t raw_bytes =
+        keys * round_up(is_fp8(problem) ? block_dv : std::max<int64_t>(problem.compiled[kHeadDim], block_dv),
+                        kRowBytes);
     if (is_quantized(problem.compiled[kKvDtype])) raw_stages = add(raw_bytes, 2, is_fp8(problem) ? 2 : 4);
     const kj_dtype mask = kMaskDtypes[problem.compiled[kMaskKind]];
-    const int64_t mask_bytes = block_m * (keys * dtype_size(mask) + 16);
-    if (mask != kNoDtype && raw_stages == 0 && !one_ring && consumers <= 2)
-      mask_stages = add(mask_bytes, 0, 1);
+    const int64_t mask_bytes = block_m * round_up(keys * dtype_size(mask), kRowBytes);
+    if (mask != kNoDtype && raw_stages == 0 && !one_ring) mask_stages = add(mask_bytes, 0, 1);
     query_stages = 1 + add(query_bytes, 0, 1);
     if (mask_stages != 0) mask_stages += add(mask_bytes, 0, 1);
     if (raw_stages != 0) raw_stages += add(raw_bytes, 0, kMostRawStages - raw_stages);
@@ -91,8 +91,9 @@ std::string why_not(const Problem& problem, const Choice& choice) {
   }
   if (is_fp8(problem) && keys % 32 != 0) return "an fp8 MMA takes 32 keys";
   if (tiling.overlaps && choice.params[kStages] == 1) return "overlap needs two stages";
-  if (tiling.consumers == 3 && gathers(problem))
-    return "three consumers leave too few registers to gather K and V";
+  if (tiling.consumer_dv > 256) return "a wgmma has at most 256 columns";
+  if (tiling.consumers == 3 && (gathers(problem) || converts(problem)))
+    return "three consumers leave too few registers to gather or convert K and V";
   if (tiling.shared_bytes > kSharedBytes) {
     return format("its tiles take {} bytes of shared memory, above {}", tiling.shared_bytes, kSharedBytes);
   }
@@ -105,6 +106,13 @@ int64_t origin_step(const Problem& problem, const Choice& choice) {
       problem.op->is_batch_invariant(problem))
     return 0;
   return problem.compiled[kPageSize] == 0 || gathers(problem) ? 1 : page_run_of(problem, choice);
+}
+
+// Whether work tiles cost the same, and can be cut between two consumers.
+bool has_parts(const Problem& problem, const Tiling& tiling) {
+  const auto& has = problem.compiled;
+  return (has[kVarlen] | has[kCausal] | has[kWindow]) == 0 && !tiling.one_ring && tiling.consumers > 1 &&
+         kAtom.m % tiling.pack == 0;
 }
 
 // The count that takes the least time, in whole rounds of the grid.
@@ -122,18 +130,6 @@ int64_t even_splits(const Scheduler& scheduler, int64_t blocks, int64_t rows) {
     if (cost(splits) < cost(best)) best = splits;
   }
   return best;
-}
-
-// An axis that is broadcast has one position, unless a box spans it.
-TensorMapping mapping_of(const Problem& problem, kj::TensorMap& map, const void* data,
-                         std::array<int64_t, 4> extents, std::array<int64_t, 3> strides,
-                         const std::array<int64_t, 4>& box, bool spans_first) {
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (strides[axis] != 0 || (axis == 0 && spans_first)) continue;
-    strides[axis] = swizzle_columns(problem);
-    extents[axis + 1] = 1;
-  }
-  return {&map, data, operand_size(problem), extents, strides, box};
 }
 
 bool same_rows(const kj::attention::View& a, const kj::attention::View& b) {
@@ -188,10 +184,12 @@ void add_recipes(const Problem& problem, std::vector<Choice>& recipes) {
     return;
   }
   for (const int64_t consumers : {2, 3, 1}) {
+    // A rule also serves other expressions, which may need the registers that a third consumer takes.
+    if (consumers == 3 && problem.compiled[kExpression] != 0) continue;
     for (const int64_t keys : {kUnset, int64_t{80}, int64_t{96}, int64_t{160}, int64_t{176}}) {
       if (keys > problem.sizes[kSeqlenK] + 16 || (consumers == 1 && keys != kUnset)) continue;
       recipes.push_back(recipe(Kind::hopper, {consumers, kUnset, keys}));
-      // A third consumer hides the softmax as well as overlap does, and has few registers for it.
+      // Three consumers hide each other's softmax, and without overlap have the registers for more keys.
       if (consumers == 3)
         recipes.push_back(recipe(Kind::hopper, {consumers, kUnset, keys, kUnset, kUnset, 0}));
     }
@@ -205,6 +203,7 @@ std::vector<KernelSpec> kernels(const Solution& solution) {
       spec_with_options(solution, {kSm90Atom.file, "attention/hopper.h"}, "Hopper", kSm90Atom.type);
   spec.config.insert(spec.config.end(), {{"kOneRing", tiling.one_ring},
                                          {"kOverlaps", tiling.overlaps},
+
                                          {"kMaskStages", tiling.mask_stages},
                                          {"kConsumers", tiling.consumers},
                                          {"kBlockDv", tiling.consumer_dv},
@@ -213,6 +212,7 @@ std::vector<KernelSpec> kernels(const Solution& solution) {
                                          {"kQueryStages", tiling.query_stages},
                                          {"kRawStages", tiling.raw_stages},
                                          {"kGathers", gathers(problem)},
+                                         {"kHasParts", has_parts(problem, tiling)},
                                          {"kOriginStep", origin_step(problem, choice)},
                                          {"kSplitKv", true}});
   spec.shared_bytes = tiling.shared_bytes;
@@ -240,31 +240,21 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
         even_splits(scheduler, sms, std::min(tiling.rows, args.max_seqlen_q * tiling.pack)));
     // Where lengths differ and there is no plan, more blocks than fit let the GPU even out the load.
     if (has[kVarlen] == 0 || args.batch > 1) blocks *= choice.params[kBlocksPerSm];
+    scheduler.order_for_persistent_grid(blocks,
+                                        has_parts(problem, tiling) && blocks == sms ? tiling.consumers : 1);
   }
   args.schedule.blocks = std::min(scheduler.work_tiles(), blocks);
 
-  // A tensor map cannot be empty. With no keys, the kernel masks what it gets for them.
-  const kj_tensor& k = *checked.call.tensors[kK];
-  const auto kv_mapping = [&](kj::TensorMap& map, const kj::attention::View& view, int64_t head_dim) {
-    const std::array<int64_t, 4> box{swizzle_columns(problem), page_run_of(problem, choice), 1, 1};
-    if (checked.facts[kK].empty)
-      return mapping_of(problem, map, args.q.data, {kHeadDimField.min}, {}, box, false);
-    return mapping_of(problem, map, view.data,
-                      {head_dim, k.shape[k.rank == 3 ? 0 : 2], args.kv_heads, k.shape[0]},
-                      {view.token_stride, view.head_stride, view.outer_stride}, box, false);
-  };
-  const int64_t tokens = args.cu_seqlens_q != nullptr ? args.q_tokens : args.max_seqlen_q;
-  const std::array mappings{
-      mapping_of(problem, all.q, args.q.data, {has[kHeadDim], args.heads, tokens, args.batch},
-                 {args.q.head_stride, args.q.token_stride, args.q.outer_stride},
-                 {swizzle_columns(problem), tiling.pack, tiling.rows / tiling.pack, 1}, args.heads > 1),
-      kv_mapping(all.k, args.k, has[kHeadDim]), kv_mapping(all.v, args.v, has[kHeadDimV])};
+  const TensorMaps maps(checked,
+                        {tiling.pack, tiling.rows / tiling.pack, page_run_of(problem, choice),
+                         gathers(problem), tiling.mask_stages != 0},
+                        all);
   scheduler.launch({.blocks = blocks_in_lines(args.schedule.blocks),
                     .threads = static_cast<uint32_t>(kAtom.lanes * (1 + tiling.consumers)),
                     .args = &all,
                     .args_size = sizeof all,
                     .shared_bytes = static_cast<uint32_t>(tiling.shared_bytes),
-                    .mappings = std::span(mappings).first(gathers(problem) ? 1 : 3)});
+                    .mappings = maps.list()});
 }
 
 }  // namespace kjit::attention::hopper

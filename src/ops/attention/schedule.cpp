@@ -91,9 +91,6 @@ Scheduler::Scheduler(CheckedCall& checked, device::Args& args, const TileShape& 
                         ? 1
                         : std::clamp<int64_t>(keys_ / shape.least_keys, 1, kMaxSplits);
 
-  const int64_t kv_heads =
-      std::max<int64_t>(kSwizzleGroupBytes / (problem_.sizes[kSeqlenK] * bytes_per_key(problem_)), 1);
-  schedule.swizzle_packs = std::min(kv_heads * gqa_group_of(problem_), sequences * args.heads) / shape.pack;
   if (problem_.compiled[kMaskKind] != 0 && args.max_seqlen_q >= kLeastClassifiedQueries &&
       args.max_seqlen_k > shape.keys)
     classify_mask();
@@ -184,6 +181,30 @@ void Scheduler::split_evenly(int64_t splits) {
   args_.schedule.work_tiles = unsplit_tiles_ * splits;
   combined_rows_ = int64_t{args_.q_tokens} * args_.heads;
   if (splits > 1) place_partials(workspace_, combined_rows_ * splits);
+}
+
+void Scheduler::order_for_persistent_grid(int64_t blocks, int64_t most_parts) {
+  const auto divisor = [](int64_t value) {
+    return device::Divisor{reciprocal_of(value), static_cast<uint32_t>(value)};
+  };
+  device::Schedule& schedule = args_.schedule;
+  const int64_t sequence_packs = args_.heads / shape_.pack;
+  const int64_t packs = (args_.cu_seqlens_q != nullptr ? 1 : args_.batch) * sequence_packs;
+  const int64_t kv_heads =
+      std::max<int64_t>(kSwizzleGroupBytes / (problem_.sizes[kSeqlenK] * bytes_per_key(problem_)), 1);
+  const int64_t group = std::min(kv_heads * gqa_group_of(problem_) / shape_.pack, packs);
+  const int64_t last_group = (packs - 1) / group;
+
+  const int64_t rest = schedule.splits == 1 ? schedule.work_tiles % blocks : 0;
+  const int64_t parts = rest == 0 ? 1 : std::min(blocks / rest, most_parts);
+  schedule.order = {.group_tiles = divisor(group * schedule.m_blocks),
+                    .group_packs = divisor(group),
+                    .last_group_packs = divisor(packs - last_group * group),
+                    .sequence_packs = divisor(sequence_packs),
+                    .last_group = static_cast<uint32_t>(last_group),
+                    .whole_tiles = static_cast<uint32_t>(schedule.work_tiles - (parts > 1 ? rest : 0)),
+                    .parts = static_cast<uint32_t>(parts)};
+  schedule.work_tiles += rest * (parts - 1);
 }
 
 void Scheduler::place_partials(std::byte* start, int64_t rows) {

@@ -42,6 +42,8 @@ class Scheduler {
   // Otherwise: the most splits that every sequence has room for, and taking so many.
   [[nodiscard]] int64_t most_even_splits() const;
   void split_evenly(int64_t splits);
+  // After that. A last round that would leave most blocks idle has its work tiles cut into parts.
+  void order_for_persistent_grid(int64_t blocks, int64_t most_parts);
 
   // After either: a bound, with a plan.
   [[nodiscard]] int64_t work_tiles() const { return args_.schedule.work_tiles; }
