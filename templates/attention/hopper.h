@@ -20,7 +20,7 @@ struct Hopper {
     using Storage = HopperStorage<Config, Atom, OwnScores::kMasked>;
     auto& storage = large_shared<Storage, Config::kSharedBytes>();
     // Meanwhile the producer finds the first work tile.
-    if (thread_index() == kWarpgroupSize) storage.init(Storage::gathers(args));
+    if (thread_index() == kWarpgroupSize) storage.init();
     if (thread_index() == kWaveSize) {
       prefetch_tensor_map(args.q);
       if (!Storage::gathers(args)) {

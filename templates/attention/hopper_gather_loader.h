@@ -26,7 +26,7 @@ class GatherKvLoader {
     }
   }
 
-  template <int kTiles, class Tile>
+  template <int kTiles, bool kRaw, class Tile>
   KJ_DEVICE void load(Tile* stage, Mbarrier& full, const KvOperand& from, Storage& /*storage*/,
                       u32& /*zeroed*/) const {
     const View& view = from.view;
@@ -60,7 +60,8 @@ class GatherKvLoader {
       u32 token = first_token_ + i * kWaveSize + lane_index();
       if constexpr (Config::kPageSize != 0) token = kv::BlockTable<Config::kPageSize>::slot_in_page(token);
       const auto found = reinterpret_cast<u64>(address_in<Kv>(from.view, outers_[i], head_, token));
-      KJ_UNROLL
+      // Unrolled, the rare 8-byte copies would hold more addresses than there are registers.
+#pragma unroll(kBytes == 16 ? kWaveSize : 2)
       for (int first = 0; first < lesser(kWaveSize, Config::kBlockN - i * kWaveSize);
            first += kWaveSize / kLanesPerRow) {
         const u32 finder = first + static_cast<u32>(lane_index()) / kLanesPerRow;

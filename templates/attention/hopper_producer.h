@@ -197,8 +197,9 @@ class Producer {
   template <int kTiles, class Loader, class Stages, class OwnPipeline, class State>
   KJ_DEVICE void load(const Loader& loader, const KvOperand& from, Stages& stages, OwnPipeline& pipeline,
                       State& state) {
-    loader.template load<kTiles>(stages[state.stage], pipeline.wait_empty(state), from, storage_,
-                                 zeroed_tiles_);
+    constexpr bool kRaw = Storage::kHasRaw && kSame<OwnPipeline, decltype(storage_.raw_pipeline)>;
+    loader.template load<kTiles, kRaw>(stages[state.stage], pipeline.wait_empty(state), from, storage_,
+                                       zeroed_tiles_);
     state.advance();
   }
 

@@ -83,16 +83,16 @@ struct HopperStorage {
   }
 
   // By one thread.
-  KJ_DEVICE void init(bool gathers) {
+  KJ_DEVICE void init() {
     constexpr int kWarps = Config::kConsumers * kWarpgroupWarps;
-    // A gathering warp's lanes arrive as their copies land, and its first lane once more.
-    const int loaders = gathers ? kWaveSize + 1 : 1;
+    // Where a warp gathers or fills a raw stage, each lane arrives, and the first once more.
+    constexpr int kLoaders = Config::kGathers ? kWaveSize + 1 : 1;
     constexpr int kConverters = kConverterWarps * kWaveSize;
     work_pipeline.init(kWarps + kWarpgroupWarps);
     q_pipeline.init(kWarps);
-    k_pipeline.init(kWarps, kConverts ? kConverters : loaders);
-    if constexpr (!Config::kOneRing) v_pipeline.init(kWarps, kHasRaw ? kConverters : loaders);
-    if constexpr (kHasRaw) raw_pipeline.init(kConverterWarps, loaders);
+    k_pipeline.init(kWarps, kConverts ? kConverters : kLoaders);
+    if constexpr (!Config::kOneRing) v_pipeline.init(kWarps, kHasRaw ? kConverters : kLoaders);
+    if constexpr (kHasRaw) raw_pipeline.init(kConverterWarps, kWaveSize + 1);
     if constexpr (kStagesMask) mask_pipeline.init(kWarps);
     last_v.init(1);
     fence_mbarrier_init();

@@ -40,7 +40,7 @@ class TmaKvLoader {
   }
 
   // `zeroed` counts this block's tiles that had to be zeroed.
-  template <int kTiles, class Tile>
+  template <int kTiles, bool kRaw, class Tile>
   KJ_DEVICE void load(Tile* stage, Mbarrier& full, const KvOperand& from, Storage& storage,
                       u32& zeroed) const {
     const bool zeroes = from.serves_as_v && reads_past_end();
@@ -54,9 +54,18 @@ class TmaKvLoader {
                  along(from.view.head_stride, head_), along(from.view.outer_stride, outer_), from.reuse);
       }
     }
-    if (!zeroes) return;
+    if (zeroes) {
+      landed.wait(zeroed++ % 2);
+      zero_past_end<kTiles>(stage);
+      if (lane_index() == 0) full.arrive();
+    }
+    // Lanes read a raw stage, so each of these arrives too, which lets racecheck see the order.
+    if constexpr (kRaw) full.arrive();
+  }
 
-    landed.wait(zeroed++ % 2);
+ private:
+  template <int kTiles, class Tile>
+  KJ_DEVICE void zero_past_end(Tile* stage) const {
     KJ_NO_UNROLL
     for (int piece = 8 * rows_ + lane_index(); piece < 8 * Config::kBlockN; piece += kWaveSize) {
       KJ_UNROLL
@@ -64,10 +73,8 @@ class TmaKvLoader {
     }
     fence_proxy_async();
     sync_warp();
-    if (lane_index() == 0) full.arrive();
   }
 
- private:
   // Of this lane's box.
   static KJ_DEVICE int first_row() { return lane_index() * Config::kPageRun; }
 

@@ -77,6 +77,8 @@ struct Tiling {
     query_stages = 1 + add(query_bytes, 0, 1);
     if (mask_stages != 0) mask_stages += add(mask_bytes, 0, 1);
     if (raw_stages != 0) raw_stages += add(raw_bytes, 0, kMostRawStages - raw_stages);
+    // Where work tiles have one KV tile each, Q runs as far ahead as K.
+    if (choice.params[kStages] > 2) query_stages += add(query_bytes, 0, 1);
   }
 };
 
