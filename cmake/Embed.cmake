@@ -6,13 +6,14 @@ function(kernjit_embed target function directory glob)
   foreach(name IN LISTS names)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${directory}/${name})
     file(READ ${directory}/${name} text)
-    string(APPEND files "      {\"${name}\", R\"embedded(${text})embedded\"},\n")
+    string(APPEND files "      {\"${name}\", R\"embedded(${text})embedded\"sv},\n")
   endforeach()
   set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[
 #include "core/embedded.h"
 
 std::span<const kjit::EmbeddedFile> kjit::@function@() {
+  using namespace std::string_view_literals;  // counting the characters would pass clang's constexpr limit
   static constexpr EmbeddedFile kFiles[] = {
 @files@  };
   return kFiles;
