@@ -24,6 +24,12 @@ struct Operand {
   bool required = false;
   DtypeSet dtypes = kFloats;
   std::array<int, 2> in_place_on{-1, -1};  // the inputs that this output may be the very same view as
+  std::string_view alias{};
+
+  // For messages: a caller may have used either name.
+  [[nodiscard]] std::string both_names() const {
+    return alias.empty() ? std::string(name) : std::string(alias).append(" (").append(name).append(")");
+  }
 };
 
 // An argument that is no tensor. Its row in the op's schema tells which member holds it.

@@ -168,7 +168,7 @@ inline constexpr auto kOperandsOf = [] {
   std::array<Operand, kTensorSlots> operands{};
   for (const Argument& row : kRows) {
     for (size_t i = 0; row.has_operands() && i < row.count(); ++i)
-      operands[row.slot + i] = {row.name, row.access, row.required, row.dtypes, row.in_place_on};
+      operands[row.slot + i] = {row.name, row.access, row.required, row.dtypes, row.in_place_on, row.alias};
   }
   return operands;
 }();

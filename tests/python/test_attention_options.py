@@ -58,6 +58,20 @@ def test_a_tree_mask_of_another_size_is_refused():
         kernjit.attention(q, k, k, tree_mask=torch.ones(3, 3, dtype=torch.bool).mT)
 
 
+def test_a_refusal_names_the_argument_that_would_mend_it():
+    q, k = torch.zeros(2, 1, 3, 8), torch.zeros(2, 1, 9, 8)
+    for options, message in (
+        ({"seqused_k": ints("cpu", [9])}, "seqused_k (kv_lengths): shape [1] is not [batch], which is [2]"),
+        ({"max_seqlen_q": 2}, "max_seqlen_q (max_queries): 2 is below the 3 that each sequence has"),
+        (
+            {"seqused_k": ints("cpu", [5, 5]), "mask": torch.zeros(3, 5)},
+            "max_seqlen_k], which is [2, 1, 3, 9]",
+        ),
+    ):
+        with pytest.raises(kernjit.InvalidArgument, match=re.escape(message)):
+            kernjit.attention(q, k, k, **options)
+
+
 def test_a_document_mask_follows_its_tensor_with_one_kernel(device):
     q, k, v = torch.randn(3, 2, 1, 400, 16, device=device, dtype=torch.float16)
     expression = kernjit.Expression.load(EXAMPLES / "document_mask.json")

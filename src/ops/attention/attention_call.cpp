@@ -122,7 +122,7 @@ void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, k
 
   int64_t keys_held = k.tokens;
   if (table != nullptr) {
-    if (tensors[kSequsedK] == nullptr) refuse("block_table: it needs kv_lengths");
+    if (tensors[kSequsedK] == nullptr) refuse("block_table: it needs seqused_k (kv_lengths)");
     if (table->rank != 2 || table->shape[0] != batch ||
         (batch > 0 && table->shape[1] > 1 && table->strides[1] != 1)) {
       refuse("block_table: with shape {} and strides {} it is not {} dense rows, one for each sequence",
@@ -139,10 +139,11 @@ void check_lengths(const CheckedCall& checked, const Heads& q, const Heads& k, k
   args.batch = static_cast<int>(batch);
   args.q_tokens = static_cast<int>(tokens);
   args.kv_extent = static_cast<int>(table != nullptr ? k.outer : k.tokens);
-  args.max_seqlen_q = checked_most("max_queries", checked.call.scalars[kMaxSeqlenQ].integer, q.tokens,
-                                   tensors[kCuSeqlensQ] != nullptr);
-  args.max_seqlen_k = checked_most("max_keys", checked.call.scalars[kMaxSeqlenK].integer, keys_held,
-                                   tensors[kCuSeqlensK] != nullptr || tensors[kSequsedK] != nullptr);
+  args.max_seqlen_q = checked_most("max_seqlen_q (max_queries)", checked.call.scalars[kMaxSeqlenQ].integer,
+                                   q.tokens, tensors[kCuSeqlensQ] != nullptr);
+  args.max_seqlen_k =
+      checked_most("max_seqlen_k (max_keys)", checked.call.scalars[kMaxSeqlenK].integer, keys_held,
+                   tensors[kCuSeqlensK] != nullptr || tensors[kSequsedK] != nullptr);
 }
 
 float checked_amount(std::string_view name, double value) {
@@ -154,9 +155,10 @@ float checked_amount(std::string_view name, double value) {
 kj::attention::TreeMask checked_tree_mask(const CheckedCall& checked, const kj::attention::Args& args) {
   const kj_tensor* tree = checked.call.tensors[kTreeMask];
   if (tree == nullptr) return {};
-  const auto strides = broadcast<3>(checked, kTreeMask, "[batch, seqlen_q, seqlen_q]",
-                                    {args.batch, args.max_seqlen_q, args.max_seqlen_q},
-                                    args.cu_seqlens_q != nullptr ? 0b110 : 0);
+  const auto strides = broadcast<3>(
+      checked, kTreeMask,
+      args.cu_seqlens_q != nullptr ? "[batch, max_seqlen_q, max_seqlen_q]" : "[batch, seqlen_q, seqlen_q]",
+      {args.batch, args.max_seqlen_q, args.max_seqlen_q}, args.cu_seqlens_q != nullptr ? 0b110 : 0);
   if (args.max_seqlen_q > 1 && strides[2] != 1 && !checked.facts[kTreeMask].empty) {
     refuse("tree_mask: with shape {} and strides {} its last axis is not {} drafts with stride 1",
            format_extents(shape_of(*tree)), format_extents(strides_of(*tree)), args.max_seqlen_q);
@@ -188,9 +190,10 @@ void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varl
   args.window = static_cast<int>(std::min(window, kMaxLength));
   check_expression_inputs(checked, args.expression);
 
-  const auto mask =
-      broadcast<4>(checked, kMask, "[batch, heads, seqlen_q, seqlen_k]",
-                   {args.batch, args.heads, args.max_seqlen_q, args.max_seqlen_k}, varlen ? 0b1100 : 0);
+  const auto mask = broadcast<4>(
+      checked, kMask,
+      varlen ? "[batch, heads, max_seqlen_q, max_seqlen_k]" : "[batch, heads, seqlen_q, seqlen_k]",
+      {args.batch, args.heads, args.max_seqlen_q, args.max_seqlen_k}, varlen ? 0b1100 : 0);
   args.mask = {data_of(call, kMask), mask[0], mask[1], mask[2]};
   args.mask_key_stride = mask[3];
   args.tree_mask = checked_tree_mask(checked, args);
@@ -221,10 +224,13 @@ std::span<const double> expression_arguments_of(const Call& call) {
 void AttentionOp::validate(CheckedCall& checked) const {
   const Call& call = checked.call;
   const auto has = [&](size_t operand) { return call.tensors[operand] != nullptr; };
-  if (has(kCuSeqlensK) && has(kBlockTable)) refuse("kv_starts: it does not combine with block_table");
-  const std::string_view q_axes =
-      has(kCuSeqlensQ) ? "[tokens, heads, head_dim], as q_starts asks" : "[batch, heads, seqlen_q, head_dim]";
-  const std::string_view kv_axes = has(kCuSeqlensK)   ? "[tokens, kv_heads, head_dim], as kv_starts asks"
+  if (has(kCuSeqlensK) && has(kBlockTable))
+    refuse("cu_seqlens_k (kv_starts): it does not combine with block_table");
+  const std::string_view q_axes = has(kCuSeqlensQ)
+                                      ? "[tokens, heads, head_dim], as cu_seqlens_q (q_starts) asks"
+                                      : "[batch, heads, seqlen_q, head_dim]";
+  const std::string_view kv_axes = has(kCuSeqlensK)
+                                       ? "[tokens, kv_heads, head_dim], as cu_seqlens_k (kv_starts) asks"
                                    : has(kBlockTable) ? "[pages, kv_heads, page_size, head_dim]"
                                                       : "[batch, kv_heads, seqlen_k, head_dim]";
   const Heads q = checked_heads(checked, kQ, has(kCuSeqlensQ), q_axes);

@@ -32,14 +32,14 @@ inline void require_shape(const CheckedCall& checked, size_t operand, std::strin
       std::equal(shape.begin(), shape.end(), tensor->shape, tensor->shape + tensor->rank)) {
     return;
   }
-  refuse("{}: shape {} is not {}, which is {}", checked.operands[operand].name,
+  refuse("{}: shape {} is not {}, which is {}", checked.operands[operand].both_names(),
          format_extents(shape_of(*tensor)), axes, format_extents(shape));
 }
 
 inline void require_dense(const CheckedCall& checked, size_t operand) {
   const kj_tensor* tensor = checked.call.tensors[operand];
   if (tensor == nullptr || checked.facts[operand].dense || checked.facts[operand].empty) return;
-  refuse("{}: with shape {} and strides {} it is not dense", checked.operands[operand].name,
+  refuse("{}: with shape {} and strides {} it is not dense", checked.operands[operand].both_names(),
          format_extents(shape_of(*tensor)), format_extents(strides_of(*tensor)));
 }
 
