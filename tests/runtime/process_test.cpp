@@ -112,8 +112,14 @@ TEST_CASE("exit waits for other threads' compiles, loads and launches, and lets 
               std::atexit(tear_down_vendor);
               engine.rms_norm(1, 3000);
               hip_double().delay_milliseconds = 30;
-              std::thread([step] {
-                for (int64_t cols = 3000;; cols += step) engine.rms_norm(1, cols);
+              // Through C, since exit destroys the C++ wrapper, which only the program could guard.
+              std::thread([step, runtime = engine->handle(), queue = engine.queue] {
+                for (int64_t cols = 3000;; cols += step) {
+                  const kernjit::Tensor x{fake_address(1), KJ_BF16, {1, cols}};
+                  const kernjit::Tensor out{fake_address(2), KJ_BF16, {1, cols}};
+                  const kj_rms_norm_args args = kernjit::detail::rms_norm_args(queue, x, out, {});
+                  kj_rms_norm(runtime, &args);
+                }
               }).detach();
               eventually([] { return hip_double().calls_in_flight != 0; });
               if (from_main_thread) return "clean";
