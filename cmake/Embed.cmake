@@ -12,6 +12,8 @@ function(kernjit_embed target function directory glob)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[
 #include "core/embedded.h"
 
+#pragma GCC diagnostic ignored "-Woverlength-strings"  // GCC and clang have no such limit
+
 std::span<const kjit::EmbeddedFile> kjit::@function@() {
   using namespace std::string_view_literals;  // counting the characters would pass clang's constexpr limit
   static constexpr EmbeddedFile kFiles[] = {
