@@ -158,7 +158,6 @@ class Levels {
       if (first != end) check_clause({first, end}, terms);
       logical = logical || std::ranges::all_of(terms, &Term::is_truth);
       terms.assign(1, {});
-      first = end + 1;
     };
     while (!rest.empty() && !closes(rest.front())) {
       const Token token = rest.front();
@@ -167,6 +166,7 @@ class Levels {
       term.started = true;
       if (is_any(token, {",", ";", "?", ":", "=", "&&", "||", "and", "or", "return"})) {
         end_clause(rest.data());
+        first = rest.data() + 1;
       } else if (is_bitwise(token) && !leads) {
         term.joined_by = token;
         terms.emplace_back();
