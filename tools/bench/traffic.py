@@ -79,7 +79,7 @@ class Traffic:
         if batch.batch_invariant:
             self.options["batch_invariant"] = True
         self.bytes_moved = sum(batch.costs(*sequence)[0] for sequence in batch.sequences)
-        copies = max(input_sets_for(self.bytes_moved), 1)
+        copies = input_sets_for(self.bytes_moved)
         self.sets = [self._inputs(sum(queries), sum(pages)) for _ in range(copies)]
 
     def _inputs(self, tokens: int, pages: int) -> Inputs:

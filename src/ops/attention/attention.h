@@ -11,7 +11,12 @@ namespace kjit::attention {
 inline constexpr int64_t kMaxLength = int64_t{1} << 29;
 inline constexpr int64_t kMaxRows = int64_t{1} << 30;
 
-inline constexpr int64_t kTmaReach = int64_t{1} << 40;  // of a stride, in bytes
+// Of every row, in bytes up to kWidestAccess. It is 0 if a stride is negative or past TMA's reach.
+inline int64_t row_alignment(const kj::attention::View& view, int64_t element_size) {
+  constexpr int64_t kTmaReach = int64_t{1} << 40;
+  const int64_t bits = (view.outer_stride | view.head_stride | view.token_stride) * element_size;
+  return bits < 0 || bits >= kTmaReach ? 0 : alignment_of(reinterpret_cast<uintptr_t>(view.data) | bits);
+}
 
 constexpr Field head_dim_field(std::string_view name, int slot, bool required) {
   return {.name = name, .slot = slot, .min = 8, .max = 576, .step = 8, .required = required};

@@ -50,11 +50,9 @@ Heads checked_heads(const CheckedCall& checked, size_t operand, bool varlen, std
 
 // Whether its rows are 16-byte aligned, and TMA can describe it. A cache narrower than q needs 8 elements.
 bool is_aligned(const Heads& heads, kj_dtype dtype, kj_dtype q_dtype) {
-  const auto& [data, outer, head, token] = heads.view;
   if (heads.outer * heads.tokens == 0) return true;
-  const int64_t bits = (outer | head | token) * dtype_size(dtype);
-  return bits >= 0 && bits < kTmaReach && (token != 0 || heads.tokens == 1) &&
-         alignment_of(reinterpret_cast<uintptr_t>(data) | bits) >=
+  return (heads.view.token_stride != 0 || heads.tokens == 1) &&
+         row_alignment(heads.view, dtype_size(dtype)) >=
              (dtype == q_dtype ? kWidestAccess : std::min(kWidestAccess, 8 * dtype_size(dtype)));
 }
 

@@ -205,7 +205,6 @@ std::vector<KernelSpec> kernels(const Solution& solution) {
       spec_with_options(solution, {kSm90Atom.file, "attention/hopper.h"}, "Hopper", kSm90Atom.type);
   spec.config.insert(spec.config.end(), {{"kOneRing", tiling.one_ring},
                                          {"kOverlaps", tiling.overlaps},
-
                                          {"kMaskStages", tiling.mask_stages},
                                          {"kConsumers", tiling.consumers},
                                          {"kBlockDv", tiling.consumer_dv},

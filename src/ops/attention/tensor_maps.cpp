@@ -6,9 +6,7 @@ namespace {
 using kj::attention::View;
 
 bool suits_tma(const View& view, int64_t element_size) {
-  const int64_t bits = (view.outer_stride | view.head_stride | view.token_stride) * element_size;
-  return bits >= 0 && bits < kTmaReach &&
-         alignment_of(reinterpret_cast<uintptr_t>(view.data) | bits) == kWidestAccess;
+  return row_alignment(view, element_size) == kWidestAccess;
 }
 
 }  // namespace
