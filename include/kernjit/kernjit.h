@@ -396,7 +396,13 @@ KJ_API kj_status kj_layer_norm_backward_workspace_size(kj_runtime* runtime,
                                                        const kj_layer_norm_backward_args* args, size_t* size);
 
 typedef int64_t kj_activation;
-enum { KJ_ACTIVATION_NONE = 0, KJ_ACTIVATION_SILU = 1 };
+enum {
+  KJ_ACTIVATION_NONE = 0,
+  KJ_ACTIVATION_SILU = 1,
+  KJ_ACTIVATION_RELU = 2,
+  KJ_ACTIVATION_GELU = 3,     /* x times the normal distribution function */
+  KJ_ACTIVATION_GELU_TANH = 4 /* GELU's approximation by tanh */
+};
 
 /* Over each image's groups of channels, leaving out the steps whose tensors are null:
  *

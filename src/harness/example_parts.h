@@ -1,6 +1,8 @@
 // Pieces of every op's examples.
 #pragma once
 
+#include <numbers>
+
 #include <cmath>
 #include <random>
 #include <span>
@@ -37,6 +39,10 @@ inline double activated(kj_activation activation, double x) {
   switch (static_cast<decltype(KJ_ACTIVATION_NONE)>(activation)) {
     case KJ_ACTIVATION_NONE: break;
     case KJ_ACTIVATION_SILU: return x / (1 + std::exp(-x));
+    case KJ_ACTIVATION_RELU: return x < 0 ? 0 : x;
+    case KJ_ACTIVATION_GELU: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case KJ_ACTIVATION_GELU_TANH:
+      return x / (1 + std::exp(-std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
   }
   return x;
 }

@@ -5,6 +5,7 @@
 #include "attention/args.h"
 #include "capi/op_entries.h"
 #include "core/text.h"
+#include "ops/common/activation.h"
 #include "ops/common/images.h"
 
 namespace kjit {

@@ -3,23 +3,21 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import kernjit
+from kernjit.torch._activations import Activation, activation_backward, checked_activation
 from kernjit.torch._arguments import Gradients, checking_devices, layout_of
 from kernjit.torch._operands import call
 from kernjit.torch._route import Route
 
-Activation = Literal["none", "silu"] | None
 
-
-def _is_silu(activation: Activation) -> bool:
-    if activation not in (None, "none", "silu"):
-        raise kernjit.InvalidArgument(f"{activation!r} is not an activation (none, silu)")
-    return activation == "silu"
+def _named(silu: bool, activation: str | None) -> str:
+    """Exported programs hold calls that give only the flag."""
+    return "silu" if silu else activation or "none"
 
 
 @torch.library.custom_op("kernjit::group_norm", mutates_args=())
@@ -31,12 +29,13 @@ def _group_norm(
     add: Tensor | None,
     eps: float,
     silu: bool,
+    activation: str | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     out, mean, rstd = _fake_group_norm(x, groups)
     inputs = {"x": x, "groups": groups, "weight": weight, "bias": bias, "add": add, "eps": eps}
     call(
         "group_norm",
-        {**inputs, "activation": "silu" if silu else None, "out": out, "mean": mean, "rstd": rstd},
+        {**inputs, "activation": _named(silu, activation), "out": out, "mean": mean, "rstd": rstd},
     )
     return out, mean, rstd
 
@@ -47,16 +46,17 @@ def _fake_group_norm(x: Tensor, groups: int, *_: Any) -> tuple[Tensor, Tensor, T
 
 
 def _save_for_group_norm(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    x, ctx.groups, weight, bias, add, ctx.eps, ctx.silu = inputs
+    x, ctx.groups, weight, bias, add, ctx.eps, *activation = inputs
+    ctx.activation = _named(*activation)
     ctx.mark_non_differentiable(*output[1:])
     ctx.save_for_backward(x, weight, bias, add, *output[1:])
 
 
 def _differentiate_group_norm(ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:
     x, weight, bias, add, mean, rstd = ctx.saved_tensors
-    if ctx.silu:
-        before_silu = _group_norm(x, ctx.groups, weight, bias, add, ctx.eps, False)[0]
-        grad = torch.ops.aten.silu_backward(grad, before_silu)
+    if ctx.activation != "none":
+        before = _group_norm(x, ctx.groups, weight, bias, add, ctx.eps, False)[0]
+        grad = activation_backward(ctx.activation, grad, before)
     flat = (*x.shape[:2], math.prod(x.shape[2:]))
     summed = x.reshape(flat).float() + (0 if add is None else add[..., None])
     scales = summed.new_ones(flat[1]) if weight is None else weight.float()
@@ -77,8 +77,7 @@ def _differentiate_group_norm(ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:
         None if weight is None else of_weight.to(weight.dtype),
         None if bias is None else of_bias.to(bias.dtype),
         None if add is None else of_x.sum(-1).sum_to_size(add.shape).to(add.dtype),
-        None,
-        None,
+        *[None] * 3,
     )
 
 
@@ -95,7 +94,7 @@ def _functional_group_norm(
     add: Tensor | None = None,
     activation: Activation = None,
 ) -> Tensor:
-    return _group_norm(x, groups, weight, bias, add, eps, _is_silu(activation))[0]
+    return _group_norm(x, groups, weight, bias, add, eps, False, checked_activation(activation))[0]
 
 
 _GROUP_NORM = Route(
@@ -132,11 +131,12 @@ def _conv2d(
     dilation: list[int],
     silu: bool,
     tf32: bool,
+    activation: str | None = None,
 ) -> Tensor:
     out = _fake_conv2d(x, weight, bias, residual, stride, padding, dilation)
     tensors = {"x": x, "weight": weight, "bias": bias, "residual": residual, "out": out}
     sides = {"stride": stride, "padding": padding, "dilation": dilation}
-    call("conv2d", {**tensors, **sides, "activation": "silu" if silu else None, "tf32": tf32})
+    call("conv2d", {**tensors, **sides, "activation": _named(silu, activation), "tf32": tf32})
     return out
 
 
@@ -170,7 +170,8 @@ def _fake_conv2d(
 
 
 def _save_for_conv2d(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, weight, bias, residual, ctx.stride, ctx.padding, ctx.dilation, ctx.silu, ctx.tf32 = inputs
+    x, weight, bias, residual, ctx.stride, ctx.padding, ctx.dilation, silu, ctx.tf32, activation = inputs
+    ctx.activation = _named(silu, activation)
     ctx.has_residual = residual is not None
     ctx.save_for_backward(x, weight, bias)
 
@@ -178,9 +179,9 @@ def _save_for_conv2d(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _differentiate_conv2d(ctx: Any, grad_out: Tensor) -> Gradients:
     x, weight, bias = ctx.saved_tensors
     grad = grad_out
-    if ctx.silu:
-        before_silu = _conv2d(x, weight, bias, None, ctx.stride, ctx.padding, ctx.dilation, False, ctx.tf32)
-        grad = torch.ops.aten.silu_backward(grad, before_silu)
+    if ctx.activation != "none":
+        before = _conv2d(x, weight, bias, None, ctx.stride, ctx.padding, ctx.dilation, False, ctx.tf32)
+        grad = activation_backward(ctx.activation, grad, before)
     top, left, bottom, right = ctx.padding
     padded = torch.nn.functional.pad(x, (left, right, top, bottom))
     of_padded, of_weight, _ = torch.ops.aten.convolution_backward(
@@ -201,7 +202,7 @@ def _differentiate_conv2d(ctx: Any, grad_out: Tensor) -> Gradients:
         of_weight.to(weight.dtype),
         None if bias is None else grad.sum((0, 2, 3)).to(bias.dtype),
         grad_out if ctx.has_residual else None,
-        *[None] * 5,
+        *[None] * 6,
     )
 
 
@@ -231,7 +232,8 @@ def _functional_conv2d(
     activation: Activation = None,
     tf32: bool = False,
 ) -> Tensor:
-    return _conv2d(x, weight, bias, residual, stride, padding, dilation, _is_silu(activation), tf32)
+    name = checked_activation(activation)
+    return _conv2d(x, weight, bias, residual, stride, padding, dilation, False, tf32, name)
 
 
 _CONV2D = Route(

@@ -8,8 +8,6 @@ namespace kjit {
 
 enum class Layout : uint8_t { nchw, nhwc };
 inline constexpr std::array<std::string_view, 2> kLayoutWords{"nchw", "nhwc"};
-// Indexed by kj_activation.
-inline constexpr std::array<std::string_view, 2> kActivationWords{"none", "silu"};
 
 // The layout that all these operands have, where present. Each image is dense, and images lie any distance
 // apart. One channel or one pixel fits both layouts, and then it is `preferred`.
@@ -27,13 +25,6 @@ inline int64_t image_stride(const kj_tensor& tensor) { return tensor.shape[0] > 
 inline uint64_t start_bits(const kj_tensor* tensor) {
   if (tensor == nullptr) return 0;
   return address_of(*tensor) / dtype_size(tensor->dtype) | (tensor->rank > 1 ? image_stride(*tensor) : 0);
-}
-
-inline int32_t checked_activation(int64_t given) {
-  if (given < 0 || given >= std::ssize(kActivationWords)) {
-    refuse("activation: {} is not KJ_ACTIVATION_NONE or KJ_ACTIVATION_SILU", given);
-  }
-  return static_cast<int32_t>(given);
 }
 
 // A view with no data, and with `gap` elements between its images.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch/schema.h"
+#include "ops/common/activation.h"
 #include "ops/common/images.h"
 
 namespace kjit::group_norm {

@@ -20,8 +20,17 @@ def _images(case, shape, dtype, channels_last):
     return case.empty(shape, dtype, order, gaps=[0])
 
 
+ACTIVATIONS = {
+    None: lambda values: values,
+    "silu": F.silu,
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda values: F.gelu(values, approximate="tanh"),
+}
+
+
 def _activated(values, activation):
-    return F.silu(values) if activation == "silu" else values
+    return ACTIVATIONS[activation](values)
 
 
 def group_norm(case):
@@ -41,7 +50,7 @@ def group_norm(case):
     add = case.maybe(
         0.4, lambda: case.placed(case.normal((case.pick(1, batch), channels)), case.pick(*FLOATS), gaps=[0])
     )
-    eps, activation = case.pick(1e-6, 1e-5, 0.1), case.pick(None, "silu")
+    eps, activation = case.pick(1e-6, 1e-5, 0.1), case.pick(None, *ACTIVATIONS)
     scaling = case.pick(None, None, None, "mean_only", "eps_outside_root")
 
     def per_channel(tensor, absent):
@@ -115,7 +124,7 @@ def _conv2d(prepared, case):
     )
     bias = case.maybe(0.6, lambda: case.placed(case.normal((outs,)), case.pick(dtype, *FLOATS)))
     activation, tf32, allow_4x4 = (
-        case.pick(None, "silu"),
+        case.pick(None, *ACTIVATIONS),
         dtype == torch.float32 and case.chance(0.4),
         case.chance(0.3),
     )
