@@ -233,6 +233,30 @@ enum {
 
 #define KJ_DEFAULT_EPS 1e-5
 
+#define KJ_MAX_EXPRESSION_TENSORS 4
+
+/* A variant of attention, as C++ expressions over the ints batch, head, query, key, query_length, key_length,
+ * query_token and key_token, and the named float arguments and tensors. Or an epilogue, as one over the float
+ * `value`, the arguments, and an element of each tensor. They are compiled into the kernel: trust them as you
+ * do code. */
+typedef struct kj_expression_source {
+  size_t struct_size;
+  const char* score;     /* optional: the new score, which may also use the float `score` */
+  const char* mask;      /* optional mask_mod: true to attend to the key */
+  const char* arguments; /* optional: up to 8 names, separated by commas */
+  const char* tensors;   /* optional: declarations, separated by commas, as in "i32 doc[], f32 bias[][]" */
+  const char* epilogue;  /* in place of score and mask. Its tensors are declared as in "bf16 gate". */
+} kj_expression_source;
+
+static inline void kj_expression_source_init(kj_expression_source* source) {
+  memset(source, 0, sizeof *source);
+  source->struct_size = sizeof *source;
+}
+
+/* It lasts as long as the process, and the same source gives the same one. The first call compiles it. */
+typedef struct kj_expression kj_expression;
+KJ_API kj_status kj_expression_create(const kj_expression_source* source, const kj_expression** expression);
+
 /* Over the last axis, leaving out the steps whose tensors are null:
  *
  *   residual_out = s = x + residual
@@ -252,14 +276,17 @@ typedef struct kj_rms_norm_args {
   const kj_tensor* rstd;   /* output: f32, dense, one value a row */
   double eps;
   double weight_offset;
-  const kj_tensor* residual;       /* x's shape, and its dtype or f32 */
-  const kj_tensor* residual_out;   /* like residual; may be residual itself */
-  const kj_tensor* gate;           /* like x; does not combine with residual */
-  const kj_tensor* scale;          /* broadcasts to x's shape; any float dtype */
-  const kj_tensor* shift;          /* likewise */
-  const kj_tensor* static_scale;   /* one f32 */
-  const kj_tensor* dynamic_scales; /* output: f32, any strides, x's shape with a value for each group */
-  int64_t group_size;              /* 64, 128, or 0 for the whole row */
+  const kj_tensor* residual;        /* x's shape, and its dtype or f32 */
+  const kj_tensor* residual_out;    /* like residual; may be residual itself */
+  const kj_tensor* gate;            /* like x; does not combine with residual */
+  const kj_tensor* scale;           /* broadcasts to x's shape; any float dtype */
+  const kj_tensor* shift;           /* likewise */
+  const kj_tensor* static_scale;    /* one f32 */
+  const kj_tensor* dynamic_scales;  /* output: f32, any strides, x's shape with a value for each group */
+  int64_t group_size;               /* 64, 128, or 0 for the whole row */
+  const kj_expression* epilogue;    /* your own step, before the quantization */
+  const double* epilogue_arguments; /* in the order of its names */
+  const kj_tensor* epilogue_tensors[KJ_MAX_EXPRESSION_TENSORS]; /* likewise; each broadcasts to out's shape */
 } kj_rms_norm_args;
 
 static inline void kj_rms_norm_args_init(kj_rms_norm_args* args) {
@@ -297,6 +324,9 @@ typedef struct kj_layer_norm_args {
   const kj_tensor* static_scale;
   const kj_tensor* dynamic_scales;
   int64_t group_size;
+  const kj_expression* epilogue;
+  const double* epilogue_arguments;
+  const kj_tensor* epilogue_tensors[KJ_MAX_EXPRESSION_TENSORS];
 } kj_layer_norm_args;
 
 static inline void kj_layer_norm_args_init(kj_layer_norm_args* args) {
@@ -441,28 +471,6 @@ KJ_API kj_status kj_group_norm(kj_runtime* runtime, const kj_group_norm_args* ar
 KJ_API kj_status kj_group_norm_workspace_size(kj_runtime* runtime, const kj_group_norm_args* args,
                                               size_t* size);
 
-#define KJ_MAX_EXPRESSION_TENSORS 4
-
-/* A variant of attention, as C++ expressions over the ints batch, head, query, key, query_length, key_length,
- * query_token and key_token, and the named float arguments and tensors. They are compiled into the kernel:
- * trust them as you do code. */
-typedef struct kj_expression_source {
-  size_t struct_size;
-  const char* score;     /* optional: the new score, which may also use the float `score` */
-  const char* mask;      /* optional mask_mod: true to attend to the key */
-  const char* arguments; /* optional: up to 8 names, separated by commas */
-  const char* tensors;   /* optional: declarations, separated by commas, as in "i32 doc[], f32 bias[][]" */
-} kj_expression_source;
-
-static inline void kj_expression_source_init(kj_expression_source* source) {
-  memset(source, 0, sizeof *source);
-  source->struct_size = sizeof *source;
-}
-
-/* It lasts as long as the process, and the same source gives the same one. The first call compiles it. */
-typedef struct kj_expression kj_expression;
-KJ_API kj_status kj_expression_create(const kj_expression_source* source, const kj_expression** expression);
-
 /* out = softmax(s) v, leaving out the steps that are null or 0:
  *
  *   s = expression(soft_cap * tanh(scale * q . k / soft_cap)) - alibi_slope * distance + mask
@@ -598,6 +606,9 @@ typedef struct kj_conv2d_args {
   int64_t dilation[2];               /* likewise */
   int64_t padding[4];                /* top, left, bottom, right */
   kj_activation activation;
+  const kj_expression* epilogue; /* your own last step. These three are as for kj_rms_norm. */
+  const double* epilogue_arguments;
+  const kj_tensor* epilogue_tensors[KJ_MAX_EXPRESSION_TENSORS];
 } kj_conv2d_args;
 
 static inline void kj_conv2d_args_init(kj_conv2d_args* args) {

@@ -10,17 +10,18 @@ struct Settings : kj_settings {
   Settings() : kj_settings{} { kj_settings_init(this); }
 };
 
-// A variant of attention. Its text is compiled into the kernel: trust it as you do code.
+// A variant of attention, or an epilogue. Its text is compiled into the kernel: trust it as you do code.
 struct ExpressionSource {
   std::string score{};
   std::string mask{};
   std::string arguments{};  // names, separated by commas
   std::string tensors{};    // declarations such as "i32 doc[]", likewise
+  std::string epilogue{};   // in place of score and mask
 };
 
 inline const kj_expression* make_expression(const ExpressionSource& given) {
-  const kj_expression_source source{sizeof source, given.score.c_str(), given.mask.c_str(),
-                                    given.arguments.c_str(), given.tensors.c_str()};
+  const kj_expression_source source{sizeof source,           given.score.c_str(),   given.mask.c_str(),
+                                    given.arguments.c_str(), given.tensors.c_str(), given.epilogue.c_str()};
   const kj_expression* expression = nullptr;
   check(kj_expression_create(&source, &expression));
   return expression;

@@ -21,6 +21,9 @@ struct RmsNormOptions {
   std::optional<Tensor> dynamic_scales{};
   int64_t group_size = 0;
   kj_options options = 0;
+  const kj_expression* epilogue = nullptr;
+  std::array<double, 8> epilogue_arguments{};
+  std::array<std::optional<Tensor>, 4> epilogue_tensors{};
 };
 
 struct LayerNormOptions {
@@ -39,6 +42,9 @@ struct LayerNormOptions {
   std::optional<Tensor> dynamic_scales{};
   int64_t group_size = 0;
   kj_options options = 0;
+  const kj_expression* epilogue = nullptr;
+  std::array<double, 8> epilogue_arguments{};
+  std::array<std::optional<Tensor>, 4> epilogue_tensors{};
 };
 
 struct SoftmaxOptions {
@@ -113,6 +119,9 @@ struct Conv2dOptions {
   std::array<int64_t, 4> padding{0, 0, 0, 0};
   kj_activation activation = KJ_ACTIVATION_NONE;
   kj_options options = 0;
+  const kj_expression* epilogue = nullptr;
+  std::array<double, 8> epilogue_arguments{};
+  std::array<std::optional<Tensor>, 4> epilogue_tensors{};
 };
 
 namespace detail {
@@ -134,6 +143,10 @@ inline kj_rms_norm_args rms_norm_args(const Queue& queue, const Tensor& x, const
   args.static_scale = pointer(options.static_scale);
   args.dynamic_scales = pointer(options.dynamic_scales);
   args.group_size = options.group_size;
+  args.epilogue = options.epilogue;
+  args.epilogue_arguments = options.epilogue_arguments.data();
+  std::transform(options.epilogue_tensors.begin(), options.epilogue_tensors.end(), args.epilogue_tensors,
+                 pointer);
   return args;
 }
 
@@ -156,6 +169,10 @@ inline kj_layer_norm_args layer_norm_args(const Queue& queue, const Tensor& x, c
   args.static_scale = pointer(options.static_scale);
   args.dynamic_scales = pointer(options.dynamic_scales);
   args.group_size = options.group_size;
+  args.epilogue = options.epilogue;
+  args.epilogue_arguments = options.epilogue_arguments.data();
+  std::transform(options.epilogue_tensors.begin(), options.epilogue_tensors.end(), args.epilogue_tensors,
+                 pointer);
   return args;
 }
 
@@ -277,6 +294,10 @@ inline kj_conv2d_args conv2d_args(const Queue& queue, const Tensor& x, const Con
   std::copy(options.dilation.begin(), options.dilation.end(), args.dilation);
   std::copy(options.padding.begin(), options.padding.end(), args.padding);
   args.activation = options.activation;
+  args.epilogue = options.epilogue;
+  args.epilogue_arguments = options.epilogue_arguments.data();
+  std::transform(options.epilogue_tensors.begin(), options.epilogue_tensors.end(), args.epilogue_tensors,
+                 pointer);
   return args;
 }
 

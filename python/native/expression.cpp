@@ -7,7 +7,7 @@
 
 #include "bindings.h"
 #include "cpython.h"
-#include "ops/attention/expression.h"
+#include "ops/expression/expression.h"
 
 namespace kjit::python {
 namespace {
@@ -19,11 +19,12 @@ struct Expression {
 int32_t id_of(const Expression& self) { return self.made->id; }
 std::string score_of(const Expression& self) { return self.made->score; }
 std::string mask_of(const Expression& self) { return self.made->mask; }
+std::string epilogue_of(const Expression& self) { return self.made->epilogue; }
 nb::tuple names_in(const Expression& self) { return nb::tuple(nb::cast(self.made->argument_names)); }
 
 nb::tuple tensors_in(const Expression& self) {
   nb::list declarations;
-  for (const attention::TensorDeclaration& tensor : self.made->tensors) declarations.append(tensor.text());
+  for (const TensorDeclaration& tensor : self.made->tensors) declarations.append(tensor.text());
   return nb::tuple(declarations);
 }
 
@@ -86,28 +87,31 @@ void bind_expression(nb::module_& module) {
       attribute<Expression, id_of>("id", "What workloads and tables know it by."),
       attribute<Expression, score_of>("score_mod", "Its text, or an empty str."),
       attribute<Expression, mask_of>("mask_mod", "Its text, or an empty str."),
+      attribute<Expression, epilogue_of>("epilogue", "Its text, or an empty str."),
       attribute<Expression, names_in>("arguments", "The names of its run-time arguments."),
       attribute<Expression, tensors_in>("tensors", "The declarations of the tensors that it reads."),
       PyGetSetDef{}};
   const std::array slots{PyType_Slot{Py_tp_getset, attributes.data()}, PyType_Slot{}};
   nb::class_<Expression>(
       module, "Expression", nb::type_slots(slots.data()),
-      "A score_mod, a mask_mod or both, as C++ that is compiled into the kernel. Trust it as you do code.")
+      "Attention's score_mod and mask_mod, or an epilogue, as C++ that is compiled into the kernel.\n\n"
+      "Trust it as you do code.")
       .def(
           "__init__",
           [](Expression* self, const std::string& score, const std::string& mask,
              const std::vector<std::string>& arguments, const std::string& score_mod,
-             const std::string& mask_mod, const std::vector<std::string>& tensors) {
+             const std::string& mask_mod, const std::vector<std::string>& tensors,
+             const std::string& epilogue) {
             if (!score.empty() && !score_mod.empty()) refuse("{}", given_twice("score", "score_mod"));
             if (!mask.empty() && !mask_mod.empty()) refuse("{}", given_twice("mask", "mask_mod"));
-            *self = {&attention::add_expression(score + score_mod, mask + mask_mod, arguments, tensors)};
+            *self = {&add_expression({score + score_mod, mask + mask_mod, epilogue, arguments, tensors})};
           },
           nb::kw_only(), "score"_a = "", "mask"_a = "", "arguments"_a = nb::tuple(), "score_mod"_a = "",
-          "mask_mod"_a = "", "tensors"_a = nb::tuple())
+          "mask_mod"_a = "", "tensors"_a = nb::tuple(), "epilogue"_a = "")
       .def_static(
           "load",
           [](const std::filesystem::path& path) {
-            return Expression{&attention::read_expression(JsonNode::read(path))};
+            return Expression{&kjit::read_expression(JsonNode::read(path))};
           },
           "path"_a, "From the JSON file that the command takes with --expression.");
 }

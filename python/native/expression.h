@@ -1,13 +1,13 @@
 // kernjit.Expression as an argument.
 #pragma once
 
-#include "attention/args.h"
+#include "expression/limits.h"
 #include "scalars.h"
 
 namespace kjit::python {
 
-using ExpressionValues = std::array<double, kj::attention::kMaxExpressionArguments>;
-using ExpressionTensors = std::array<nb::object, kj::attention::kMaxExpressionTensors>;
+using ExpressionValues = std::array<double, kj::kMaxExpressionArguments>;
+using ExpressionTensors = std::array<nb::object, kj::kMaxExpressionTensors>;
 
 bool is_expression(nb::handle given);
 

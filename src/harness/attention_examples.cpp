@@ -6,7 +6,7 @@
 #include "harness/attention_harness.h"
 #include "harness/example_parts.h"
 #include "harness/registry.h"
-#include "ops/attention/expression.h"
+#include "ops/expression/expression.h"
 
 namespace kjit::attention {
 namespace {
@@ -154,7 +154,7 @@ class Maker {
 
   // Indices are clamped, so any shape will do. Ints are ids that step up four times in a sequence's length.
   void attach_expression(const kj_expression& expression) {
-    static constexpr std::array<double, kj::attention::kMaxExpressionArguments> kOnes{1, 1, 1, 1, 1, 1, 1, 1};
+    static constexpr std::array<double, kj::kMaxExpressionArguments> kOnes{1, 1, 1, 1, 1, 1, 1, 1};
     example_.scalars[kExpressionHandle].pointer = &expression;
     example_.scalars[kExpressionArguments].pointer = kOnes.data();
     const int64_t length = std::max(problem_.sizes[kSeqlenQ], problem_.sizes[kSeqlenK]);

@@ -7,7 +7,7 @@
 #include "attention/probe_args.h"
 #include "core/error.h"
 #include "harness/attention_harness.h"
-#include "ops/attention/expression.h"
+#include "ops/expression/expression.h"
 
 namespace kjit::attention {
 namespace {
@@ -21,7 +21,7 @@ class Reference {
     const kj_tensor& q = *call_.tensors[kQ];
     values_[kOut].assign(element_count(*call_.tensors[kOut]), 0);
     values_[kLse].assign(values_[kOut].size() / width_of(kOut), 0);
-    if (expression_of(call_) != nullptr) prepare_probe();
+    if (kExpressionSlots.expression_in(call_) != nullptr) prepare_probe();
     const int64_t batch = has(kCuSeqlensQ) ? std::ssize(values_[kCuSeqlensQ]) - 1 : q.shape[0];
     for (batch_ = 0; batch_ < batch; ++batch_) {
       queries_ =
@@ -90,9 +90,9 @@ class Reference {
 
   // What every row's probe shares: the expression's arguments, and dense copies of its tensors.
   void prepare_probe() {
-    std::ranges::copy(expression_arguments_of(call_), probed_.inputs.arguments);
+    std::ranges::copy(kExpressionSlots.arguments_in(call_), probed_.inputs.arguments);
     probe_data_.resize(sizeof probed_);
-    for (size_t i = 0; i < expression_of(call_)->tensors.size(); ++i) {
+    for (size_t i = 0; i < kExpressionSlots.expression_in(call_)->tensors.size(); ++i) {
       const kj_tensor& given = *call_.tensors[kExpressionTensors + i];
       const kj_tensor dense = kj_contiguous(nullptr, given.dtype, given.rank, given.shape);
       std::ranges::copy(shape_of(dense), probed_.inputs.tensors[i].extents);
@@ -127,7 +127,7 @@ class Reference {
     run_on_device_({.name = "attention_probe",
                     .files = {"attention/probe.h"},
                     .kernel = "kj::attention::Probe<kj::attention::user::Expression>",
-                    .user_code = expression_of(call_)->code},
+                    .user_code = kExpressionSlots.expression_in(call_)->code},
                    kj::attention::kProbeThreads, probe_data_);
     for (size_t key = 0; key < scores.size(); ++key)
       scores[key] = read_element(KJ_F32, &probe_data_[offset_of(key)]);
@@ -140,7 +140,7 @@ class Reference {
       biases[key] = bias_of(head, query, key);
       scores[key] = biases[key] == -HUGE_VAL ? -HUGE_VAL : score_of(head, query, key);
     }
-    if (expression_of(call_) != nullptr) apply_expression(head, query, scores);
+    if (kExpressionSlots.expression_in(call_) != nullptr) apply_expression(head, query, scores);
     for (int64_t key = 0; key < keys_; ++key) scores[key] += biases[key];
     scores.push_back(spread(kSinkScores, {head}, -HUGE_VAL));
     const double top = std::max(*std::max_element(scores.begin(), scores.end()), -DBL_MAX);
@@ -171,7 +171,7 @@ class Reference {
 }  // namespace
 
 void AttentionHarness::reference(const Call& call, Values& values, const RunOnDevice& run) const {
-  if (expression_of(call) != nullptr && !run)
+  if (kExpressionSlots.expression_in(call) != nullptr && !run)
     fail(KJ_ERROR_INTERNAL, "the reference needs a device to evaluate an expression on");
   Reference(call, values, run).run();
 }

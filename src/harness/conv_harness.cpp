@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "conv/winograd.h"
-#include "harness/example_parts.h"
+#include "harness/epilogue_harness.h"
 #include "harness/registry.h"
 #include "ops/conv/conv.h"
 
@@ -166,8 +166,9 @@ void ConvHarness::apply_shape(std::span<const int64_t> shape, Problem& problem) 
   set_field("width", shape[3], problem);
 }
 
-void ConvHarness::reference(const Call& call, Values& values, const RunOnDevice& /*run*/) const {
+void ConvHarness::reference(const Call& call, Values& values, const RunOnDevice& run) const {
   Reference(call, CheckedCall(op_, call).problem, values).run();
+  apply_epilogue(call, kEpilogueSlots, kOut, values, run);
 }
 
 Example ConvHarness::example(const Problem& problem, uint64_t seed) const {
@@ -210,6 +211,7 @@ Example ConvHarness::example(const Problem& problem, uint64_t seed) const {
   ExampleTensor& result = tensors[kOut].emplace(in_place ? tensors[kResidualInput].value() : images(out));
   result.in_place = in_place;
   result.tolerance = contract_of(problem);
+  attach_epilogue(has[kEpilogue], kEpilogueSlots, kOut, seed, example);
   return example;
 }
 

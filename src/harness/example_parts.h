@@ -1,9 +1,8 @@
 // Pieces of every op's examples.
 #pragma once
 
-#include <numbers>
-
 #include <cmath>
+#include <numbers>
 #include <random>
 #include <span>
 
@@ -32,6 +31,20 @@ inline ExampleTensor dense_example(kj_dtype dtype, std::span<const int64_t> shap
 inline ExampleTensor example_images(kj_dtype dtype, std::span<const int64_t> shape, Layout layout,
                                     int64_t gap = 0) {
   return {images_view(dtype, shape, layout, gap)};
+}
+
+// Where an element of `whole` finds its own in a tensor that broadcasts to it, both in row-major order.
+inline size_t broadcast_position(const kj_tensor& tensor, const kj_tensor& whole, size_t position) {
+  size_t own = 0;
+  size_t step = 1;
+  for (int from_last = 1; from_last <= tensor.rank; ++from_last) {
+    const auto extent = static_cast<size_t>(whole.shape[whole.rank - from_last]);
+    const auto own_extent = static_cast<size_t>(tensor.shape[tensor.rank - from_last]);
+    own += position % extent % own_extent * step;
+    position /= extent;
+    step *= own_extent;
+  }
+  return own;
 }
 
 // With no default, so that a new activation does not compile until it has a reference.

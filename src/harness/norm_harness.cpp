@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/tensor.h"
+#include "harness/epilogue_harness.h"
 #include "harness/registry.h"
 #include "harness/row_example.h"
 #include "ops/norm/norm.h"
@@ -13,12 +14,13 @@ namespace {
 
 double silu(double x) { return activated(KJ_ACTIVATION_SILU, x); }
 
-// Divides a row by its scales. The output's rounding, which saturates, is left to the comparison.
-void quantize(const Call& call, std::span<double> row, Values& values) {
+// Divides the output by its scales. The output's rounding, which saturates, is left to the comparison.
+void quantize(const Call& call, Values& values) {
+  std::span<double> row = values[kOut];
   const kj_dtype dtype = call.tensors[kOut]->dtype;
   const double largest = largest_value(dtype);
   const size_t group = call.scalars[kGroupSize].integer == 0
-                           ? row.size()
+                           ? static_cast<size_t>(shape_of(*call.tensors[kOut]).back())
                            : static_cast<size_t>(call.scalars[kGroupSize].integer);
   for (; !row.empty(); row = row.subspan(group)) {
     double amax = kj::kSmallestAmax;
@@ -96,6 +98,7 @@ Example NormHarness::example(const Problem& problem, uint64_t seed) const {
   if (layouts.sometimes()) tensors[kRstd] = layouts.per_row();
   if (centred_ && layouts.sometimes()) tensors[kMean] = layouts.per_row();
   add_quantization(problem, layouts, example);
+  attach_epilogue(has[kEpilogue], kEpilogueSlots, kOut, seed, example);
 
   // Where f32 and fp64 fall on two sides of a tie, the early rounding differs by a whole step.
   if (has[kRoundBeforeWeight] != 0 && has[kDtype] != KJ_F32) {
@@ -108,7 +111,7 @@ Example NormHarness::example(const Problem& problem, uint64_t seed) const {
   return example;
 }
 
-void NormHarness::reference(const Call& call, Values& values, const RunOnDevice& /*run*/) const {
+void NormHarness::reference(const Call& call, Values& values, const RunOnDevice& run) const {
   const kj_tensor& x = *call.tensors[kX];
   const auto cols = static_cast<size_t>(x.shape[x.rank - 1]);
   const bool early_gate = call.has(KJ_GATE_BEFORE_NORM);
@@ -144,9 +147,10 @@ void NormHarness::reference(const Call& call, Values& values, const RunOnDevice&
       if (!in[kGate].empty() && !early_gate) value *= silu(in[kGate][col]);
       y[col] = value * (1 + at(kScale, col, 0)) + at(kShift, col, 0);
     }
-    if (is_quantized(call.tensors[kOut]->dtype)) quantize(call, y, values);
     values[kOut].insert(values[kOut].end(), y.begin(), y.end());
   }
+  apply_epilogue(call, kEpilogueSlots, kOut, values, run);
+  if (is_quantized(call.tensors[kOut]->dtype)) quantize(call, values);
 }
 
 Work NormHarness::work(const Problem& problem) const {

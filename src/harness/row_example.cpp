@@ -90,18 +90,9 @@ ExampleTensor Layouts::groups(int64_t count) {
 std::span<const double> broadcast_row(const Call& call, const Values& values, size_t operand, size_t row) {
   if (call.tensors[operand] == nullptr) return {};
   const kj_tensor& first = *call.tensors[0];
-  const kj_tensor& tensor = *call.tensors[operand];
   const auto cols = static_cast<size_t>(first.shape[first.rank - 1]);
-  size_t offset = 0;
-  size_t step = cols;
-  for (int from_last = 1; from_last < tensor.rank; ++from_last) {
-    const auto extent = static_cast<size_t>(first.shape[first.rank - 1 - from_last]);
-    const auto own_extent = static_cast<size_t>(tensor.shape[tensor.rank - 1 - from_last]);
-    offset += row % extent % own_extent * step;
-    row /= extent;
-    step *= own_extent;
-  }
-  return std::span(values[operand]).subspan(offset, cols);
+  return std::span(values[operand])
+      .subspan(broadcast_position(*call.tensors[operand], first, row * cols), cols);
 }
 
 }  // namespace kjit::rows

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "attention/schedule_args.h"
+#include "expression/limits.h"
 
 namespace kj::attention {
 
-inline constexpr int kMaxExpressionArguments = 8;
-inline constexpr int kMaxExpressionTensors = 4;
 inline constexpr int kMaxExpressionRank = 3;
 
 // Strides count elements. The outer axis is the batch or the pages, and a varlen tensor has none.

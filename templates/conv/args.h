@@ -6,7 +6,7 @@
 //   Finish    adds up split-K's partials, or brings the result back from Winograd's domain
 #pragma once
 
-#include "device/types.h"
+#include "epilogue/user_args.h"
 
 namespace kj::conv {
 
@@ -58,6 +58,7 @@ struct Output {
   i64 residual_stride;
   const void* bias;
   int channels;
+  epilogue::UserInputs user;  // its rows lie along x, y and the images
 };
 
 // Accumulators for Finish: [planes][places][channels], where a plane is a split or one of Winograd's

@@ -1,8 +1,9 @@
-// From accumulators to the output: bias, activation and residual, in either layout.
+// From accumulators to the output: bias, activation, residual and the user's step, in either layout.
 #pragma once
 
 #include "conv/spots.h"
 #include "epilogue/steps.h"
+#include "epilogue/user.h"
 
 namespace kj::conv {
 
@@ -44,6 +45,8 @@ KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_ch
           static_cast<const Out*>(output.residual) + pixel.image * output.residual_stride + offset;
       epilogue::add(runs[run], read_run<kPacked>(residual + run * step * stride, stride, count_of(run)));
     }
+    epilogue::apply_user<Config::kUserEpilogue>(runs[run], output.user, {{pixel.x, pixel.y, pixel.image}},
+                                                first_channel + run * step, count_of(run));
   }
 
   KJ_UNROLL

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/convert.h"
+#include "device/divisor.h"
 
 namespace kj {
 
@@ -16,6 +17,10 @@ KJ_DEVICE constexpr int round_up(int count, int step) { return ceil_div(count, s
 
 // n / d for both below 2^31, where `reciprocal` is 2^63 / d + 1.
 KJ_DEVICE u32 quotient(u32 n, u64 reciprocal) { return static_cast<u32>(multiply_high(n << 1, reciprocal)); }
+
+KJ_DEVICE u64 quotient(u64 n, const Divisor& divisor) {
+  return (multiply_high(n, divisor.multiplier) + n) >> divisor.shift;
+}
 
 // Takes the fastest axis off an index.
 KJ_DEVICE u32 take_axis(u32& index, u32 extent) {

@@ -81,6 +81,18 @@ struct Vector {
     return vector;
   }
 
+  // Elements `stride` apart, one by one. The last of the `count` that exist stands for the rest.
+  static KJ_DEVICE Vector gather(const T* source, i64 stride, int count) {
+    Vector vector{};
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) {
+      u32 piece;
+      load_words<sizeof(T), Reuse::normal>(&piece, source + lesser(i, count - 1) * stride);
+      vector.words[i / kPerWord] |= piece << i % kPerWord * 8 * sizeof(T);
+    }
+    return vector;
+  }
+
   template <int kAlign, Reuse kReuse>
   KJ_DEVICE void store(T* destination) const {
     constexpr int kAccess = access_bytes(kAlign);
@@ -120,6 +132,8 @@ struct Vector {
       } else if constexpr (kSame<T, e5m2>) {
         const u32 pair = e5m2_pair_to_f16(word >> i % 4 / 2 * 16);
         values[i] = i % 2 == 0 ? unpack_f16<0>(pair) : unpack_f16<1>(pair);
+      } else if constexpr (kSame<T, boolean>) {
+        values[i] = (word >> i % 4 * 8 & 0xFF) != 0 ? 1.0F : 0.0F;
       } else if constexpr (sizeof(T) == 1) {
         values[i] = unpack_e4m3<T>(word, i % 4);
       } else {

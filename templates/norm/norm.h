@@ -5,14 +5,15 @@
 
 #include "device/statistics.h"
 #include "epilogue/steps.h"
+#include "epilogue/user.h"
 #include "norm/operands.h"
 #include "rows/tile.h"
 
 namespace kj::norm {
 
 template <class Config>
-class Row : public RowAccess<Config, kTensors> {
-  using Base = RowAccess<Config, kTensors>;
+class Row : public RowAccess<Config, kRowTensors> {
+  using Base = RowAccess<Config, kRowTensors>;
   using X = typename Config::X;
   using Out = typename Config::Out;
   using Weight = typename Config::Weight;
@@ -27,6 +28,7 @@ class Row : public RowAccess<Config, kTensors> {
                                                                           : 0;
 
  public:
+  using Args = Choose<Config::kUserEpilogue, ArgsWithEpilogue, typename Base::Args>;
   using Partial = Choose<Config::kCentred, Moments, SumOfSquares>;
   static constexpr bool kNeedsAmax = Config::kQuantization == kPerToken;
   static constexpr bool kMayOverflow = kSquareMayOverflow<X> || kSquareMayOverflow<Residual>;
@@ -52,9 +54,10 @@ class Row : public RowAccess<Config, kTensors> {
     Vector<LateGate, N> gate;
     Vector<ModulationScale, N> scale;
     Vector<ModulationShift, N> shift;
+    epilogue::UserOperands<Config::kUserEpilogue, N> user;
 
     static constexpr int kWords = decltype(weight)::kWords + decltype(bias)::kWords + decltype(gate)::kWords +
-                                  decltype(scale)::kWords + decltype(shift)::kWords;
+                                  decltype(scale)::kWords + decltype(shift)::kWords + decltype(user)::kWords;
   };
 
   // normalized = (x - pivot) * rstd + shift
@@ -66,7 +69,7 @@ class Row : public RowAccess<Config, kTensors> {
     float amax;
   };
 
-  KJ_DEVICE Row(const typename Base::Args& args, u64 row) : Base(args, row) {
+  KJ_DEVICE Row(const Args& args, u64 row) : Base(args, row) {
     this->peel_for(in<Out>(kOut));
     if constexpr (Config::kQuantization == kStatic) static_scale_ = *this->template data<float>(kStaticScale);
   }
@@ -87,8 +90,12 @@ class Row : public RowAccess<Config, kTensors> {
     const auto from = [&](const auto* row) {
       return Base::template load<N, Reuse::normal, Phase::any>(row, col);
     };
-    return {from(per_column<Weight>(kWeight)), from(per_column<Bias>(kBias)), from(in<LateGate>(kGate)),
-            from(in<ModulationScale>(kScale)), from(in<ModulationShift>(kShift))};
+    Weights<N> weights{from(per_column<Weight>(kWeight)), from(per_column<Bias>(kBias)),
+                       from(in<LateGate>(kGate)),         from(in<ModulationScale>(kScale)),
+                       from(in<ModulationShift>(kShift)), {}};
+    if constexpr (Config::kUserEpilogue)
+      weights.user.load(user_inputs(), epilogue::position_of(user_inputs(), this->row_), col);
+    return weights;
   }
 
   // What is normalized, times the row's unit.
@@ -142,6 +149,7 @@ class Row : public RowAccess<Config, kTensors> {
 
     epilogue::gate<epilogue::kSilu>(y, weights.gate);
     epilogue::affine<true>(y, weights.scale, 1.0F, weights.shift);
+    if constexpr (Config::kUserEpilogue) weights.user.apply(user_inputs(), y);
     return y;
   }
 
@@ -192,6 +200,10 @@ class Row : public RowAccess<Config, kTensors> {
     }
     if constexpr (Config::kRoundSum) x = Vector<Residual, N>::round(x).floats();
     return x;
+  }
+
+  KJ_DEVICE const epilogue::UserInputs& user_inputs() const {
+    return static_cast<const Args&>(this->args_).epilogue;
   }
 
   KJ_DEVICE float eps() const { return this->args_.scalar * unit_ * unit_; }

@@ -1,6 +1,9 @@
 // The norms' tensors and options by number. The library includes this too.
 #pragma once
 
+#include "epilogue/user_args.h"
+#include "rows/layout.h"
+
 namespace kj::norm {
 
 // ints
@@ -18,9 +21,14 @@ enum Tensor {
   kShift,
   kDynamicScales,
   kStaticScale,
-  kTensors
+  kRowTensors
 };
 enum Gating { kUngated, kGateAfter, kGateBefore };
 enum Quantization { kUnquantized, kStatic, kPerToken, kPerGroupOf64, kPerGroupOf128 };
+
+// Only a kernel with a user's epilogue takes more than the RowArgs.
+struct ArgsWithEpilogue : RowArgs<kRowTensors> {
+  epilogue::UserInputs epilogue;
+};
 
 }  // namespace kj::norm

@@ -8,6 +8,7 @@
 // can be read with Vector::load_straddling.
 #pragma once
 
+#include "device/indexing.h"
 #include "device/vector.h"
 #include "rows/layout.h"
 
@@ -35,9 +36,9 @@ class RowAccess {
     KJ_UNROLL
     for (int dim = 0; dim + 1 < Config::kOuterDims; ++dim) {
       const Divisor& extent = args.extents[dim];
-      const u64 quotient = (multiply_high(row, extent.multiplier) + row) >> extent.shift;
-      index_[dim] = static_cast<i64>(row - quotient * extent.value);
-      row = quotient;
+      const u64 slower = quotient(row, extent);
+      index_[dim] = static_cast<i64>(row - slower * extent.value);
+      row = slower;
     }
     index_[Config::kOuterDims - 1] = static_cast<i64>(row);
   }

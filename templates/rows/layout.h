@@ -1,19 +1,12 @@
 // The arguments of every row kernel. The library includes this too, to fill them in.
 #pragma once
 
-#include "device/types.h"
+#include "device/divisor.h"
 
 namespace kj {
 
 // The most axes that rows may be spread over, once adjacent ones are merged. They count from the fastest.
 inline constexpr int kMaxOuterDims = 3;
-
-// Divides any n < 2^63 by `value` as (multiply_high(n, multiplier) + n) >> shift.
-struct Divisor {
-  u64 value;
-  u64 multiplier;
-  u64 shift;
-};
 
 struct RowTensor {
   void* data;

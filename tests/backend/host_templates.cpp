@@ -13,6 +13,7 @@
 #include "conv/prepare.h"
 #include "conv/stage.h"
 #include "copy/copy.h"
+#include "epilogue/probe.h"
 #include "gemm/multistage.h"
 #include "gemm/simt.h"
 #include "group_norm/cluster.h"

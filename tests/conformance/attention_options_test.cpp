@@ -1,6 +1,6 @@
 // Attention's options for serving, on every variant that they can reach.
 #include "ops/attention/attention.h"
-#include "ops/attention/expression.h"
+#include "ops/expression/expression.h"
 #include "support/variants.h"
 
 namespace kjit::test {
@@ -32,9 +32,11 @@ TEST_CASE("a tree mask conforms on a paged cache" * doctest::test_suite("cases")
 // The ids change every 150 tokens, so some tiles are skipped, some fully unmasked and some mixed.
 TEST_CASE("an expression reads its tensors by token, and only inside them" * doctest::test_suite("cases")) {
   const kj_expression& expression =
-      attention::add_expression("score + bias[head - 1][batch][query - key]",
-                                "doc[query_token] == doc[key_token] && (live[key] || key > 9)", {},
-                                {"i32 doc[]", "bool live[]", "f16 bias[][][]"});
+      add_expression({"score + bias[head - 1][batch][query - key]",
+                      "doc[query_token] == doc[key_token] && (live[key] || key > 9)",
+                      "",
+                      {},
+                      {"i32 doc[]", "bool live[]", "f16 bias[][][]"}});
   for (const uint64_t seed : {0, 1}) {
     EveryVariant(
         format(R"("op": "attention", "dtype": "f16", "head_dim": 8, "heads": 1, "batch": 2, "seqlen_q": 200,

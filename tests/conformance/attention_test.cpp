@@ -4,7 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "ops/attention/expression.h"
+#include "ops/expression/expression.h"
 #include "support/variants.h"
 
 namespace kjit::test {
@@ -155,7 +155,8 @@ void check_expression(std::string_view score, std::string_view mask, double size
   trial.set_input(attention::kMask, [&](int64_t i) { return added(i / 200, i % 200); });
   Call call = trial.call();
   call.tensors[attention::kMask] = nullptr;
-  call.scalars[attention::kExpressionHandle].pointer = &attention::add_expression(score, mask, {"size"});
+  call.scalars[attention::kExpressionHandle].pointer =
+      &add_expression({std::string(score), std::string(mask), "", {"size"}});
   call.scalars[attention::kExpressionArguments].pointer = &size;
   const Solution solution = one_of_each_variant(CheckedCall(op, call).problem).back();
   INFO(score, mask);
@@ -201,9 +202,11 @@ TEST_CASE("an expression gives what its mask would, on every variant" * doctest:
 
   Call call = trial.call();
   call.tensors[attention::kMask] = nullptr;
-  call.scalars[attention::kExpressionHandle].pointer = &attention::add_expression(
-      "score + (2 * batch + head) * (key % 3) * step",
-      "key / int(size) == (query + key_length - query_length) / int(size)", {"size", "step"});
+  call.scalars[attention::kExpressionHandle].pointer =
+      &add_expression({"score + (2 * batch + head) * (key % 3) * step",
+                       "key / int(size) == (query + key_length - query_length) / int(size)",
+                       "",
+                       {"size", "step"}});
   const std::array arguments{130.0, 0.25};
   call.scalars[attention::kExpressionArguments].pointer = arguments.data();
   for (const Solution& solution : one_of_each_variant(CheckedCall(op, call).problem)) {
@@ -257,7 +260,7 @@ TEST_CASE("attention refuses bad input with the numbers" * doctest::test_suite("
   CHECK_CONTAINS(refusal([](Call& call, kj_tensor&) { call.workspace_size = 100; }),
                  format("needs {} bytes at a multiple of 16, and it has 100", trial.call().workspace_size));
   const std::string message = refusal([](Call& call, kj_tensor&) {
-    call.scalars[attention::kExpressionHandle].pointer = &attention::add_expression("", "key <\n  qurey", {});
+    call.scalars[attention::kExpressionHandle].pointer = &add_expression({"", "key <\n  qurey", "", {}});
   });
   CHECK_CONTAINS(message, device().target().backend == KJ_BACKEND_CUDA ? "mask(2)" : "mask:2:");
   CHECK_CONTAINS(message, "qurey");

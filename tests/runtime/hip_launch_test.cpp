@@ -29,7 +29,7 @@ TEST_CASE("a launch has the caller's stream and the packed arguments") {
   CHECK(launch.geometry == std::array<unsigned, 6>{5, 1, 1, 256, 1, 1});
   CHECK(launch.stream == engine.queue.stream);
 
-  kj::RowArgs<kj::norm::kTensors> args{};
+  kj::RowArgs<kj::norm::kRowTensors> args{};
   REQUIRE(launch.args_size == sizeof args);
   std::memcpy(&args, launch.args.data(), sizeof args);
   CHECK(args.tensors[kj::norm::kX].data == fake_address(1));

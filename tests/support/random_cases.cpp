@@ -7,6 +7,7 @@
 #include "offline/process_pool.h"
 #include "offline/warm.h"
 #include "ops/common/fields.h"
+#include "ops/expression/expression.h"
 #include "support/support.h"
 
 namespace kjit::test {
@@ -22,6 +23,13 @@ constexpr int kAttempts = 200'000;
 bool is_option(const Field& field) {
   return field.stage == Field::Stage::compiled &&
          (field.type != Field::Type::integer || (!field.required && field.max <= 16));
+}
+
+int32_t sample_epilogue() {
+  return add_expression({.epilogue = "keep ? value * gain / divisor : shift",
+                         .arguments = {"unused", "divisor"},
+                         .tensors = {"bf16 gain", "bool keep", "f32 shift"}})
+      .id;
 }
 
 // With addresses that lead nowhere: a problem takes only their alignment.
@@ -60,7 +68,11 @@ class Generator {
       if (field.stage == Field::Stage::derived || field.name == "expression" ||
           (!field.required && one_in(2)))
         continue;
-      field.set(wanted, is_option(field) ? any_value(field) : any_size(field));
+      if (field.name == "epilogue") {
+        field.set(wanted, one_in(2) ? sample_epilogue() : 0);
+      } else {
+        field.set(wanted, is_option(field) ? any_value(field) : any_size(field));
+      }
     }
     if (error_of([&] { op_.complete(wanted); }) != "no error") return std::nullopt;
     if (const Work work = work_of(wanted); work.bytes > kMostBytes || work.flops > kMostFlops)
@@ -230,6 +242,7 @@ void check_case(const Case& one) {
   const Op& op = *one.problem.op;
   const Kernels kernels = runtime().load(device(), one.solution);
   Trial trial(device(), op, one.example, 7);
+  trial.prepare_reference(runtime());
   const CheckedCall checked(op, trial.call());
   REQUIRE(checked.problem == one.problem);
   REQUIRE(checked.check_memory());

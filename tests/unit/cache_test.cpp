@@ -5,7 +5,7 @@
 
 #include "cache/location.h"
 #include "core/hash.h"
-#include "ops/attention/expression.h"
+#include "ops/expression/expression.h"
 #include "support/support.h"
 
 namespace kjit::test {
@@ -112,7 +112,7 @@ TEST_CASE("files of format 1 open whole") {
   CHECK(entry.name == "rms_norm_persistent_bf16_4096");
   CHECK(entry.binary.compiler == "NVRTC 13.0");
   CHECK(read_table(JsonNode::read(stored + "table.json"), all_ops()).rules.size() == 18);
-  CHECK(attention::read_expression(JsonNode::read(stored + "expression.json")).id == 985349659);
+  CHECK(read_expression(JsonNode::read(stored + "expression.json")).id == 985349659);
   CHECK(read_workloads({stored + "workload.json"}, all_ops()).size() == 8);
 }
 

@@ -1,16 +1,16 @@
 // What an expression's text may and may not say.
-#include "ops/attention/expression.h"
+#include "ops/expression/expression.h"
 
 #include <kernjit/kernjit.hpp>
 
-#include "ops/attention/expression_text.h"
+#include "ops/expression/text.h"
 #include "support/support.h"
 
 namespace kjit::test {
 namespace {
 
 std::string refusal_of(std::string_view mask) {
-  return error_of([&] { attention::add_expression("", mask, {"block"}); });
+  return error_of([&] { add_expression({"", std::string(mask), "", {"block"}}); });
 }
 
 TEST_CASE("Python's spellings are refused with their correction") {
@@ -42,8 +42,7 @@ TEST_CASE("Python's spellings are refused with their correction") {
     CHECK(refusal_of(mask).starts_with("mask: "));
     CHECK_CONTAINS(refusal_of(mask), correction);
   }
-  CHECK_REFUSES(attention::add_expression("score * (key // 4)", "", {}),
-                "score: \"// 4)\" is a comment in C++");
+  CHECK_REFUSES(add_expression({"score * (key // 4)", "", "", {}}), "score: \"// 4)\" is a comment in C++");
   CHECK_CONTAINS(refusal_of(std::string(9999, '(')), "nest deeper than 256");
 }
 
@@ -78,7 +77,7 @@ TEST_CASE("C++ that means what it says is taken, comments and all") {
 
 TEST_CASE("a tensor's declaration and its subscripts are checked") {
   const auto refusal = [](std::string_view mask, const std::vector<std::string>& tensors) {
-    return error_of([&] { attention::add_expression("", mask, {"block"}, tensors); });
+    return error_of([&] { add_expression({"", std::string(mask), "", {"block"}, tensors}); });
   };
   for (const char* declaration : {"", "doc[]", "i32 doc", "i32 doc[4]", "i32 doc[][][][]", "i32 doc[] x"})
     CHECK_CONTAINS(refusal("true", {declaration}), "is not a dtype, a name and [] for each of 1 to 3 axes");
@@ -95,7 +94,7 @@ TEST_CASE("a tensor's declaration and its subscripts are checked") {
 
 TEST_CASE("an id follows from the tensors' declarations, however they are spelled") {
   const auto id_with = [](const char* tensor) {
-    return attention::add_expression("", "doc[key]", {}, {tensor}).id;
+    return add_expression({"", "doc[key]", "", {}, {tensor}}).id;
   };
   CHECK(id_with("i32 doc[]") == id_with(" torch.int32  doc [ ]"));
   CHECK(id_with("i32 doc[]") != id_with("bool doc[]"));
@@ -129,10 +128,26 @@ TEST_CASE("C++ passes an expression's tensors in their order") {
 }
 
 TEST_CASE("only a division that may be by zero is rewritten") {
-  CHECK(attention::with_safe_division("key / 2 % 0.5f /* a / b */ // c % d") ==
-        "key / 2 % 0.5f /* a / b */ // c % d");
-  CHECK(attention::with_safe_division("key/0 + a % (b\n/ c)") ==
-        "key/ kj_safe /0 + a % kj_safe % (b\n/ kj_safe / c)");
+  CHECK(with_safe_division("key / 2 % 0.5f /* a / b */ // c % d") == "key / 2 % 0.5f /* a / b */ // c % d");
+  CHECK(with_safe_division("key/0 + a % (b\n/ c)") == "key/ kj_safe /0 + a % kj_safe % (b\n/ kj_safe / c)");
+}
+
+TEST_CASE("an epilogue's numbers are floats") {
+  CHECK(with_float_literals("0.5*value + 1e-3 - 2. + .5f + 3 + 0xE + x1e5 // 0.5") ==
+        "0.5f*value + 1e-3f - 2.f + .5f + 3 + 0xE + x1e5 // 0.5");
+}
+
+TEST_CASE("an epilogue is no expression of attention's, and has its own names") {
+  const int32_t id = add_expression({.epilogue = "value * score", .arguments = {"score"}}).id;
+  CHECK(find_epilogue(id).epilogue == "value * score");
+  CHECK_REFUSES(find_expression(id), "this one is an epilogue");
+  CHECK_REFUSES(find_epilogue(add_expression({.score = "score"}).id), "only attention takes");
+  CHECK_REFUSES(add_expression({.score = "score", .epilogue = "value"}), "does not combine");
+  CHECK_REFUSES(add_expression({.epilogue = "value", .arguments = {"value"}}), "is taken");
+  CHECK_REFUSES(add_expression({.epilogue = "value ** 2"}), "epilogue: C++ has no **");
+  CHECK_REFUSES(add_expression({.epilogue = "gate[0]", .tensors = {"f16 gate[]"}}), "broadcast, not indexed");
+  CHECK_REFUSES(add_expression({.epilogue = "gate[0]", .tensors = {"f16 gate"}}), "has 1 subscripts");
+  CHECK_REFUSES(add_expression({.epilogue = "n", .tensors = {"i32 n"}}), "the dtype is not");
 }
 
 }  // namespace

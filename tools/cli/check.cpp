@@ -2,7 +2,7 @@
 #include "core/error.h"
 #include "file_kind.h"
 #include "heuristics/table.h"
-#include "ops/attention/expression.h"
+#include "ops/expression/expression.h"
 #include "ops/registry.h"
 #include "ops/user/user_op.h"
 #include "workload/workload.h"
@@ -25,7 +25,7 @@ std::string check_file(const std::string& path, Json& json) {
     return format("the description of the op {}", name);
   }
   if (kind == FileKind::expression) {
-    const int32_t id = attention::read_expression(root).id;
+    const int32_t id = read_expression(root).id;
     json.update({{"kind", "expression"}, {"expression", id}});
     return format("an expression, which workloads name as {}", id);
   }

@@ -6,9 +6,9 @@
 #include "core/error.h"
 #include "harness/harness.h"
 #include "offline/process_pool.h"
-#include "ops/attention/expression.h"
 #include "ops/attention/schema.h"
 #include "ops/common/images.h"
+#include "ops/expression/expression.h"
 #include "ops/registry.h"
 #include "ops/user/user_op.h"
 #include "output.h"
@@ -61,6 +61,28 @@ std::optional<int64_t> take(Assignments& assignments, const Field& field) {
   return from_flag(assigned.key(), [&] { return field.parse(assigned.mapped()); });
 }
 
+// A lone expression needs no --set.
+void assign_expression(const Op& op, const std::vector<std::string>& paths, Assignments& assignments) {
+  for (const Field& field : op.fields()) {
+    const std::string name(field.name);
+    if ((name != "expression" && name != "epilogue") || assignments.contains(name)) continue;
+    std::vector<int32_t> ids;
+    for (const std::string& path : paths) {
+      const kj_expression& expression = read_expression(JsonNode::read(path));
+      if (expression.is_epilogue() == (name == "epilogue")) ids.push_back(expression.id);
+    }
+    if (ids.size() == 1) {
+      assignments.emplace(name, std::to_string(ids.front()));
+    } else if (!ids.empty()) {
+      warn(format("none of the expressions is used; pick one with --set {}=ID, as `kernjit check` prints it",
+                  name));
+    } else if (!paths.empty()) {
+      warn(format("none of the expressions is used, since {} takes {}", op.name(),
+                  name == "epilogue" ? "an epilogue" : "a score_mod or a mask_mod"));
+    }
+  }
+}
+
 Problem problem_of(const Options& options, Assignments& assignments) {
   const Op& op = *all_ops()[position_of(options.op, "an op", op_names(all_ops()))];
   Problem problem = blank_problem(op);
@@ -69,14 +91,7 @@ Problem problem_of(const Options& options, Assignments& assignments) {
   assignments.emplace("dtype", options.dtype.empty()
                                    ? dtype_name(static_cast<kj_dtype>(op.fields().front().min))
                                    : options.dtype);
-  if (&op == &attention_op() && options.expressions.size() == 1) {
-    assignments.emplace(
-        "expression",
-        std::to_string(attention::read_expression(JsonNode::read(options.expressions.front())).id));
-  }
-  if (&op == &attention_op() && options.expressions.size() > 1 && !assignments.contains("expression")) {
-    warn("none of the expressions is used; pick one with --set expression=ID, as `kernjit check` prints it");
-  }
+  assign_expression(op, options.expressions, assignments);
   for (const Field& field : op.fields()) {
     if (field.stage == Field::Stage::derived) continue;
     if (const std::optional<int64_t> value = take(assignments, field)) field.set(problem, *value);
@@ -133,7 +148,7 @@ void expand_homes(Options& options) {
 
 void load_user_code(const Options& options) {
   for (const std::string& path : options.templates) user::load_template(path);
-  for (const std::string& path : options.expressions) attention::read_expression(JsonNode::read(path));
+  for (const std::string& path : options.expressions) read_expression(JsonNode::read(path));
 }
 
 Settings settings_of(const Options& options) {

@@ -134,7 +134,7 @@ class CommandLine {
     repeatable(app, "--template", options_.templates,
                "The description of a kernel of your own, which becomes an op");
     repeatable(app, "--expression", options_.expressions,
-               "A file with a score_mod or mask_mod for attention");
+               "A file with a score_mod or mask_mod for attention, or with an epilogue");
     return app;
   }
 

@@ -44,7 +44,7 @@ Member option_of(const Argument& row) {
   if (row.type == Type::real) return {format("double {} = {}", name, initial), copy};
   if (row.type == Type::expression) return {format("const kj_expression* {} = nullptr", name), copy};
   if (row.type == Type::expression_arguments) {
-    return {format("std::array<double, {}> {}{{}}", kj::attention::kMaxExpressionArguments, name),
+    return {format("std::array<double, {}> {}{{}}", kj::kMaxExpressionArguments, name),
             format("args.{0} = options.{0}.data();\n", name)};
   }
   if (row.type == Type::expression_tensors) {

@@ -18,13 +18,18 @@ from kernjit.torch._arguments import checking_devices, in_forward_mode
 from kernjit.torch._operands import Arguments, call
 
 _TYPES = {"flag": "bool", "float": "float", "int": "SymInt", "word": "str", "input": "Tensor"}
-_EXPRESSION = ("score_mod", "mask_mod", "expression_names", "expression_declarations")
+# For each keyword that takes an Expression, the attributes that hold its text.
+_TEXTS = {"expression": ("score_mod", "mask_mod"), "epilogue": ("epilogue",)}
 _PREPARED = ["str? prepared_form=None", "str? prepared_dtype=None", "SymInt[]? prepared_shape=None"]
+
+
+def _source_keywords(keyword: str) -> tuple[str, ...]:
+    return (*_TEXTS[keyword], f"{keyword}_names", f"{keyword}_declarations")
 
 
 def _declarations(parameter: Parameter, alias_set: str) -> list[str]:
     if parameter.kind == "expression":
-        return [f'str {keyword}=""' for keyword in _EXPRESSION]
+        return [f'str {keyword}=""' for keyword in _source_keywords(parameter.name)]
     if parameter.kind == "expression_arguments":
         # A float[] would make torch.compile specialize on an int too, such as a length.
         return [f"Scalar[]? {parameter.name}=None"]
@@ -71,13 +76,34 @@ def _scalar(number: Any) -> Any:
     return number if isinstance(number, int | torch.SymInt) else float(number)
 
 
-def _input_names(expression: kernjit.Expression | None) -> dict[str, tuple[str, ...]]:
+def _input_names(keyword: str, expression: kernjit.Expression | None) -> dict[str, tuple[str, ...]]:
     """The keys of each mapping, in the order in which the op lists its values."""
     arguments, tensors = (expression.arguments, expression.tensors) if expression is not None else ((), ())
     return {
-        "expression_arguments": arguments,
-        "expression_tensors": tuple(declaration.split()[1].rstrip("[]") for declaration in tensors),
+        f"{keyword}_arguments": arguments,
+        f"{keyword}_tensors": tuple(declaration.split()[1].rstrip("[]") for declaration in tensors),
     }
+
+
+def _flatten_expression(flat: Arguments, keyword: str) -> None:
+    expression = flat.pop(keyword, None)
+    if expression is not None:
+        if not isinstance(expression, kernjit.Expression):
+            raise TypeError(f"{keyword}: this {type(expression).__name__} is not a kernjit.Expression")
+        texts = [getattr(expression, attribute) for attribute in _TEXTS[keyword]]
+        if not any(texts):
+            raise kernjit.InvalidArgument(f"{keyword}: this Expression has no {' or '.join(_TEXTS[keyword])}")
+        source = *texts, ",".join(expression.arguments), ",".join(expression.tensors)
+        flat.update(dict(zip(_source_keywords(keyword), source, strict=True)))
+    for mapping, names in _input_names(keyword, expression).items():
+        values = flat.pop(mapping, {})
+        if sorted(names) != sorted(values):
+            raise kernjit.InvalidArgument(
+                f"{mapping}: they are {sorted(values)}, and the expression has {sorted(names)}"
+            )
+        if names:
+            numbers = mapping.endswith("_arguments")
+            flat[mapping] = [_scalar(values[name]) if numbers else values[name] for name in names]
 
 
 def flattened(arguments: Arguments) -> Arguments:
@@ -89,43 +115,36 @@ def flattened(arguments: Arguments) -> Arguments:
             flat.update(
                 prepared_form=value.form, prepared_dtype=value.dtype, prepared_shape=list(value.shape)
             )
-        elif isinstance(value, kernjit.Expression):
-            text = value.score_mod, value.mask_mod, ",".join(value.arguments), ",".join(value.tensors)
-            flat.update(dict(zip(_EXPRESSION, text, strict=True)))
         else:
             flat[keyword] = value
-    for keyword, names in _input_names(arguments.get("expression")).items():
-        values = flat.pop(keyword, {})
-        if sorted(names) != sorted(values):
-            raise kernjit.InvalidArgument(
-                f"{keyword}: they are {sorted(values)}, and the expression has {sorted(names)}"
-            )
-        if names:
-            numbers = keyword == "expression_arguments"
-            flat[keyword] = [_scalar(values[name]) if numbers else values[name] for name in names]
+    for keyword in _TEXTS:
+        _flatten_expression(flat, keyword)
     return flat
 
 
 @functools.cache
-def _expression(score_mod: str, mask_mod: str, names: str, declarations: str) -> kernjit.Expression:
+def _expression(keyword: str, *source: str) -> kernjit.Expression:
+    *texts, names, declarations = source
     return kernjit.Expression(
-        score_mod=score_mod,
-        mask_mod=mask_mod,
+        **dict(zip(_TEXTS[keyword], texts, strict=True)),
         arguments=names.replace(",", " ").split(),
         tensors=declarations.split(",") if declarations else (),
     )
 
 
-def _restore_expression(arguments: Arguments) -> None:
-    text = [arguments.pop(keyword, "") for keyword in _EXPRESSION]
-    arguments["expression"] = expression = _expression(*text) if any(text) else None
-    for (keyword, names), source in zip(_input_names(expression).items(), _EXPRESSION[2:], strict=True):
-        values = arguments.get(keyword) or []
+def _restore_expression(arguments: Arguments, keyword: str) -> None:
+    keywords = _source_keywords(keyword)
+    source = [arguments.pop(one, "") for one in keywords]
+    arguments[keyword] = expression = _expression(keyword, *source) if any(source) else None
+    for (mapping, names), listed_in in zip(
+        _input_names(keyword, expression).items(), keywords[-2:], strict=True
+    ):
+        values = arguments.get(mapping) or []
         if len(values) != len(names):
             raise kernjit.InvalidArgument(
-                f"{keyword}: there are {len(values)}, and {source} has {len(names)}"
+                f"{mapping}: there are {len(values)}, and {listed_in} has {len(names)}"
             )
-        arguments[keyword] = dict(zip(names, values, strict=True))
+        arguments[mapping] = dict(zip(names, values, strict=True))
 
 
 def _restore_prepared(arguments: Arguments, keyword: str) -> None:
@@ -163,7 +182,7 @@ def _fake(*_args: Any, **_kwargs: Any) -> None:
 def _define(function: Function) -> None:
     name = f"{function.name}_out"
     positional = _POSITIONAL[function.name]
-    takes_expression = any(one.kind == "expression" for one in function.parameters)
+    expressions = [one.name for one in function.parameters if one.kind == "expression"]
     prepared = [one.name for one in function.parameters if one.takes_prepared]
 
     def by_name(args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
@@ -174,8 +193,8 @@ def _define(function: Function) -> None:
 
     def run(*args: Any, **kwargs: Any) -> None:
         arguments = by_name(args, kwargs)
-        if takes_expression:
-            _restore_expression(arguments)
+        for keyword in expressions:
+            _restore_expression(arguments, keyword)
         for keyword in prepared:
             _restore_prepared(arguments, keyword)
         call(function.name, arguments)

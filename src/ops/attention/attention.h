@@ -43,12 +43,6 @@ inline kj_dtype operand_dtype(const Problem& problem) {
   return problem.compiled[kKvDtype] == KJ_F16 ? KJ_F16 : KJ_BF16;
 }
 
-// Null if the call has none.
-inline const kj_expression* expression_of(const Call& call) {
-  return static_cast<const kj_expression*>(call.scalars[kExpressionHandle].pointer);
-}
-std::span<const double> expression_arguments_of(const Call& call);
-
 // Refuses compiled fields that do not go together, in the words of a call.
 void require_consistent(const Problem& problem);
 

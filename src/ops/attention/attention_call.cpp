@@ -1,6 +1,6 @@
 // From a call to a problem, and to the kernels' arguments.
 #include "ops/attention/attention.h"
-#include "ops/attention/expression.h"
+#include "ops/attention/expression_tensors.h"
 #include "ops/common/checks.h"
 
 namespace kjit::attention {
@@ -164,17 +164,6 @@ kj::attention::TreeMask checked_tree_mask(const CheckedCall& checked, const kj::
   return {static_cast<const kj::boolean*>(tree->data), strides[0], strides[1]};
 }
 
-void check_expression_inputs(const CheckedCall& checked, kj::attention::ExpressionInputs& inputs) {
-  const std::span<const double> arguments = expression_arguments_of(checked.call);
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!std::isinf(arguments[i])) require_finite("expression_arguments", arguments[i]);
-    inputs.arguments[i] = static_cast<float>(arguments[i]);
-  }
-  std::span<const TensorDeclaration> declared;
-  if (const kj_expression* expression = expression_of(checked.call)) declared = expression->tensors;
-  check_expression_tensors(checked, declared, inputs);
-}
-
 void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varlen,
                          kj::attention::Args& args) {
   const Call& call = checked.call;
@@ -186,7 +175,6 @@ void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varl
   const int64_t window = call.scalars[kWindowSize].integer;
   if (window < 0) refuse("window: {} is negative", window);
   args.window = static_cast<int>(std::min(window, kMaxLength));
-  check_expression_inputs(checked, args.expression);
 
   const auto mask = broadcast<4>(
       checked, kMask,
@@ -210,14 +198,6 @@ void check_score_options(const CheckedCall& checked, int64_t head_dim, bool varl
 }
 
 }  // namespace
-
-std::span<const double> expression_arguments_of(const Call& call) {
-  const kj_expression* expression = expression_of(call);
-  if (expression == nullptr || expression->argument_names.empty()) return {};
-  const auto* values = static_cast<const double*>(call.scalars[kExpressionArguments].pointer);
-  if (values == nullptr) refuse("expression_arguments is null");
-  return {values, expression->argument_names.size()};
-}
 
 void AttentionOp::validate(CheckedCall& checked) const {
   const Call& call = checked.call;
@@ -276,7 +256,7 @@ void AttentionOp::validate(CheckedCall& checked) const {
   set(kTree, has(kTreeMask));
   set(kPageSize, has(kBlockTable) ? k.tokens : 0);
   if (dtype != KJ_F32) set(kRounded, false);
-  if (const kj_expression* expression = expression_of(call)) set(kExpression, expression->id);
+  set(kExpression, bind_expression(checked, args.expression));
   require_consistent(problem);
 }
 

@@ -1,7 +1,7 @@
 // What every variant's kernel has compiled in of the problem.
 #include "core/text.h"
-#include "ops/attention/expression.h"
 #include "ops/attention/variants.h"
+#include "ops/expression/expression.h"
 
 namespace kjit::attention {
 

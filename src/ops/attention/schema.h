@@ -3,6 +3,7 @@
 
 #include "dispatch/problem.h"
 #include "dispatch/schema.h"
+#include "ops/expression/inputs.h"
 
 namespace kjit::attention {
 
@@ -64,7 +65,8 @@ enum Size : uint8_t { kBatch, kSeqlenQ, kSeqlenK, kSizes };
 static_assert(kCompiledFields <= kMaxCompiled && kSizes <= kMaxSizes);
 
 inline constexpr DtypeSet kKvDtypes = kFloats | kE4m3 | DtypeSet{KJ_E5M2};
-inline constexpr DtypeSet kExpressionDtypes = kFloats | DtypeSet{KJ_I32, KJ_I64, KJ_BOOL};
+inline constexpr ExpressionSlots kExpressionSlots{"expression", kExpressionHandle, kExpressionArguments,
+                                                  kExpressionTensors};
 
 namespace schema {
 
@@ -94,7 +96,7 @@ inline constexpr auto kArguments = std::to_array<Argument>({
     {KJ_MEMBER(v_scale), .slot = kVScale, .dtypes = {KJ_F32}},
     {KJ_MEMBER(expression), .slot = kExpressionHandle},
     {KJ_MEMBER(expression_arguments), .slot = kExpressionArguments},
-    {KJ_MEMBER(expression_tensors), .slot = kExpressionTensors, .dtypes = kExpressionDtypes},
+    {KJ_MEMBER(expression_tensors), .slot = kExpressionTensors, .dtypes = kIndexedDtypes},
     {KJ_MEMBER(out), .slot = kOut, .access = write, .required = true},
     {KJ_MEMBER(lse), .slot = kLse, .access = write, .dtypes = {KJ_F32}},
     {KJ_OPTION(round_to_16_bits, KJ_ROUND_TO_16_BITS), .slot = kRounded},

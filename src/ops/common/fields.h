@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/dtype.h"
-#include "device/types.h"
+#include "device/divisor.h"
 #include "dispatch/op.h"
 
 namespace kjit {
@@ -18,6 +18,16 @@ constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count,
 constexpr uint64_t reciprocal_of(int64_t divisor) {
   return (uint64_t{1} << 63) / std::max<int64_t>(divisor, 1) + 1;
 }
+
+// Granlund and Montgomery's multiplier, less its implied top bit.
+inline kj::Divisor divisor_of(uint64_t value) {
+  const uint64_t shift = std::bit_width(value - 1);
+  const __uint128_t excess = (uint64_t{1} << shift) - value;
+  return {value, static_cast<uint64_t>((excess << 64) / value) + 1, shift};
+}
+
+// For the slowest axis, in a kernel that has more of them compiled in: the quotient is always zero.
+inline constexpr kj::Divisor kEndlessAxis{uint64_t{1} << 63, 1, 63};
 
 // A grid of at least so many blocks, for kernels that count them with block_index().
 constexpr std::array<uint32_t, 2> blocks_in_lines(int64_t count) {

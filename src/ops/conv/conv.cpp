@@ -33,6 +33,7 @@ constexpr std::array kFields{
     word_field("activation", kActivation, kActivationWords),
     flag_field("tf32", kTf32),
     flag_field("allow_winograd_4x4", kAllows4x4),
+    epilogue_field(kEpilogue),
     derived_field("pixels", pixels_of),
     derived_field("outputs",
                   [](const Problem& problem) { return pixels_of(problem) * problem.compiled[kOutChannels]; }),
@@ -165,6 +166,10 @@ void ConvOp::validate(CheckedCall& checked) const {
   require_dense(checked, kBias);
   has[kLayout] = static_cast<int32_t>(common_layout(checked, {kX, kOut, kResidualInput}, meant_layout(x)));
   has[kAligned] = static_cast<int32_t>(is_aligned(call, problem));
+  if (mentions_epilogue(checked, kEpilogueSlots)) {
+    has[kEpilogue] = bind_epilogue(call, kEpilogueSlots, *call.tensors[kOut], OutputAxes::images,
+                                   checked.start_notes<kj::epilogue::UserInputs>());
+  }
 }
 
 void ConvOp::complete(Problem& problem) const {

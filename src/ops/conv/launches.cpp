@@ -118,8 +118,9 @@ bool lies_prepared(const Problem& problem, Form form, const kj_tensor& weight) {
 
 class Launcher {
  public:
-  Launcher(const CheckedCall& checked, const Choice& choice, LaunchSink& sink)
-      : call_(checked.call),
+  Launcher(CheckedCall& checked, const Choice& choice, LaunchSink& sink)
+      : checked_(checked),
+        call_(checked.call),
         problem_(checked.problem),
         choice_(choice),
         sink_(sink),
@@ -167,6 +168,18 @@ class Launcher {
             static_cast<int>(tensor.shape[3])};
   }
 
+  // Likewise.
+  [[nodiscard]] kj::epilogue::UserInputs epilogue_inputs_of(int64_t image, int64_t row) const {
+    auto inputs = checked_.notes<kj::epilogue::UserInputs>();
+    for (size_t i = 0; i < kEpilogueSlots.declared_in(call_).size(); ++i) {
+      kj::epilogue::UserTensor& tensor = inputs.tensors[i];
+      const int64_t offset = row * tensor.row_strides[1] + image * tensor.row_strides[2];
+      tensor.data = static_cast<const std::byte*>(tensor.data) +
+                    offset * dtype_size(dtype_of(call_, kEpilogueTensors + i));
+    }
+    return inputs;
+  }
+
   void submit(Launch launch) {
     launch.dependent = std::exchange(follows_, true);
     sink_.submit(launch);
@@ -181,8 +194,13 @@ class Launcher {
                           .grid = grid_of(chunk.images, chunk.rows, problem_.sizes[kWidth]),
                           .weights = weights_,
                           .padded_channels = padded_channels_,
-                          .output = {images_of(kOut, image, row), residual.data, residual.image_stride,
-                                     data_of(call_, kBias), has[kOutChannels]}};
+                          .output = {images_of(kOut, image, row),
+                                     residual.data,
+                                     residual.image_stride,
+                                     data_of(call_, kBias),
+                                     has[kOutChannels],
+                                     {}}};
+    if (has[kEpilogue] != 0) args.output.user = epilogue_inputs_of(image, row);
 
     const Scratch scratch(problem_, form_, chunk);
     device::Grid finished = args.grid;
@@ -285,6 +303,7 @@ class Launcher {
     submit(launch);
   }
 
+  CheckedCall& checked_;
   const Call& call_;
   const Problem& problem_;
   const Choice& choice_;

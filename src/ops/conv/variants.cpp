@@ -85,6 +85,7 @@ void add_output(const Problem& problem, bool writes, KernelSpec& spec) {
                       {"kResidual", writes && has[kResidual] != 0},
                       {"kChannelsLast", writes && is_channels_last(problem)},
                       {"kVectors", writes && has[kAligned] != 0 && has[kOutChannels] % 4 == 0}});
+  add_epilogue(writes ? has[kEpilogue] : 0, spec);
 }
 
 // A mainloop of templates/gemm, and its template arguments between Config and the epilogue.

@@ -8,7 +8,7 @@
 namespace kjit::norm {
 namespace {
 
-constexpr std::array<RowRole, kTensors> kRoles{
+constexpr std::array<RowRole, kRowTensors> kRoles{
     RowRole::stream,    RowRole::stream, RowRole::broadcast, RowRole::broadcast, RowRole::per_row,
     RowRole::per_row,   RowRole::stream, RowRole::stream,    RowRole::stream,    RowRole::broadcast,
     RowRole::broadcast, RowRole::groups, RowRole::single};
@@ -37,6 +37,7 @@ constexpr std::array kFields{
     dtype_field("shift_dtype", kShiftDtype),
     dtype_field("out_dtype", kOutDtype, kOutDtypes),
     word_field("quantization", kQuantization, kQuantizations),
+    epilogue_field(kEpilogue),
     dtype_field("bias_dtype", kBiasDtype),
 };
 
@@ -106,7 +107,7 @@ Gating gating_of(const Call& call) {
 }
 
 // Apart, so that a plain call does not pull this code through the instruction cache.
-[[gnu::noinline]] void validate_fusions(CheckedCall& checked, kj::RowArgs<kTensors>& args) {
+[[gnu::noinline]] void validate_fusions(CheckedCall& checked, ArgsWithEpilogue& args) {
   const Call& call = checked.call;
   if (call.tensors[kResidualOut] != nullptr && call.tensors[kResidual] == nullptr) {
     refuse("residual_out: there is no residual to add");
@@ -123,6 +124,9 @@ Gating gating_of(const Call& call) {
   compiled[kGating] = gating_of(call);
   compiled[kQuantization] = quantization_of(call, compiled[kCols]);
   check_combination(checked.problem);
+  if (mentions_epilogue(checked, kEpilogueSlots))
+    compiled[kEpilogue] =
+        bind_epilogue(call, kEpilogueSlots, *call.tensors[kOut], OutputAxes::rows, args.epilogue);
 
   args.second_scalar = static_cast<float>(call.scalars[kWeightOffset].real);
   const kj_tensor* scales = call.tensors[kDynamicScales];
@@ -139,8 +143,8 @@ NormOp::NormOp(bool centred)
 [[gnu::hot]] void NormOp::validate(CheckedCall& checked) const {
   constexpr uint32_t kPlainTensors = (1U << kResidual) - 1;
   const Call& call = checked.call;
-  auto& args = checked.start_notes<kj::RowArgs<kTensors>>();
-  const RowViews views = view_rows(checked, kRoles, args);
+  auto& args = checked.start_notes<ArgsWithEpilogue>();
+  const RowViews views = view_rows<kRowTensors>(checked, kRoles, args);
   set_common_fields(checked, views);
   require_eps(call.scalars[kEps].real);
   args.scalar = static_cast<float>(call.scalars[kEps].real);
@@ -151,7 +155,8 @@ NormOp::NormOp(bool centred)
   compiled[kPerHeadWeights] = (views.varying & (1U << kWeight | 1U << kBias)) != 0 ? 1 : 0;
   compiled[kOutDtype] = call.tensors[kOut]->dtype;
   if (checked.present > kPlainTensors || call.options != 0 || call.scalars[kWeightOffset].real != 0 ||
-      call.scalars[kGroupSize].integer != 0 || compiled[kOutDtype] != compiled[kDtype]) {
+      call.scalars[kGroupSize].integer != 0 || compiled[kOutDtype] != compiled[kDtype] ||
+      kEpilogueSlots.expression_in(call) != nullptr) {
     validate_fusions(checked, args);
   }
 }
@@ -180,6 +185,10 @@ Shape NormOp::shape(const Problem& problem) const {
   for (const OwnField field : {kWeightDtype, kBiasDtype, kScaleDtype, kShiftDtype}) {
     row.weight_words += row.words(compiled[field]);
   }
+  if (compiled[kEpilogue] != 0) {
+    for (const TensorDeclaration& tensor : find_epilogue(compiled[kEpilogue]).tensors)
+      row.weight_words += row.words(tensor.dtype);
+  }
   if (compiled[kGating] != kUngated) {
     (compiled[kGating] == kGateBefore ? row.input_words : row.weight_words) += row.words(dtype);
   }
@@ -203,11 +212,14 @@ RowOp::RowTemplate NormOp::row_template(const Problem& problem) const {
            {"kPerHeadWeights", flag(kPerHeadWeights)},
            {"kOffsetWeight", flag(kOffsetWeight)},
            {"kGating", int64_t{problem.compiled[kGating]}},
-           {"kQuantization", int64_t{problem.compiled[kQuantization]}}}};
+           {"kQuantization", int64_t{problem.compiled[kQuantization]}}},
+          problem.compiled[kEpilogue]};
 }
 
 [[gnu::hot]] void NormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
-  launch_rows<kTensors>(checked, choice, sink);
+  if (checked.problem.compiled[kEpilogue] != 0) [[unlikely]]
+    return launch_rows<kRowTensors, ArgsWithEpilogue>(checked, choice, sink);
+  launch_rows<kRowTensors>(checked, choice, sink);
 }
 
 }  // namespace kjit::norm

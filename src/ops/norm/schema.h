@@ -3,6 +3,7 @@
 
 #include "dispatch/schema.h"
 #include "norm/operands.h"
+#include "ops/expression/epilogue.h"
 #include "ops/rows/row_problem.h"
 
 namespace kjit::norm {
@@ -10,7 +11,9 @@ namespace kjit::norm {
 // The places of things in a Call and in a Problem.
 using namespace kj::norm;
 using namespace rows;
-enum ScalarSlot : uint8_t { kEps, kWeightOffset, kGroupSize, kScalars };
+enum ScalarSlot : uint8_t { kEps, kWeightOffset, kGroupSize, kEpilogueHandle, kEpilogueArguments, kScalars };
+inline constexpr int kTensors = kRowTensors + KJ_MAX_EXPRESSION_TENSORS;
+inline constexpr ExpressionSlots kEpilogueSlots{"epilogue", kEpilogueHandle, kEpilogueArguments, kRowTensors};
 enum OwnField : uint8_t {
   kWeightDtype = kFirstOwnField,
   kBiasDtype,
@@ -24,6 +27,7 @@ enum OwnField : uint8_t {
   kShiftDtype,
   kOutDtype,
   kQuantization,
+  kEpilogue,
   kCompiledFields
 };
 static_assert(kCompiledFields <= kMaxCompiled);
@@ -46,24 +50,24 @@ inline constexpr auto kMainArguments = std::to_array<Argument>({
 });
 
 template <class Args>
-inline constexpr auto kFusionArguments = std::to_array<Argument>({
-    {KJ_MEMBER(rstd), .slot = kRstd, .access = write, .dtypes = {KJ_F32}},
-    {KJ_MEMBER(weight_offset), .slot = kWeightOffset, .default_value = 0},
-    {KJ_MEMBER(residual), .slot = kResidual},
-    {KJ_MEMBER(residual_out), .slot = kResidualOut, .access = write, .in_place_on = {kResidual, kX}},
-    {KJ_MEMBER(gate), .slot = kGate},
-    {KJ_MEMBER(scale), .slot = kScale},
-    {KJ_MEMBER(shift), .slot = kShift},
-    {KJ_MEMBER(static_scale), .slot = kStaticScale, .dtypes = {KJ_F32}},
-    {KJ_MEMBER(dynamic_scales), .slot = kDynamicScales, .access = write, .dtypes = {KJ_F32}},
-    {KJ_MEMBER(group_size), .slot = kGroupSize, .default_value = 0},
-    {KJ_OPTION(round_before_weight, KJ_ROUND_BEFORE_WEIGHT), .slot = kRoundBeforeWeight,
-     .constant = "kRoundBeforeWeight"},
-    {KJ_OPTION(round_sum, KJ_ROUND_SUM), .slot = kRoundSum, .constant = "kRoundSum"},
-    {KJ_OPTION(gate_before_norm, KJ_GATE_BEFORE_NORM)},
-    kBatchInvariantRow,
-    kDependentLaunchRow,
-});
+inline constexpr auto kFusionArguments = join_rows(
+    std::to_array<Argument>({
+        {KJ_MEMBER(rstd), .slot = kRstd, .access = write, .dtypes = {KJ_F32}},
+        {KJ_MEMBER(weight_offset), .slot = kWeightOffset, .default_value = 0},
+        {KJ_MEMBER(residual), .slot = kResidual},
+        {KJ_MEMBER(residual_out), .slot = kResidualOut, .access = write, .in_place_on = {kResidual, kX}},
+        {KJ_MEMBER(gate), .slot = kGate},
+        {KJ_MEMBER(scale), .slot = kScale},
+        {KJ_MEMBER(shift), .slot = kShift},
+        {KJ_MEMBER(static_scale), .slot = kStaticScale, .dtypes = {KJ_F32}},
+        {KJ_MEMBER(dynamic_scales), .slot = kDynamicScales, .access = write, .dtypes = {KJ_F32}},
+        {KJ_MEMBER(group_size), .slot = kGroupSize, .default_value = 0},
+        {KJ_OPTION(round_before_weight, KJ_ROUND_BEFORE_WEIGHT), .slot = kRoundBeforeWeight,
+         .constant = "kRoundBeforeWeight"},
+        {KJ_OPTION(round_sum, KJ_ROUND_SUM), .slot = kRoundSum, .constant = "kRoundSum"},
+        {KJ_OPTION(gate_before_norm, KJ_GATE_BEFORE_NORM)},
+    }),
+    epilogue_rows<Args>(kEpilogueSlots), std::array{kBatchInvariantRow, kDependentLaunchRow});
 
 inline constexpr auto kRmsNormArguments =
     join_rows(kMainArguments<kj_rms_norm_args>, kFusionArguments<kj_rms_norm_args>);

@@ -1,6 +1,7 @@
 #include "ops/rows/row_op.h"
 
 #include "core/text.h"
+#include "ops/expression/epilogue.h"
 
 namespace kjit::rows {
 namespace {
@@ -158,6 +159,7 @@ std::vector<KernelSpec> RowOp::kernels(const Solution& solution) const {
                       {row.file, file},
                       format("kj::{}<{}<Config>, Config>", skeleton, row.row),
                       std::move(row.config)};
+    if (row.epilogue) add_epilogue(*row.epilogue, kernel);
     kernel.in_clusters = kind == Kind::cluster;
     return kernel;
   };

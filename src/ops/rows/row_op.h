@@ -23,6 +23,7 @@ class RowOp : public Op {
     std::string_view file;
     std::string_view row;  // a class template that takes the Config
     std::vector<KernelSpec::Constant> config;
+    std::optional<int32_t> epilogue{};  // of an op that takes a user's
   };
 
   // A problem whose kCols is 0 is the generic one.
@@ -30,9 +31,9 @@ class RowOp : public Op {
   [[nodiscard]] virtual RowTemplate row_template(const Problem& problem) const = 0;
 
   // Every call, for an op whose notes are its kernel's arguments.
-  template <int kTensors>
+  template <int kTensors, class Args = kj::RowArgs<kTensors>>
   static void launch_rows(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
-    auto& args = checked.notes<kj::RowArgs<kTensors>>();
+    auto& args = checked.notes<Args>();
     submit(static_cast<int64_t>(args.rows), checked.call, choice, args.lines,
            {.args = &args, .args_size = sizeof args}, sink);
   }

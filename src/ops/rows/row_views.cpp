@@ -95,13 +95,6 @@ int64_t stride_along(const kj_tensor& tensor, RowRole role, int axis, int from_l
          checked.operands[0].name, shape_text(*tensors[0]), join(strides), kj::kMaxOuterDims);
 }
 
-// Granlund and Montgomery's multiplier, less its implied top bit.
-kj::Divisor divisor_of(uint64_t value) {
-  const uint64_t shift = std::bit_width(value - 1);
-  const __uint128_t excess = (uint64_t{1} << shift) - value;
-  return {value, static_cast<uint64_t>((excess << 64) / value) + 1, shift};
-}
-
 // Sets the strides of the tensors in `with_rows`, and the views' rows and outer axes.
 void merge_outer_axes(const CheckedCall& checked, const RowRole* roles, uint32_t with_rows,
                       const RowArrays& arrays, RowViews& views) {
@@ -150,7 +143,7 @@ uint64_t misaligning_elements(const kj_tensor& tensor, uint64_t strides) {
   }
   uint32_t with_rows = 0;
   uint32_t in_vectors = 0;
-  for_each_bit(checked.present, [&](int i) {
+  for_each_bit(arrays.present, [&](int i) {
     const RowRole role = roles[i];
     check_role(role, checked.operands[i].name, *tensors[i], checked.operands[0].name, first);
     if (role <= RowRole::per_column) in_vectors |= 1U << i;
@@ -180,8 +173,7 @@ uint64_t misaligning_elements(const kj_tensor& tensor, uint64_t strides) {
 
 // Most calls have only dense tensors, of the first one's shape or of one row's. Those need no merging.
 [[gnu::hot]] RowViews view_rows(const CheckedCall& checked, const RowRole* roles, const RowArrays& arrays) {
-  // For the slowest axis, in a kernel that has more of them compiled in: the quotient is always zero.
-  std::fill_n(arrays.extents, kj::kMaxOuterDims - 1, kj::Divisor{uint64_t{1} << 63, 1, 63});
+  std::fill_n(arrays.extents, kj::kMaxOuterDims - 1, kEndlessAxis);
   const kj_tensor& first = *checked.call.tensors[0];
   RowViews views{.cols = last_extent(first), .outer_dims = 1};
 #pragma GCC unroll 1
@@ -192,7 +184,7 @@ uint64_t misaligning_elements(const kj_tensor& tensor, uint64_t strides) {
 
   auto element_bits = static_cast<uint64_t>(views.cols);
   uint32_t streams = 0;
-  for (uint32_t left = checked.present; left != 0; left &= left - 1) {
+  for (uint32_t left = arrays.present; left != 0; left &= left - 1) {
     const int i = std::countr_zero(left);
     const kj_tensor& tensor = *checked.call.tensors[i];
     const bool streamed = roles[i] == RowRole::stream;

@@ -35,6 +35,7 @@ struct RowArrays {
   kj::RowTensor* tensors;
   kj::SlowerStrides* slower_strides;
   kj::Divisor* extents;
+  uint32_t present;  // a bit for each of those tensors that the call has
 };
 
 RowViews view_rows(const CheckedCall& checked, const RowRole* roles, const RowArrays& arrays);
@@ -48,7 +49,9 @@ RowViews view_rows(const CheckedCall& checked, const std::array<RowRole, size_t{
   for (int i = 0; i < kTensors; ++i) {
     args.tensors[i] = {checked.call.tensors[i] == nullptr ? nullptr : checked.call.tensors[i]->data, 0};
   }
-  const RowViews views = view_rows(checked, roles.data(), {args.tensors, args.slower_strides, args.extents});
+  const RowViews views =
+      view_rows(checked, roles.data(),
+                {args.tensors, args.slower_strides, args.extents, checked.present & ((1U << kTensors) - 1)});
   args.lines = {};
   args.scalar = args.second_scalar = 0;
   args.rows = views.rows;

@@ -1,4 +1,4 @@
-#include "ops/attention/expression_text.h"
+#include "ops/expression/text.h"
 
 #include <algorithm>
 #include <cctype>
@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 
-namespace kjit::attention {
+namespace kjit {
 namespace {
 
 // Each is a view of the expression's text.
@@ -290,4 +290,17 @@ std::string with_safe_division(std::string_view text) {
   return safe.append(copied, text.data() + text.size());
 }
 
-}  // namespace kjit::attention
+std::string with_float_literals(std::string_view text) {
+  std::string single;
+  const auto* copied = text.begin();
+  for (const Token token : tokenize(text)) {
+    const bool is_double = starts_number(token) && token.find_first_of(".eE") != Token::npos &&
+                           token.find_first_not_of("0123456789.eE+-'") == Token::npos;
+    if (!is_double) continue;
+    single += format("{}f", std::string_view(copied, token.end()));
+    copied = token.end();
+  }
+  return single.append(copied, text.data() + text.size());
+}
+
+}  // namespace kjit

@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 
-namespace kjit::attention {
+namespace kjit {
 
 // Refuses, with its correction, a spelling of Python's that C++ would read as something else or not at all.
 // `variables` are the names that the expression may use.
@@ -16,7 +16,10 @@ void refuse_python_spellings(std::string_view text, const Words& variables);
 void check_subscripts(std::string_view text, std::string_view tensor, int rank);
 
 // The same text, where a division by anything but a number goes through kj_safe: see
-// templates/attention/expression.h. Lines keep their numbers.
+// templates/expression/functions.h. Lines keep their numbers.
 std::string with_safe_division(std::string_view text);
 
-}  // namespace kjit::attention
+// The same text, where 0.5 is a float. One double would bring a GPU's slow fp64 into every element.
+std::string with_float_literals(std::string_view text);
+
+}  // namespace kjit
