@@ -631,6 +631,32 @@ KJ_API kj_status kj_conv2d_describe_weights(kj_runtime* runtime, const kj_conv2d
 KJ_API kj_status kj_conv2d_prepare_weights(kj_runtime* runtime, const kj_conv2d_args* typical,
                                            const kj_conv2d_weights* weights);
 
+/* out = x / scale, rounded with saturation. The scale is static_scale, or else it takes the largest magnitude
+ * of each row, or of each group of its columns, to the largest of out's dtype, and is written to
+ * dynamic_scales. */
+typedef struct kj_quantize_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* x;
+  const kj_tensor* out;          /* x's shape; e4m3fn, e4m3fnuz or i8 */
+  const kj_tensor* static_scale; /* these three are as for kj_rms_norm */
+  const kj_tensor* dynamic_scales;
+  int64_t group_size;
+} kj_quantize_args;
+
+static inline void kj_quantize_args_init(kj_quantize_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+}
+
+KJ_API kj_status kj_quantize(kj_runtime* runtime, const kj_quantize_args* args);
+KJ_API kj_status kj_quantize_workspace_size(kj_runtime* runtime, const kj_quantize_args* args, size_t* size);
+
 /* ---- Your own kernels ---- */
 
 /* A source file and its JSON description. The source is compiled and run: trust it as you do code.

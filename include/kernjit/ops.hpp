@@ -124,6 +124,12 @@ struct Conv2dOptions {
   std::array<std::optional<Tensor>, 4> epilogue_tensors{};
 };
 
+struct QuantizeOptions {
+  std::optional<Tensor> static_scale{};
+  std::optional<Tensor> dynamic_scales{};
+  int64_t group_size = 0;
+};
+
 namespace detail {
 
 inline kj_rms_norm_args rms_norm_args(const Queue& queue, const Tensor& x, const Tensor& out,
@@ -301,6 +307,17 @@ inline kj_conv2d_args conv2d_args(const Queue& queue, const Tensor& x, const Con
   return args;
 }
 
+inline kj_quantize_args quantize_args(const Queue& queue, const Tensor& x, const Tensor& out,
+                                      const QuantizeOptions& options) {
+  auto args = queued<kj_quantize_args>(queue);
+  args.x = &x;
+  args.out = &out;
+  args.static_scale = pointer(options.static_scale);
+  args.dynamic_scales = pointer(options.dynamic_scales);
+  args.group_size = options.group_size;
+  return args;
+}
+
 class Ops : public Handle {
  public:
   using Handle::Handle;
@@ -393,6 +410,15 @@ class Ops : public Handle {
   [[nodiscard]] size_t conv2d_workspace_size(const Queue& queue, const Tensor& x, const Conv2dWeights& weight,
                                              const Tensor& out, const Conv2dOptions& options = {}) const {
     return query(kj_conv2d_workspace_size, conv2d_args(queue, x, weight, out, options));
+  }
+
+  void quantize(const Queue& queue, const Tensor& x, const Tensor& out,
+                const QuantizeOptions& options = {}) const {
+    run(kj_quantize, quantize_args(queue, x, out, options));
+  }
+  [[nodiscard]] size_t quantize_workspace_size(const Queue& queue, const Tensor& x, const Tensor& out,
+                                               const QuantizeOptions& options = {}) const {
+    return query(kj_quantize_workspace_size, quantize_args(queue, x, out, options));
   }
 };
 

@@ -263,3 +263,12 @@ def conv2d(
     epilogue_tensors: Mapping[str, _Tensor] | None = None,
     dependent_launch: bool = False,
 ) -> _T: ...
+def quantize(
+    x: _T,
+    *,
+    group_size: int = 0,
+    static_scale: _Tensor | None = None,
+    out: _Tensor | None = None,
+    dynamic_scales: _Tensor | None = None,
+    dependent_launch: bool = False,
+) -> tuple[_T, _T | None]: ...

@@ -140,6 +140,7 @@ nb::object OpFunction::operator()(PyObject* const* arguments, size_t positional,
     const kj_tensor* like = args.tensor(*parameters[result.like].row);
     if (!bound[result.place].is_none() || like == nullptr) return nb::borrow(bound[result.place]);
     const OutputShape shape = result.shape(*like, &args.header());
+    if (!shape.is_wanted) return nb::borrow(bound[result.place]);
     NewTensor made = frame.make(row.name, bound[result.like], shape.dtype != 0 ? shape.dtype : like->dtype,
                                 std::span(shape.extents).first(shape.rank), shape.order);
     args.point(row, made.view);

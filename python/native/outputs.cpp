@@ -41,6 +41,22 @@ OutputShape merged_heads(const kj_tensor& a, const void* args) {
   return shape;
 }
 
+OutputShape quantized_rows(const kj_tensor& x, const void* args) {
+  OutputShape shape = same_shape(x, args);
+  shape.dtype = KJ_E4M3FN;
+  return shape;
+}
+
+OutputShape scales_of_rows(const kj_tensor& x, const void* args) {
+  const auto& given = *static_cast<const kj_quantize_args*>(args);
+  OutputShape shape = same_shape(x, args);
+  shape.dtype = KJ_F32;
+  shape.is_wanted = given.static_scale == nullptr;
+  if (x.rank > 0)
+    shape.extents[x.rank - 1] = given.group_size > 0 ? x.shape[x.rank - 1] / given.group_size : 1;
+  return shape;
+}
+
 }  // namespace
 
 FunctionNotes notes_for(std::string_view function) {
@@ -73,6 +89,10 @@ FunctionNotes notes_for(std::string_view function) {
        "activation(convolution(x, weight) + bias) + residual, in NCHW or NHWC.\n\n"
        "`weight` is a tensor or PreparedWeights. `padding` may be (top, left, bottom, right).",
        {{"out", "x", convolved_images}}},
+      {"quantize",
+       "x / scale in fp8 or int8, with a scale for each row or for each `group_size` columns.\n\n"
+       "`out` is float8_e4m3fn unless it is given. With `static_scale`, `dynamic_scales` is None.",
+       {{"out", "x", quantized_rows}, {"dynamic_scales", "x", scales_of_rows}}},
   };
   const auto found = std::ranges::find(all, function, &FunctionNotes::name);
   if (found == all.end()) fail(KJ_ERROR_INTERNAL, "{} has no line in python/native/outputs.cpp", function);

@@ -11,7 +11,8 @@ struct OutputShape {
   std::array<int64_t, KJ_MAX_RANK> extents;
   int rank;
   AxisOrder order;
-  kj_dtype dtype = 0;  // if not that of the input
+  kj_dtype dtype = 0;     // if not that of the input
+  bool is_wanted = true;  // otherwise the output is None
 };
 
 // An output that is made if it is left out.

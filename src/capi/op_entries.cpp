@@ -7,6 +7,7 @@
 #include "ops/merge_attention/schema.h"
 #include "ops/norm/schema.h"
 #include "ops/norm_backward/schema.h"
+#include "ops/quantize/schema.h"
 #include "ops/registry.h"
 #include "ops/softmax/schema.h"
 
@@ -18,6 +19,7 @@ KJ_DEFINE_OP(layer_norm_backward, FillFromSchema)
 KJ_DEFINE_OP(group_norm, FillFromSchema)
 KJ_DEFINE_OP(attention, FillFromSchema)
 KJ_DEFINE_OP(merge_attention, FillFromSchema)
+KJ_DEFINE_OP(quantize, FillFromSchema)
 // conv_api.cpp defines conv2d, which also reads prepared weights.
 
 namespace kjit {
@@ -38,6 +40,7 @@ constexpr std::array kEntries{
     KJ_ENTRY(rms_norm),          KJ_ENTRY(layer_norm),          KJ_ENTRY(softmax),
     KJ_ENTRY(rms_norm_backward), KJ_ENTRY(layer_norm_backward), KJ_ENTRY(group_norm),
     KJ_ENTRY(attention),         KJ_ENTRY(merge_attention),     KJ_ENTRY(conv2d),
+    KJ_ENTRY(quantize),
 };
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 #include "core/tensor.h"
 #include "harness/epilogue_harness.h"
+#include "harness/quantization_harness.h"
 #include "harness/registry.h"
-#include "harness/row_example.h"
 #include "ops/norm/norm.h"
 #include "ops/registry.h"
 
@@ -13,42 +13,6 @@ namespace kjit::norm {
 namespace {
 
 double silu(double x) { return activated(KJ_ACTIVATION_SILU, x); }
-
-// Divides the output by its scales. The output's rounding, which saturates, is left to the comparison.
-void quantize(const Call& call, Values& values) {
-  std::span<double> row = values[kOut];
-  const kj_dtype dtype = call.tensors[kOut]->dtype;
-  const double largest = largest_value(dtype);
-  const size_t group = call.scalars[kGroupSize].integer == 0
-                           ? static_cast<size_t>(shape_of(*call.tensors[kOut]).back())
-                           : static_cast<size_t>(call.scalars[kGroupSize].integer);
-  for (; !row.empty(); row = row.subspan(group)) {
-    double amax = kj::kSmallestAmax;
-    for (const double y : row.first(group)) amax = std::isnan(y) ? y : std::max(amax, std::abs(y));
-    const bool dynamic = call.tensors[kDynamicScales] != nullptr;
-    const double scale =
-        dynamic ? values[kDynamicScales].emplace_back(amax / largest) : values[kStaticScale][0];
-    for (double& y : row.first(group)) {
-      y = dtype == KJ_I8 && std::isnan(y / scale)
-              ? 0
-              : std::clamp(y / scale, -largest - (dtype == KJ_I8 ? 1 : 0), largest);
-    }
-  }
-}
-
-void add_quantization(const Problem& problem, Layouts& layouts, Example& example) {
-  const int64_t group = group_size(problem);
-  example.scalars[kGroupSize].integer = group;
-  if (problem.compiled[kQuantization] == kStatic) {
-    // Small enough that some values saturate.
-    example.tensors[kStaticScale] = {kj_contiguous(nullptr, KJ_F32, 0, nullptr), 0, false,
-                                     3 / largest_value(problem.compiled[kOutDtype]), 1e-5};
-  } else if (problem.compiled[kQuantization] != kUnquantized) {
-    example.tensors[kDynamicScales] = group == 0 && layouts.sometimes()
-                                          ? layouts.per_row()
-                                          : layouts.groups(group == 0 ? 1 : problem.compiled[kCols] / group);
-  }
-}
 
 class NormHarness final : public OpHarness {
  public:
@@ -97,7 +61,7 @@ Example NormHarness::example(const Problem& problem, uint64_t seed) const {
   }
   if (layouts.sometimes()) tensors[kRstd] = layouts.per_row();
   if (centred_ && layouts.sometimes()) tensors[kMean] = layouts.per_row();
-  add_quantization(problem, layouts, example);
+  add_quantization(has[kQuantization], kQuantizationSlots, layouts, example);
   attach_epilogue(has[kEpilogue], kEpilogueSlots, kOut, seed, example);
 
   // Where f32 and fp64 fall on two sides of a tie, the early rounding differs by a whole step.
@@ -150,7 +114,7 @@ void NormHarness::reference(const Call& call, Values& values, const RunOnDevice&
     values[kOut].insert(values[kOut].end(), y.begin(), y.end());
   }
   apply_epilogue(call, kEpilogueSlots, kOut, values, run);
-  if (is_quantized(call.tensors[kOut]->dtype)) quantize(call, values);
+  apply_quantization(call, kQuantizationSlots, values);
 }
 
 Work NormHarness::work(const Problem& problem) const {

@@ -13,6 +13,7 @@ std::unique_ptr<OpHarness> harness_of(const Op& op) {
   if (&op == &merge_attention_op()) return merge_attention_harness(op);
   if (&op == &conv2d_op()) return conv2d_harness(op);
   if (&op == &conv2d_weights_op()) return conv2d_weights_harness(op);
+  if (&op == &quantize_op()) return quantize_harness(op);
   return user_harness(op);
 }
 

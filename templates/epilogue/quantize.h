@@ -3,6 +3,7 @@
 
 #include "device/reduce.h"
 #include "device/vector.h"
+#include "epilogue/quantization.h"
 
 namespace kj {
 
@@ -12,9 +13,10 @@ struct Amax {
 
   static KJ_DEVICE Amax empty() { return {}; }
   KJ_DEVICE void absorb(const Amax& other) { magnitude = max_or_nan(magnitude, other.magnitude); }
+  KJ_DEVICE void extend(const Amax& other) { absorb(other); }
 
   template <int N>
-  KJ_DEVICE void add(const Floats<N>& values) {
+  KJ_DEVICE void add(const Floats<N>& values, int /*nth*/ = 0) {
     KJ_UNROLL
     for (int i = 0; i < N; ++i) absorb({absolute(values[i])});
   }
@@ -44,6 +46,26 @@ KJ_DEVICE float group_scale(const Floats<N>& y) {
 template <int N>
 KJ_DEVICE void quantize(Floats<N>& y, float scale) {
   y = y.times(approximate_reciprocal(scale));
+}
+
+// Where a row's scales come from, and where those of its groups go.
+struct RowScales {
+  float fixed;
+  float amax;
+  float* of_groups;
+  i64 group_stride;
+};
+
+// N columns of a row from `col` on, which this lane stores if they are `held`. The whole wave must call it.
+template <class T, int kQuantization, int N>
+KJ_DEVICE void quantize_columns(Floats<N>& y, u32 col, bool held, const RowScales& scales) {
+  constexpr int kGroup = kScaleGroup<kQuantization>;
+  float scale = kQuantization == kStatic ? scales.fixed : dynamic_scale<T>(scales.amax);
+  if constexpr (kGroup != 0) {
+    scale = group_scale<T, kGroup>(y);
+    if (held && col % kGroup == 0) scales.of_groups[col / kGroup * scales.group_stride] = scale;
+  }
+  quantize(y, scale);
 }
 
 }  // namespace epilogue

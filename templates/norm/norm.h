@@ -23,16 +23,13 @@ class Row : public RowAccess<Config, kRowTensors> {
   using ModulationShift = typename Config::Shift;
   using EarlyGate = Choose<Config::kGating == kGateBefore, X, none>;
   using LateGate = Choose<Config::kGating == kGateAfter, X, none>;
-  static constexpr int kGroup = Config::kQuantization == kPerGroupOf64    ? 64
-                                : Config::kQuantization == kPerGroupOf128 ? 128
-                                                                          : 0;
 
  public:
   using Args = Choose<Config::kUserEpilogue, ArgsWithEpilogue, typename Base::Args>;
   using Partial = Choose<Config::kCentred, Moments, SumOfSquares>;
-  static constexpr bool kNeedsAmax = Config::kQuantization == kPerToken;
+  static constexpr bool kNeedsAmax = Config::kQuantization == epilogue::kPerToken;
   static constexpr bool kMayOverflow = kSquareMayOverflow<X> || kSquareMayOverflow<Residual>;
-  static constexpr bool kEpilogueShuffles = kGroup != 0;
+  static constexpr bool kEpilogueShuffles = epilogue::kScaleGroup<Config::kQuantization> != 0;
 
   template <int N>
   struct Input {
@@ -71,7 +68,8 @@ class Row : public RowAccess<Config, kRowTensors> {
 
   KJ_DEVICE Row(const Args& args, u64 row) : Base(args, row) {
     this->peel_for(in<Out>(kOut));
-    if constexpr (Config::kQuantization == kStatic) static_scale_ = *this->template data<float>(kStaticScale);
+    if constexpr (Config::kQuantization == epilogue::kStatic)
+      static_scale_ = *this->template data<float>(kStaticScale);
   }
 
   KJ_DEVICE bool inputs_are_aligned() const {
@@ -163,7 +161,10 @@ class Row : public RowAccess<Config, kRowTensors> {
 
   template <Reuse kReuse, int N>
   KJ_DEVICE void store_result(u32 col, bool held, Floats<N> y, const Scale& scale) const {
-    if constexpr (Config::kQuantization != kUnquantized) quantize(y, col, held, scale);
+    if constexpr (Config::kQuantization != epilogue::kUnquantized) {
+      epilogue::quantize_columns<Out, Config::kQuantization>(
+          y, col, held, {static_scale_, scale.amax, in<float>(kDynamicScales), this->args_.inner_stride});
+    }
     if (held) this->template store<kReuse, Phase::aligned>(in<Out>(kOut), col, y);
   }
 
@@ -208,18 +209,6 @@ class Row : public RowAccess<Config, kRowTensors> {
 
   KJ_DEVICE float eps() const { return this->args_.scalar * unit_ * unit_; }
   KJ_DEVICE float inverse_cols() const { return 1.0F / static_cast<float>(this->cols()); }
-
-  template <int N>
-  KJ_DEVICE void quantize(Floats<N>& y, u32 col, bool held, const Scale& scale) const {
-    float step = Config::kQuantization == kStatic ? static_scale_ : epilogue::dynamic_scale<Out>(scale.amax);
-    if constexpr (kGroup != 0) {
-      step = epilogue::group_scale<Out, kGroup>(y);
-      if (held && col % kGroup == 0) {
-        in<float>(kDynamicScales)[col / kGroup * this->args_.inner_stride] = step;
-      }
-    }
-    epilogue::quantize(y, step);
-  }
 
   float static_scale_ = 0.0F;
   float unit_ = 1.0F;

@@ -24,7 +24,6 @@ enum Tensor {
   kRowTensors
 };
 enum Gating { kUngated, kGateAfter, kGateBefore };
-enum Quantization { kUnquantized, kStatic, kPerToken, kPerGroupOf64, kPerGroupOf128 };
 
 // Only a kernel with a user's epilogue takes more than the RowArgs.
 struct ArgsWithEpilogue : RowArgs<kRowTensors> {

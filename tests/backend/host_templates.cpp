@@ -22,6 +22,7 @@
 #include "mma/sm80.h"
 #include "norm/norm.h"
 #include "norm_backward/kernels.h"
+#include "quantize/quantize.h"
 #include "rows/cluster.h"
 #include "rows/split.h"
 #include "softmax/softmax.h"

@@ -14,8 +14,6 @@ constexpr std::array<RowRole, kRowTensors> kRoles{
     RowRole::broadcast, RowRole::groups, RowRole::single};
 
 constexpr std::array<std::string_view, 3> kGatings{"none", "after", "before"};
-constexpr std::array<std::string_view, 5> kQuantizations{"none", "static", "per_token", "per_group_64",
-                                                         "per_group_128"};
 
 // LayerNorm's own field comes last, so RMSNorm's are a prefix of these.
 constexpr std::array kFields{
@@ -36,7 +34,7 @@ constexpr std::array kFields{
     dtype_field("scale_dtype", kScaleDtype),
     dtype_field("shift_dtype", kShiftDtype),
     dtype_field("out_dtype", kOutDtype, kOutDtypes),
-    word_field("quantization", kQuantization, kQuantizations),
+    word_field("quantization", kQuantization, kQuantizationWords),
     epilogue_field(kEpilogue),
     dtype_field("bias_dtype", kBiasDtype),
 };
@@ -68,35 +66,7 @@ void check_combination(const Problem& problem) {
         "dynamic_scales",
         dtype_name(has[kOutDtype]), dtype_name(dtype));
   }
-  if (!is_quantized(has[kOutDtype])) {
-    refuse(
-        "out: dtype {} is not e4m3fn, e4m3fnuz or i8, so it takes no quantization, static_scale or "
-        "dynamic_scales",
-        dtype_name(has[kOutDtype]));
-  }
-  if (const int64_t group = group_size(problem); group != 0 && has[kCols] % group != 0) {
-    refuse("group_size: groups of {} do not divide the {} columns", group, has[kCols]);
-  }
-}
-
-Quantization quantization_of(const Call& call, int64_t cols) {
-  const kj_tensor* scales = call.tensors[kDynamicScales];
-  const int64_t group = call.scalars[kGroupSize].integer;
-  if (scales == nullptr) {
-    if (group != 0) refuse("group_size: it is for dynamic_scales, and there are none");
-    return call.tensors[kStaticScale] == nullptr ? kUnquantized : kStatic;
-  }
-  if (call.tensors[kStaticScale] != nullptr) refuse("static_scale: it does not combine with dynamic_scales");
-  if (group != 0 && group != 64 && group != 128) {
-    refuse("group_size: {} is not 64, 128, or 0 for one scale a row", group);
-  }
-  const int64_t given = scales->rank == call.tensors[kX]->rank ? scales->shape[scales->rank - 1] : 1;
-  const int64_t wanted = group == 0 ? 1 : cols / group;
-  if (given != wanted && (group == 0 || cols % group == 0)) {
-    refuse("dynamic_scales: shape {} has {} for each row, and with group_size {} it takes {}",
-           format_extents(shape_of(*scales)), given, group, wanted);
-  }
-  return group == 0 ? kPerToken : group == 64 ? kPerGroupOf64 : kPerGroupOf128;
+  require_quantizable(has[kQuantization], has[kOutDtype], has[kCols]);
 }
 
 Gating gating_of(const Call& call) {
@@ -122,7 +92,7 @@ Gating gating_of(const Call& call) {
   compiled[kShiftDtype] = dtype_of(call, kShift);
   compiled[kOffsetWeight] = call.scalars[kWeightOffset].real != 0 ? 1 : 0;
   compiled[kGating] = gating_of(call);
-  compiled[kQuantization] = quantization_of(call, compiled[kCols]);
+  compiled[kQuantization] = quantization_of(call, kQuantizationSlots);
   check_combination(checked.problem);
   if (mentions_epilogue(checked, kEpilogueSlots))
     compiled[kEpilogue] =
@@ -172,15 +142,7 @@ void NormOp::complete(Problem& problem) const {
 Shape NormOp::shape(const Problem& problem) const {
   const auto& compiled = problem.compiled;
   const kj_dtype dtype = compiled[kDtype];
-  const int64_t min_cols = std::max(compiled[kCols], 1);
-  const int64_t max_cols = compiled[kCols] == 0 ? kMaxCols : compiled[kCols];
-  const int64_t group = group_size(problem);
-
-  // A group must lie in whole vectors, which peeling would cut.
-  const int64_t vector = alignment_of(max_cols * dtype_size(dtype)) / dtype_size(dtype);
-  Shape row = group != 0 || is_batch_invariant(problem) ? fixed_shape(problem, min_cols, max_cols, vector)
-                                                        : widest_shape(problem, min_cols, max_cols);
-  if (group != 0) row.smallest_team = group / row.vector;
+  Shape row = grouped_shape(problem, group_size_of(compiled[kQuantization]));
   row.input_words = row.words(dtype) + row.words(compiled[kResidualDtype]);
   for (const OwnField field : {kWeightDtype, kBiasDtype, kScaleDtype, kShiftDtype}) {
     row.weight_words += row.words(compiled[field]);

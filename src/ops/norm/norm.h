@@ -6,12 +6,6 @@
 
 namespace kjit::norm {
 
-// The columns that share a dynamic scale, or 0 if a whole row does, or none.
-inline int64_t group_size(const Problem& problem) {
-  const int32_t quantization = problem.compiled[kQuantization];
-  return quantization == kPerGroupOf64 ? 64 : quantization == kPerGroupOf128 ? 128 : 0;
-}
-
 class NormOp final : public RowOp {
  public:
   explicit NormOp(bool centred);

@@ -3,6 +3,7 @@
 
 #include "dispatch/schema.h"
 #include "norm/operands.h"
+#include "ops/common/quantization.h"
 #include "ops/expression/epilogue.h"
 #include "ops/rows/row_problem.h"
 
@@ -32,7 +33,8 @@ enum OwnField : uint8_t {
 };
 static_assert(kCompiledFields <= kMaxCompiled);
 
-inline constexpr DtypeSet kOutDtypes = kFloats | kE4m3 | DtypeSet{KJ_I8};
+inline constexpr DtypeSet kOutDtypes = kFloats | kQuantizedDtypes;
+inline constexpr QuantizationSlots kQuantizationSlots{kOut, kStaticScale, kDynamicScales, kGroupSize};
 
 namespace schema {
 

@@ -63,6 +63,20 @@ Shape widest_shape(const Problem& problem, int64_t min_cols, int64_t max_cols) {
   return fixed_shape(problem, min_cols, max_cols, problem.compiled[kAlign] / element);
 }
 
+Shape grouped_shape(const Problem& problem, int64_t group) {
+  const int64_t cols = problem.compiled[kCols];
+  const int64_t min_cols = std::max<int64_t>(cols, 1);
+  const int64_t max_cols = cols == 0 ? kMaxCols : cols;
+  if (group == 0 && !problem.op->is_batch_invariant(problem))
+    return widest_shape(problem, min_cols, max_cols);
+
+  // A group must lie in whole vectors, which peeling would cut.
+  const int64_t vector = alignment_of(max_cols * element_size(problem)) / element_size(problem);
+  Shape row = fixed_shape(problem, min_cols, max_cols, vector);
+  if (group != 0) row.smallest_team = group / row.vector;
+  return row;
+}
+
 Choice choice_with(const Variant& variant, std::initializer_list<std::pair<Param, int64_t>> params) {
   Choice choice{&variant};
   for (const auto& [slot, value] : params) choice.params[slot] = value;

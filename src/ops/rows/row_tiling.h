@@ -27,6 +27,8 @@ struct Shape {
 Shape widest_shape(const Problem& problem, int64_t min_cols, int64_t max_cols);
 // With vectors of this many elements whatever the alignment, so that the sums have one order everywhere.
 Shape fixed_shape(const Problem& problem, int64_t min_cols, int64_t max_cols, int64_t vector);
+// For a width that is compiled in, where each `group` of columns shares a dynamic scale, if that is not 0.
+Shape grouped_shape(const Problem& problem, int64_t group);
 
 // Every variant keeps a parameter in the same slot of its Choice.
 enum Param : uint8_t { kTeam, kVectorsPerThread, kRowsPerBlock, kBlockThreads, kBlocks, kLateWeights };
