@@ -203,8 +203,9 @@ typedef uint64_t kj_options;
 enum {
   /* Every op: programmatic dependent launch, on sm_90 and later. Elsewhere it changes nothing. */
   KJ_DEPENDENT_LAUNCH = 1 << 0,
-  /* Forward norms and softmax: a row's bits do not depend on the other rows, their count or their layout.
-   * Attention: a sequence's bits depend neither on the rest of the batch, nor on how its prompt was chunked.
+  /* Forward norms, softmax and linear: a row's bits do not depend on the other rows, their count or their
+   * layout. Attention: a sequence's bits depend neither on the rest of the batch, nor on how its prompt was
+   * chunked.
    */
   KJ_BATCH_INVARIANT = 1 << 1,
   /* Forward norms: round the normalized value to x's dtype before the weight. */
@@ -223,12 +224,16 @@ enum {
   KJ_CAUSAL = 1 << 8,
   /* Attention: f32 operands may be rounded for the tensor cores, to f16 if k is f16 and else to bf16. */
   KJ_ROUND_TO_16_BITS = 1 << 9,
-  /* Convolution: f32 operands may be rounded to tf32. */
+  /* Convolution and linear: f32 operands may be rounded to tf32. */
   KJ_TF32 = 1 << 10,
   /* Convolution: Winograd's F(4x4) may run in tf32 or 16 bits, with up to five times the usual error. */
   KJ_ALLOW_WINOGRAD_4X4 = 1 << 11,
   /* Every op: a workspace query answers for this call alone, with its real data pointers. It may be less. */
-  KJ_EXACT_WORKSPACE = 1 << 12
+  KJ_EXACT_WORKSPACE = 1 << 12,
+  /* Linear: the first half of the weight's rows are gates, and the rest are their ups. */
+  KJ_GATED = 1 << 13,
+  /* Linear, with KJ_GATED: the rows alternate instead, a gate and then its up. */
+  KJ_GATE_INTERLEAVED = 1 << 14
 };
 
 #define KJ_DEFAULT_EPS 1e-5
@@ -656,6 +661,123 @@ static inline void kj_quantize_args_init(kj_quantize_args* args) {
 
 KJ_API kj_status kj_quantize(kj_runtime* runtime, const kj_quantize_args* args);
 KJ_API kj_status kj_quantize_workspace_size(kj_runtime* runtime, const kj_quantize_args* args, size_t* size);
+
+/* The prepared forms of 4-bit weights. They are stored data: a form's bytes never change. */
+typedef int32_t kj_linear_form;
+enum {
+  KJ_LINEAR_INT4_G32 = 1, /* with a scale and a zero point for each 32 input features */
+  KJ_LINEAR_INT4_G64 = 2,
+  KJ_LINEAR_INT4_G128 = 3,
+  KJ_LINEAR_MXFP4 = 4
+};
+
+/* Describes prepared weights, in host memory. They serve every dtype of x, token count and device. */
+typedef struct kj_linear_weights {
+  size_t struct_size;
+  void* data; /* the caller's to set: `size` bytes on the device, at a multiple of 16 */
+  size_t size;
+  kj_linear_form form;
+  int64_t shape[2]; /* of the plain weights: rows, in_features */
+} kj_linear_weights;
+
+static inline void kj_linear_weights_init(kj_linear_weights* weights) {
+  memset(weights, 0, sizeof *weights);
+  weights->struct_size = sizeof *weights;
+}
+
+/* Leaving out the steps whose tensors are null:
+ *
+ *   x = rms_norm(x + norm_residual) * (norm_weight_offset + norm_weight)
+ *   y = (x * x_scale) (weight * weight_scale)' + bias
+ *   y = activation(y), or with KJ_GATED, activation(gate) * up
+ *   out = quantize(epilogue(y + residual))
+ *
+ * It needs the workspace. Under KJ_DEPENDENT_LAUNCH it reads the weights and their scales early, so the
+ * kernel just before it must not write those.
+ */
+typedef struct kj_linear_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* x;      /* [..., in_features], with one stride between tokens; a float dtype or e4m3 */
+  const kj_tensor* weight; /* [rows, in_features]; x's dtype, e4m3, or any float for f32 */
+  const kj_linear_weights* prepared; /* in place of weight */
+  const kj_tensor* bias;             /* [rows]; any float dtype */
+  const kj_tensor* residual;         /* out's shape; any float dtype */
+  const kj_tensor* out; /* [..., out_features]; x's dtype, f32 or a quantized one; may be residual itself */
+  const kj_tensor*
+      weight_scale;         /* of an e4m3 weight: f32; one, one a row, or one for each block of 128 x 128 */
+  const kj_tensor* x_scale; /* of an e4m3 x: f32; one, one a token, or one for each 128 of its features */
+  kj_activation activation;
+  /* The clamped gate, where g = min(gate, gate_limit) and a gate_limit of 0 is none:
+   * activation(gate_alpha * g) / gate_alpha * (clamp(up, -gate_limit, gate_limit) + up_offset) */
+  double gate_limit;
+  double gate_alpha;
+  double up_offset;
+  const kj_tensor* norm_weight;       /* [in_features]; any float dtype */
+  const kj_tensor* norm_residual;     /* x's shape, and its dtype or f32 */
+  const kj_tensor* norm_residual_out; /* output: like norm_residual, and separate memory */
+  double norm_eps;
+  double norm_weight_offset;
+  const kj_tensor* static_scale; /* these six are as for kj_rms_norm */
+  const kj_tensor* dynamic_scales;
+  int64_t group_size;
+  const kj_expression* epilogue;
+  const double* epilogue_arguments;
+  const kj_tensor* epilogue_tensors[KJ_MAX_EXPRESSION_TENSORS];
+} kj_linear_args;
+
+static inline void kj_linear_args_init(kj_linear_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  args->gate_alpha = 1;
+  args->norm_eps = KJ_DEFAULT_EPS;
+}
+
+KJ_API kj_status kj_linear(kj_runtime* runtime, const kj_linear_args* args);
+KJ_API kj_status kj_linear_workspace_size(kj_runtime* runtime, const kj_linear_args* args, size_t* size);
+
+/* How a checkpoint stores 4-bit weights of `rows` by `in_features`. */
+typedef int64_t kj_linear_layout;
+enum {
+  KJ_LAYOUT_GPTQ = 1,    /* codes: i32 [in_features / 8, rows]; each zero point is stored less one */
+  KJ_LAYOUT_GPTQ_V2 = 2, /* the same, with zero points as they are */
+  KJ_LAYOUT_AWQ = 3,     /* codes: i32 [in_features, rows / 8] */
+  KJ_LAYOUT_MXFP4 = 4    /* codes: u8 [rows, in_features / 32, 16] or [rows, in_features / 2] */
+};
+
+/* A checkpoint's tensors for one layer. All are dense. */
+typedef struct kj_linear_checkpoint {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace; /* unused */
+  size_t workspace_size;
+  kj_options options; /* none */
+  kj_linear_layout layout;
+  const kj_tensor* codes;
+  const kj_tensor* scales; /* int4: any float dtype, [groups, rows]. MXFP4: u8, [rows, in_features / 32]. */
+  const kj_tensor* zeros;  /* int4: i32 [groups, rows / 8], or null where every zero point is 8 */
+} kj_linear_checkpoint;
+
+static inline void kj_linear_checkpoint_init(kj_linear_checkpoint* checkpoint) {
+  memset(checkpoint, 0, sizeof *checkpoint);
+  checkpoint->struct_size = sizeof *checkpoint;
+  checkpoint->device.index = KJ_CURRENT_DEVICE;
+}
+
+/* Fills in `weights`, all but its data. Only shapes count, so the checkpoint's data pointers may be null. */
+KJ_API kj_status kj_linear_describe_weights(kj_runtime* runtime, const kj_linear_checkpoint* checkpoint,
+                                            kj_linear_weights* weights);
+
+/* Writes weights->data, on the checkpoint's device and stream. Once the stream has passed this, the
+ * checkpoint's tensors may be freed. */
+KJ_API kj_status kj_linear_prepare_weights(kj_runtime* runtime, const kj_linear_checkpoint* checkpoint,
+                                           const kj_linear_weights* weights);
 
 /* ---- Your own kernels ---- */
 

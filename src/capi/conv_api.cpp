@@ -121,16 +121,12 @@ KJ_DEFINE_OP(conv2d, conv::FillCall)
 kj_status kj_conv2d_describe_weights(kj_runtime* runtime, const kj_conv2d_args* typical, kj_conv2d_form form,
                                      kj_conv2d_weights* weights) {
   using namespace kjit;
-  return with_call<conv::kFirstArgsSize>(
-      conv2d_op(), runtime, typical, conv::FillCall(),
-      [&](const Op& /*op*/, kj_device device, const Call& call) {
-        const size_t size = non_null(weights, "weights").struct_size;
-        check_struct_size("weights", weights, conv::kFirstWeightsSize, size);
-        kj_conv2d_weights described = conv::describe_weights(*runtime, device, call, form);
-        described.struct_size = size;
-        described.data = weights->data;
-        std::memcpy(weights, &described, std::min(described.struct_size, sizeof described));
-      });
+  return with_call<conv::kFirstArgsSize>(conv2d_op(), runtime, typical, conv::FillCall(),
+                                         [&](const Op& /*op*/, kj_device device, const Call& call) {
+                                           write_descriptor(weights, conv::kFirstWeightsSize, [&] {
+                                             return conv::describe_weights(*runtime, device, call, form);
+                                           });
+                                         });
 }
 
 kj_status kj_conv2d_prepare_weights(kj_runtime* runtime, const kj_conv2d_args* typical,

@@ -83,6 +83,17 @@ kj_status query_workspace(const Op& op, kj_runtime* runtime, const Args* args, s
       });
 }
 
+// Fills in a descriptor of prepared weights, as much of it as the caller's release has, but for its data.
+template <class Descriptor, class Describe>
+void write_descriptor(Descriptor* weights, size_t first_size, Describe describe) {
+  const size_t size = non_null(weights, "weights").struct_size;
+  check_struct_size("weights", weights, first_size, size);
+  Descriptor described = describe();
+  described.struct_size = size;
+  described.data = weights->data;
+  std::memcpy(weights, &described, std::min(size, sizeof described));
+}
+
 }  // namespace kjit
 
 // Defines kj_<name> and kj_<name>_workspace_size. `Fill` is FillFromSchema, or a type that does more.

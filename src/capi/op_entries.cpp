@@ -4,6 +4,7 @@
 #include "ops/attention/schema.h"
 #include "ops/conv/schema.h"
 #include "ops/group_norm/schema.h"
+#include "ops/linear/schema.h"
 #include "ops/merge_attention/schema.h"
 #include "ops/norm/schema.h"
 #include "ops/norm_backward/schema.h"
@@ -20,7 +21,7 @@ KJ_DEFINE_OP(group_norm, FillFromSchema)
 KJ_DEFINE_OP(attention, FillFromSchema)
 KJ_DEFINE_OP(merge_attention, FillFromSchema)
 KJ_DEFINE_OP(quantize, FillFromSchema)
-// conv_api.cpp defines conv2d, which also reads prepared weights.
+// conv_api.cpp and linear_api.cpp define the ops that also read prepared weights.
 
 namespace kjit {
 namespace {
@@ -37,10 +38,17 @@ constexpr OpEntry entry_of() {
 #define KJ_ENTRY(op) entry_of<kj_##op##_args, kj_##op##_args_init, kj_##op, kj_##op##_workspace_size>()
 
 constexpr std::array kEntries{
-    KJ_ENTRY(rms_norm),          KJ_ENTRY(layer_norm),          KJ_ENTRY(softmax),
-    KJ_ENTRY(rms_norm_backward), KJ_ENTRY(layer_norm_backward), KJ_ENTRY(group_norm),
-    KJ_ENTRY(attention),         KJ_ENTRY(merge_attention),     KJ_ENTRY(conv2d),
+    KJ_ENTRY(rms_norm),
+    KJ_ENTRY(layer_norm),
+    KJ_ENTRY(softmax),
+    KJ_ENTRY(rms_norm_backward),
+    KJ_ENTRY(layer_norm_backward),
+    KJ_ENTRY(group_norm),
+    KJ_ENTRY(attention),
+    KJ_ENTRY(merge_attention),
+    KJ_ENTRY(conv2d),
     KJ_ENTRY(quantize),
+    KJ_ENTRY(linear),
 };
 
 }  // namespace

@@ -38,6 +38,17 @@ struct KernelSpec {
   bool arch_specific = false;  // it uses instructions that later archs lack
   std::string user_code{};     // goes after the files; only an explicit call or flag brings any
   bool in_clusters = false;    // of the kernel's kBlocks
+
+  // The first part is the kernel's template, and the others are its arguments after Config.
+  void assemble(const std::vector<Part>& parts) {
+    for (const Part& part : parts) {
+      files.push_back(part.file);
+      kernel.append(&part == parts.data() ? "" : ", ")
+          .append(part.type)
+          .append(&part == parts.data() ? "<Config" : "");
+    }
+    kernel += '>';
+  }
 };
 
 }  // namespace kjit

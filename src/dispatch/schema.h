@@ -42,6 +42,7 @@ struct Argument {
     expression_arguments,  // const double*
     expression_tensors,    // an array of const kj_tensor*
     conv2d_weights,        // const kj_conv2d_weights*
+    linear_weights,        // const kj_linear_weights*
     option,                // a bit of ArgsHeader::options
   };
 
@@ -72,6 +73,9 @@ struct Argument {
   [[nodiscard]] constexpr bool has_operands() const {
     return is_tensor() || type == Type::expression_tensors;
   }
+  [[nodiscard]] constexpr bool is_prepared_weights() const {
+    return type == Type::conv2d_weights || type == Type::linear_weights;
+  }
   [[nodiscard]] constexpr bool is_option() const { return type == Type::option; }
   [[nodiscard]] constexpr bool is_output() const { return access == Operand::Access::write; }
   [[nodiscard]] constexpr bool is_compiled_option() const { return is_option() && slot != kNoSlot; }
@@ -92,6 +96,8 @@ struct Argument {
       return Type::expression_tensors;
     else if constexpr (std::is_same_v<Member, const kj_conv2d_weights*>)
       return Type::conv2d_weights;
+    else if constexpr (std::is_same_v<Member, const kj_linear_weights*>)
+      return Type::linear_weights;
     else {
       static_assert(std::is_same_v<std::remove_extent_t<Member>, int64_t>,
                     "no Argument::Type fits this member");
@@ -152,7 +158,7 @@ constexpr bool slots_fit(std::span<const Argument> rows, size_t tensor_slots, si
   uint64_t tensors = 0;
   uint64_t scalars = 0;
   for (const Argument& row : rows) {
-    if (row.is_option() || row.type == Argument::Type::conv2d_weights) continue;
+    if (row.is_option() || row.is_prepared_weights()) continue;
     uint64_t& taken = row.has_operands() ? tensors : scalars;
     if (row.slot == kNoSlot || row.slot + row.count() > (row.has_operands() ? tensor_slots : scalar_slots))
       return false;

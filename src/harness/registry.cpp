@@ -14,6 +14,8 @@ std::unique_ptr<OpHarness> harness_of(const Op& op) {
   if (&op == &conv2d_op()) return conv2d_harness(op);
   if (&op == &conv2d_weights_op()) return conv2d_weights_harness(op);
   if (&op == &quantize_op()) return quantize_harness(op);
+  if (&op == &linear_op()) return linear_harness(op);
+  if (&op == &linear_weights_op()) return linear_weights_harness(op);
   return user_harness(op);
 }
 

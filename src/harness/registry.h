@@ -14,6 +14,8 @@ std::unique_ptr<OpHarness> merge_attention_harness(const Op& op);
 std::unique_ptr<OpHarness> conv2d_harness(const Op& op);
 std::unique_ptr<OpHarness> conv2d_weights_harness(const Op& op);
 std::unique_ptr<OpHarness> quantize_harness(const Op& op);
+std::unique_ptr<OpHarness> linear_harness(const Op& op);
+std::unique_ptr<OpHarness> linear_weights_harness(const Op& op);
 std::unique_ptr<OpHarness> user_harness(const Op& op);
 
 }  // namespace kjit

@@ -13,11 +13,11 @@ struct Listing {
 };
 
 std::atomic<const Listing*>& newest_listing() {
-  static std::atomic<const Listing*> newest{
-      new Listing{{&rms_norm_op(), &layer_norm_op(), &softmax_op(), &rms_norm_backward_op(),
-                   &layer_norm_backward_op(), &group_norm_op(), &attention_op(), &conv2d_op(),
-                   &conv2d_weights_op(), &merge_attention_op(), &quantize_op()},
-                  nullptr}};
+  static std::atomic<const Listing*> newest{new Listing{
+      {&rms_norm_op(), &layer_norm_op(), &softmax_op(), &rms_norm_backward_op(), &layer_norm_backward_op(),
+       &group_norm_op(), &attention_op(), &conv2d_op(), &conv2d_weights_op(), &merge_attention_op(),
+       &quantize_op(), &linear_op(), &linear_weights_op()},
+      nullptr}};
   return newest;
 }
 

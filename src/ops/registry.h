@@ -15,6 +15,8 @@ const Op& merge_attention_op();
 const Op& conv2d_op();
 const Op& conv2d_weights_op();
 const Op& quantize_op();
+const Op& linear_op();
+const Op& linear_weights_op();
 
 // An op listed here gets every command, table, workload and test that is written against Op. The list stays
 // valid, and as it is, when more are added.

@@ -7,13 +7,12 @@
 
 #include "conv/spots.h"
 #include "conv/taps.h"
-#include "device/tma.h"
-#include "gemm/k_loop.h"
+#include "gemm/warp_specialized.h"
 
 namespace kj::conv {
 
 template <class Config>
-class TmaLoader {
+class TmaLoader : public gemm::LoaderDefaults {
   static constexpr int kSide = 8;  // of a square
 
  public:
@@ -23,6 +22,8 @@ class TmaLoader {
   static constexpr int kStepsPerA = Config::kHalo ? kTaps<Config> : 1;
   static constexpr int kAPitch = Config::kPatchWidth;
   static constexpr int kAMmaPitch = kSide;
+  static constexpr int kStepsPerPromotion =
+      Config::kBf16x3 ? ceil_div(gemm::kStepsPerPromotion, kStepsPerA) : 0;
 
   struct WorkTile {
     Pixel corner;

@@ -21,6 +21,15 @@ struct Mbarrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
+  // At the same barrier in this block of the cluster.
+  KJ_DEVICE void arrive_in(u32 block) {
+    asm volatile(
+        "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, "
+        "[remote]; }" ::"r"(shared_address(this)),
+        "r"(block)
+        : "memory");
+  }
+
   // Arrives once this thread's cp.async copies so far have landed.
   KJ_DEVICE void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
@@ -83,6 +92,18 @@ struct Pipeline {
     sync_warp();
     if (kLanesRead || lane_index() == 0) empty[at.stage].arrive();
     at.advance();
+  }
+
+  // For a stage that the producers of all kBlocks of a cluster write. `init` counts the consumers of all.
+  template <int kBlocks>
+  KJ_DEVICE void release_in_cluster(PipelineState<kStages>& at) {
+    if constexpr (kBlocks == 1) {
+      release(at);
+    } else {
+      sync_warp();
+      if (lane_index() < kBlocks) empty[at.stage].arrive_in(lane_index());
+      at.advance();
+    }
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/pipeline.h"
+#include "device/vector.h"
 
 namespace kj {
 
@@ -10,6 +11,14 @@ template <class T, int kRows>
 struct alignas(1024) SwizzledTile {
   static constexpr int kColumns = 128 / sizeof(T);
   T at[kRows][kColumns];
+
+  // 16 bytes, to where TMA would have put them.
+  KJ_DEVICE void write(u32 row, u32 column, const Vector<T, kColumns / 8>& chunk) {
+    struct alignas(16) Aligned {
+      Vector<T, kColumns / 8> chunk;
+    };
+    reinterpret_cast<Aligned*>(at[row])[column / (kColumns / 8) ^ row % 8] = {chunk};
+  }
 };
 
 // After plain stores to shared memory that wgmma or TMA will read.
@@ -30,13 +39,25 @@ KJ_DEVICE void tma_load(void* destination, const TensorMap& map, Mbarrier& barri
       : "memory");
 }
 
+// The same, to this place and this barrier in each of a cluster's kBlocks.
+template <int kBlocks>
+KJ_DEVICE void tma_multicast(void* destination, const TensorMap& map, Mbarrier& barrier, int x, int y, int z,
+                             int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], "
+      "[%1, "
+      "{%3, %4, %5, %6}], [%2], %7;" ::"r"(shared_address(destination)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y), "r"(z), "r"(w), "h"(u16{(1 << kBlocks) - 1})
+      : "memory");
+}
+
 KJ_DEVICE u64 evict_first() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   return policy;
 }
 
-// The same with a cache hint. Even one of normal priority would slow the reads that many SMs share.
+// tma_load with a cache hint. Even one of normal priority would slow the reads that many SMs share.
 KJ_DEVICE void tma_load(void* destination, const TensorMap& map, Mbarrier& barrier, int x, int y, int z,
                         int w, Reuse reuse) {
   if (reuse == Reuse::normal) return tma_load(destination, map, barrier, x, y, z, w);

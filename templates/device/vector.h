@@ -81,13 +81,13 @@ struct Vector {
     return vector;
   }
 
-  // Elements `stride` apart, one by one. The last of the `count` that exist stands for the rest.
+  // Elements `stride` apart, one by one. Those past `count` are zeros.
   static KJ_DEVICE Vector gather(const T* source, i64 stride, int count) {
     Vector vector{};
     KJ_UNROLL
     for (int i = 0; i < N; ++i) {
-      u32 piece;
-      load_words<sizeof(T), Reuse::normal>(&piece, source + lesser(i, count - 1) * stride);
+      u32 piece = 0;
+      if (i < count) load_words<sizeof(T), Reuse::normal>(&piece, source + i * stride);
       vector.words[i / kPerWord] |= piece << i % kPerWord * 8 * sizeof(T);
     }
     return vector;
@@ -101,6 +101,15 @@ struct Vector {
       const u32 piece = words[byte / 4] >> byte % 4 * 8;
       store_words<kAccess, kReuse>(destination + byte * kPerWord / 4,
                                    kAccess < 4 ? &piece : words + byte / 4);
+    }
+  }
+
+  // The first `count` elements, one by one.
+  KJ_DEVICE void store_first(T* destination, int count) const {
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const u32 piece = words[i / kPerWord] >> i % kPerWord * 8 * sizeof(T);
+      if (i < count) store_words<sizeof(T), Reuse::normal>(destination + i, &piece);
     }
   }
 

@@ -16,6 +16,11 @@ namespace kj::gemm {
 // bf16x3 promotes its accumulators with plain additions after this many steps.
 inline constexpr int kStepsPerPromotion = 9;
 
+template <class T>
+inline constexpr bool kIsAddress = false;
+template <class T>
+inline constexpr bool kIsAddress<T*> = true;
+
 struct Steps {
   int begin;
   int end;

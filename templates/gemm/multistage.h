@@ -3,7 +3,10 @@
 // Loader<Config, kBlockK, kOwnRows> is the block's one work tile, with
 //   exists(args), steps         whether this block has one, and its steps of kBlockK
 //   adopt(nth, row)             tells it the kOwnRows rows of A that this thread fetches
-//   a(step, nth, k), b(step, n, k)    an element's address, or null for zeros
+//   a(step, nth, k), b(step, n, k)    an element's address, or null for zeros. For an operand that is not
+//   stored
+//                               as the atom reads it, its 8 elements from there: a piece, with values() and
+//                               as<T>().
 #pragma once
 
 #include "device/cp_async.h"
@@ -32,22 +35,32 @@ class Multistage {
     auto& stages = large_shared<Stage[Config::kStages], Config::kSharedBytes>();
     WorkTile work(args);
     TileA::template for_each_piece<kThreads>([&](int nth, int row, int /*column*/) { work.adopt(nth, row); });
+    Transfer<decltype(work.a(0, 0, 0)), TileA> a;
+    Transfer<decltype(work.b(0, 0, 0)), TileB> b;
     const auto request = [&](int step) {
       Stage& stage = stages[step % Config::kStages];
       if (step < work.steps.end) {
         TileA::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-          cp_async(&stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)));
+          a.start(nth, &stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)));
         });
-        TileB::template for_each_piece<kThreads>([&](int /*nth*/, int row, int column) {
-          cp_async(&stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)));
+        TileB::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+          b.start(nth, &stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)));
         });
       }
       cp_async_commit();
     };
+    const auto land = [&](int step) {
+      if (step >= work.steps.end) return;
+      a.land(stages[step % Config::kStages].a);
+      b.land(stages[step % Config::kStages].b);
+    };
 
     pdl_wait();
     KJ_NO_UNROLL
-    for (int ahead = 0; ahead + 1 < Config::kStages; ++ahead) request(work.steps.begin + ahead);
+    for (int ahead = 0; ahead + 1 < Config::kStages; ++ahead) {
+      request(work.steps.begin + ahead);
+      land(work.steps.begin + ahead);
+    }
     Accumulators acc = {};
     Accumulators promoted = {};
     KJ_NO_UNROLL
@@ -56,6 +69,7 @@ class Multistage {
       sync_block();
       request(step + Config::kStages - 1);
       multiply(acc, stages[step % Config::kStages]);
+      land(step + Config::kStages - 1);
       if (Config::kBf16x3 && (step % kStepsPerPromotion == 0 || step + 1 == work.steps.end)) {
         KJ_UNROLL
         for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc[m]);
@@ -85,6 +99,32 @@ class Multistage {
   struct Stage {
     TileA a;
     TileB b;
+  };
+
+  // An address goes by cp.async. A piece waits in registers while a step is multiplied, and is then
+  // converted.
+  template <class Source, class Tile>
+  struct Transfer {
+    Source pieces[ceil_div(Tile::kPieces, kThreads)] = {};
+
+    KJ_DEVICE void start(int nth, void* destination, const Source& source) {
+      if constexpr (kIsAddress<Source>) {
+        cp_async(destination, source);
+      } else {
+        pieces[nth] = source;
+      }
+    }
+
+    KJ_DEVICE void land(Tile& tile) const {
+      if constexpr (!kIsAddress<Source>) {
+        Tile::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+          const Vector<T, 8> operand = pieces[nth].template as<T>();
+          tile.write(
+              row, column,
+              Vector<u16, 8>{{operand.words[0], operand.words[1], operand.words[2], operand.words[3]}});
+        });
+      }
+    }
   };
 
   static KJ_DEVICE int first_row() { return Layout::warp() / 2 * kWarpM; }

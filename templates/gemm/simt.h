@@ -24,13 +24,13 @@ class Simt {
     Stage& stage = shared<Stage>();
     WorkTile work(args);
     TileA::template for_each_piece<kThreads>([&](int nth, int row, int /*column*/) { work.adopt(nth, row); });
-    Piece a[ceil_div(TileA::kPieces, kThreads)];
-    Piece b[ceil_div(TileB::kPieces, kThreads)];
+    decltype(piece_from(work.a(0, 0, 0))) a[ceil_div(TileA::kPieces, kThreads)];
+    decltype(piece_from(work.b(0, 0, 0))) b[ceil_div(TileB::kPieces, kThreads)];
     const auto fetch = [&](int step) {
       TileA::template for_each_piece<kThreads>(
-          [&](int nth, int /*row*/, int column) { a[nth].load(work.a(step, nth, column)); });
+          [&](int nth, int /*row*/, int column) { a[nth] = piece_from(work.a(step, nth, column)); });
       TileB::template for_each_piece<kThreads>(
-          [&](int nth, int row, int column) { b[nth].load(work.b(step, n_of(row), column)); });
+          [&](int nth, int row, int column) { b[nth] = piece_from(work.b(step, n_of(row), column)); });
     };
 
     pdl_wait();
@@ -39,10 +39,12 @@ class Simt {
     KJ_NO_UNROLL
     for (int step = work.steps.begin; step < work.steps.end; ++step) {
       sync_block();
-      TileA::template for_each_piece<kThreads>(
-          [&](int nth, int row, int column) { stage.a.write(row, column, a[nth].value()); });
-      TileB::template for_each_piece<kThreads>(
-          [&](int nth, int row, int column) { stage.b.write(row, column, b[nth].value()); });
+      TileA::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+        stage.a.write(row, column, Vector<f32, 8>::round(a[nth].values()));
+      });
+      TileB::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+        stage.b.write(row, column, Vector<f32, 8>::round(b[nth].values()));
+      });
       sync_block();
       if (step + 1 < work.steps.end) fetch(step + 1);
       multiply(acc, stage);
@@ -73,13 +75,24 @@ class Simt {
       }
     }
 
-    KJ_DEVICE Vector<f32, 8> value() const {
+    KJ_DEVICE Floats<8> values() const {
       Floats<8> sum = parts[0].floats();
       KJ_UNROLL
       for (int i = 0; Config::kBf16x3 && i < 8; ++i) sum[i] += parts[kParts - 1].floats()[i];
-      return Vector<f32, 8>::round(sum);
+      return sum;
     }
   };
+
+  template <class Source>
+  static KJ_DEVICE Choose<kIsAddress<Source>, Piece, Source> piece_from(const Source& source) {
+    if constexpr (kIsAddress<Source>) {
+      Piece piece;
+      piece.load(source);
+      return piece;
+    } else {
+      return source;
+    }
+  }
 
   // Neighbouring threads read neighbouring rows of either tile, which lie in different banks.
   static KJ_DEVICE int row_of(int i) { return thread_index() / kThreadsN + i * (Config::kBlockM / 8); }

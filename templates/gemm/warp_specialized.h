@@ -1,5 +1,5 @@
 // Hopper's persistent mainloop: two producer threads fill a pipeline each by TMA, one with A and one with B,
-// and two consumer warpgroups multiply.
+// and one or two consumer warpgroups multiply.
 //
 // One stage of A may serve several steps, as a convolution's halo serves every tap. Its Loader has
 //   kARows, kAStages, kStepsPerA        A's stages
@@ -7,41 +7,68 @@
 //                                       8 rows, and two MMAs of a consumer, lie
 //   prefetch(args), for_each_tile(args, visit)    the block's WorkTiles, each with its `a_steps`
 //   load_a, load_b                      start a stage's TMA
+// and whatever it changes of LoaderDefaults.
 #pragma once
 
+#include "device/cluster.h"
 #include "device/tma.h"
-#include "device/vector.h"
 #include "gemm/k_loop.h"
 
 namespace kj::gemm {
 
+struct LoaderDefaults {
+  // The blocks of a cluster, which have the same B. Each load_b then fills its part of a stage in all of
+  // them.
+  static constexpr int kBlocks = 1;
+  // No kernel just before writes B, so it is fetched before the PDL wait.
+  static constexpr bool kConstantB = false;
+  // In place of load_b, the whole producer warpgroup fills two stages at a time through a Converter.
+  static constexpr bool kConvertsB = false;
+  // If not 0, the accumulators go into plain f32 sums after so many of A's steps.
+  static constexpr int kStepsPerPromotion = 0;
+  // They are then multiplied by row_scale, and by half_scale for each half of their columns.
+  static constexpr bool kScalesSteps = false;
+};
+
 template <class Config, class Atom, class Loader, class Epilogue>
 class WarpSpecialized {
-  static constexpr int kConsumers = 2;
+  static constexpr int kConsumers = Config::kBlockM > Atom::kM ? 2 : 1;
+  static constexpr int kProducerRegisters = Loader::kConvertsB ? 88 : 40;
 
  public:
   using Args = typename Loader::Args;
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupSize;
   static constexpr int kBlocksPerSm = 1;
+  static constexpr int kBlocks = Loader::kBlocks;
 
   static KJ_DEVICE void run(const Args& args) {
     auto& storage = large_shared<Storage, Config::kSharedBytes>();
     if (thread_index() == 0) {
       Loader::prefetch(args);
       storage.a_pipeline.init(kConsumers * kWarpgroupWarps);
-      storage.b_pipeline.init(kConsumers * kWarpgroupWarps);
+      storage.b_pipeline.init(kBlocks * kConsumers * kWarpgroupWarps,
+                              Loader::kConvertsB ? kWarpgroupWarps : 1);
       fence_mbarrier_init();
     }
     sync_block();
-    pdl_wait();
+    if constexpr (kBlocks > 1) {
+      cluster_arrive();
+      cluster_wait();
+    }
+    if constexpr (!Loader::kConstantB) pdl_wait();
 
     const int warpgroup = uniform(thread_index() / kWarpgroupSize);
     if (warpgroup == 0) {
-      set_max_registers<kConsumers, true>();
-      if (thread_index() == 0) produce_a(args, storage);
-      if (thread_index() == kWaveSize) produce_b(args, storage);
+      set_max_registers<kConsumers, true, kProducerRegisters>();
+      if constexpr (Loader::kConvertsB) {
+        convert_b(args, storage);
+      } else {
+        if (thread_index() == 0) produce_a(args, storage);
+        if (thread_index() == kWaveSize) produce_b(args, storage);
+      }
     } else {
-      set_max_registers<kConsumers, false>();
+      set_max_registers<kConsumers, false, kProducerRegisters>();
+      if constexpr (Loader::kConstantB) pdl_wait();
       Consumer(args, storage, warpgroup - 1).run();
     }
   }
@@ -59,16 +86,21 @@ class WarpSpecialized {
     Pipeline<Config::kStages> b_pipeline;
   };
 
+  static KJ_DEVICE void request_a(const Args& args, Storage& storage, const WorkTile& work, int step,
+                                  const PipelineState<Loader::kAStages>& state) {
+    auto& tile = storage.a[state.stage];
+    Mbarrier& full = storage.a_pipeline.wait_empty(state);
+    full.arrive_expect_tx(sizeof tile.at);
+    Loader::load_a(&tile, full, args, work, step);
+  }
+
   static KJ_DEVICE void produce_a(const Args& args, Storage& storage) {
+    if constexpr (Loader::kConstantB) pdl_wait();
     PipelineState<Loader::kAStages> state;
     Loader::for_each_tile(args, [&](const WorkTile& work) {
       KJ_NO_UNROLL
-      for (int step = work.a_steps.begin; step < work.a_steps.end; ++step, state.advance()) {
-        auto& tile = storage.a[state.stage];
-        Mbarrier& full = storage.a_pipeline.wait_empty(state);
-        full.arrive_expect_tx(sizeof tile.at);
-        Loader::load_a(&tile, full, args, work, step);
-      }
+      for (int step = work.a_steps.begin; step < work.a_steps.end; ++step, state.advance())
+        request_a(args, storage, work, step, state);
     });
   }
 
@@ -84,6 +116,32 @@ class WarpSpecialized {
         Loader::load_b(&tile, full, args, work, step);
       }
     });
+    // A block must outlive the other blocks' arrivals at its barriers.
+    for (int stage = 0; kBlocks > 1 && stage < Config::kStages; ++stage, state.advance())
+      storage.b_pipeline.wait_empty(state);
+  }
+
+  // A has as many stages as B, and its first thread fetches those on the side.
+  static KJ_DEVICE void convert_b(const Args& args, Storage& storage) {
+    PipelineState<Config::kStages> state;
+    Loader::for_each_tile(args, [&](const WorkTile& work) {
+      typename Loader::Converter converter(args, work);
+      pdl_wait();
+      KJ_NO_UNROLL
+      for (int step = work.a_steps.begin; step < work.a_steps.end; step += 2) {
+        u32 stages[2];
+        KJ_UNROLL
+        for (int i = 0; i < 2; ++i, state.advance()) {
+          if (thread_index() == 0) request_a(args, storage, work, step + i, state);
+          storage.b_pipeline.wait_empty(state);
+          stages[i] = state.stage;
+        }
+        converter.convert(storage.b[stages[0]], storage.b[stages[1]], step);
+        fence_proxy_async();
+        sync_warp();
+        if (lane_index() < 2) storage.b_pipeline.full[lane_index() == 0 ? stages[0] : stages[1]].arrive();
+      }
+    });
   }
 
   class Consumer {
@@ -93,14 +151,17 @@ class WarpSpecialized {
 
     KJ_DEVICE void run() {
       Loader::for_each_tile(args_, [&](const WorkTile& work) {
-        if constexpr (Config::kBf16x3) {
-          constexpr int kAtOnce = ceil_div(kStepsPerPromotion, kStepsPerA);
+        if constexpr (constexpr int kAtOnce = Loader::kStepsPerPromotion; kAtOnce != 0) {
           Accumulators promoted = {};
           KJ_NO_UNROLL
           for (int step = work.a_steps.begin; step < work.a_steps.end; step += kAtOnce) {
-            multiply(lesser(work.a_steps.end - step, kAtOnce));
-            KJ_UNROLL
-            for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc_[m]);
+            if constexpr (Loader::kScalesSteps) {
+              add_scaled_step(promoted, work, step);
+            } else {
+              multiply(lesser(work.a_steps.end - step, kAtOnce));
+              KJ_UNROLL
+              for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc_[m]);
+            }
           }
           store(work, promoted);
         } else {
@@ -113,6 +174,28 @@ class WarpSpecialized {
    private:
     static constexpr int kMmaM = Config::kBlockM / kConsumers / Atom::kM;
     using Accumulators = float[kMmaM][Layout::values_in(Config::kBlockN)];
+
+    // The scales travel while the step's MMAs run.
+    KJ_DEVICE void add_scaled_step(Accumulators& promoted, const WorkTile& work, int step) {
+      constexpr int kValues = Layout::values_in(Config::kBlockN);
+      const float of_halves[] = {Loader::half_scale(args_, work, step, 0),
+                                 Loader::half_scale(args_, work, step, 1)};
+      float of_rows[kMmaM][Layout::kRowsPerLane];
+      KJ_UNROLL
+      for (int i = 0; i < kMmaM * Layout::kRowsPerLane; ++i) {
+        const int m = i / Layout::kRowsPerLane;
+        const int nth = i % Layout::kRowsPerLane;
+        of_rows[m][nth] = Loader::row_scale(args_, work, step, (first_mma_ + m) * Atom::kM + Atom::row(nth));
+      }
+      multiply(1);
+      KJ_UNROLL
+      for (int i = 0; i < kMmaM * kValues; ++i) {
+        const int m = i / kValues;
+        const int value = i % kValues;
+        const float scale = of_rows[m][Layout::row_of(value)] * of_halves[value / (kValues / 2)];
+        promoted[m][value] = fma(acc_[m][value], scale, promoted[m][value]);
+      }
+    }
 
     // Each step's stages are released while the next step's MMAs run.
     KJ_DEVICE void multiply(int a_steps) {
@@ -127,12 +210,12 @@ class WarpSpecialized {
           const bool first = a_step == 0 && step == 0;
           issue(step, first);
           Atom::template wait<1>();
-          if (!first) storage_.b_pipeline.release(oldest_b);
+          if (!first) storage_.b_pipeline.template release_in_cluster<kBlocks>(oldest_b);
           if (!first && step == 0) storage_.a_pipeline.release(oldest_a);
         }
       }
       Atom::template wait<0>();
-      storage_.b_pipeline.release(oldest_b);
+      storage_.b_pipeline.template release_in_cluster<kBlocks>(oldest_b);
       storage_.a_pipeline.release(oldest_a);
       KJ_UNROLL
       for (int m = 0; m < kMmaM; ++m) Atom::fence_operand(acc_[m]);

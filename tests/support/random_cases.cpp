@@ -185,9 +185,10 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
       }
     }
 
-    const bool lacks_f32 =
-        op.name() == "attention" && !excused && op.variants()[variant].needs.name == kNeedsWgmma.name;
-    CHECK((std::ssize(dtypes) == dtype.max - dtype.min + (lacks_f32 ? 0 : 1) || (excused && dtypes.empty())));
+    // wgmma has no fnuz, and only convolution brings f32 to it.
+    const bool is_wgmma = !excused && op.variants()[variant].needs.name == kNeedsWgmma.name;
+    const int lacking = !is_wgmma || op.name() == "conv2d" ? 0 : dtype.dtypes.has(KJ_E4M3FNUZ) ? 2 : 1;
+    CHECK((std::ssize(dtypes) == dtype.max - dtype.min + 1 - lacking || (excused && dtypes.empty())));
   }
   return cases;
 }

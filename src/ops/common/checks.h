@@ -48,8 +48,8 @@ inline void require_finite(std::string_view name, double value) {
   if (!(std::abs(value) <= FLT_MAX)) refuse("{}: {} is not a finite f32 value", name, value);
 }
 
-inline void require_eps(double eps) {
-  if (!(eps >= 0 && eps <= FLT_MAX)) refuse("eps: {} is not a finite f32 value of 0 or more", eps);
+inline void require_eps(double eps, std::string_view name = "eps") {
+  if (!(eps >= 0 && eps <= FLT_MAX)) refuse("{}: {} is not a finite f32 value of 0 or more", name, eps);
 }
 
 inline void* data_of(const Call& call, size_t operand) {

@@ -105,12 +105,10 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, Form form) 
   KernelSpec spec{format("conv2d_{}_{}_{}", choice.variant->name, kFormWords[form.code()],
                          dtype_name(operand_dtype(problem))),
                   {},
-                  format("{}<Config, {}>", parts[0].type,
-                         join(std::span(parts).subspan(1), ", ",
-                              [](const Part& part) { return std::string(part.type); })),
+                  {},
                   form.config(operand_dtype(problem)),
                   tiling.shared_bytes};
-  for (const Part& part : parts) spec.files.push_back(part.file);
+  spec.assemble(parts);
   add_output(problem, form.winograd == 0, spec);
   int slot = kKernelHeight;
   for (const char* name :

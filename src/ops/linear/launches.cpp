@@ -1,0 +1,192 @@
+// A call's launches, and the workspace that they hand their results on in.
+#include "ops/linear/plan.h"
+#include "ops/quantize/schema.h"
+#include "ops/registry.h"
+
+namespace kjit::linear {
+namespace {
+
+constexpr int64_t kMaxSplitBytes = 24 << 20;
+constexpr int64_t kPartAlignment = 256;
+
+// Its three parts, in this order.
+struct Workspace {
+  int64_t normalized_stride;
+  int64_t unquantized_stride;
+  int64_t split_bytes;  // of one split's partials
+  int64_t normalized_bytes = 0;
+  int64_t unquantized_bytes = 0;
+  int64_t partial_bytes = 0;
+
+  explicit Workspace(const Problem& problem)
+      : normalized_stride(steps_of(problem) * kStepK),
+        unquantized_stride(round_up(problem.compiled[kOutFeatures], 8)),
+        split_bytes(problem.sizes[kTokens] * halves_of(problem) *
+                    round_up(problem.compiled[kOutFeatures], 4) * 4) {
+    const auto bytes_of = [&](int64_t stride, kj_dtype dtype) {
+      return round_up(problem.sizes[kTokens] * stride * dtype_size(dtype), kPartAlignment);
+    };
+    if (has_norm(problem)) normalized_bytes = bytes_of(normalized_stride, problem.compiled[kDtype]);
+    if (has_dynamic_scales(problem))
+      unquantized_bytes = bytes_of(unquantized_stride, gemm_out_dtype(problem));
+    if (const int64_t splits = KernelPlaces::most_splits(problem); splits > 1)
+      partial_bytes = std::min(splits * split_bytes, kMaxSplitBytes);
+  }
+};
+
+class Launcher final : LaunchSink {
+ public:
+  Launcher(CheckedCall& checked, const Choice& choice, LaunchSink& sink)
+      : call_(checked.call),
+        problem_(checked.problem),
+        choice_(choice),
+        sink_(sink),
+        places_(problem_, choice),
+        workspace_(problem_),
+        args_(checked.notes<device::GemmArgs>()) {}
+
+  void run() {
+    if (places_.norm_first != KernelPlaces::kAbsent) {
+      args_.norm.out = {call_.workspace, workspace_.normalized_stride};
+      submit_helper(places_.norm_first, args_.tokens);
+      args_.x = args_.norm.out;
+    }
+    const device::Rows out = args_.out;
+    if (has_dynamic_scales(problem_))
+      args_.out = {workspace_at(workspace_.normalized_bytes), workspace_.unquantized_stride};
+    multiply();
+    if (args_.partials != nullptr)
+      submit_helper(places_.finish,
+                    ceil_div(workspace_.split_bytes / halves_of(problem_) / 16, device::kHelperThreads));
+    if (has_dynamic_scales(problem_)) quantize_into(out);
+  }
+
+ private:
+  [[nodiscard]] void* workspace_at(int64_t offset) const {
+    return static_cast<std::byte*>(call_.workspace) + offset;
+  }
+
+  // Each kernel after the call's first may overlap the end of the one before.
+  void submit_as(int kernel, Launch launch) {
+    launch.kernel = kernel;
+    launch.dependent = std::exchange(follows_, true);
+    sink_.submit(launch);
+  }
+
+  // As the sink of `quantize`.
+  void submit(Launch launch) override { submit_as(places_.quantize, launch); }
+  [[nodiscard]] int multiprocessors() const override { return sink_.multiprocessors(); }
+
+  void submit_helper(int kernel, int64_t blocks) {
+    submit_as(kernel, {.blocks = blocks_in_lines(blocks),
+                       .threads = device::kHelperThreads,
+                       .args = &args_,
+                       .args_size = sizeof args_});
+  }
+
+  // Where the tiles alone would leave the GPU idle, split-K gives each to several blocks.
+  [[nodiscard]] int64_t splits_for(int64_t blocks) const {
+    if (places_.finish == KernelPlaces::kAbsent) return 1;
+    const int64_t wanted = multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
+    return std::max<int64_t>(std::min(wanted / blocks, workspace_.partial_bytes / workspace_.split_bytes), 1);
+  }
+
+  void multiply() {
+    const auto& params = choice_.params;
+    const int64_t cluster = given_or(params[kCluster], 1);
+    const int64_t tiles = ceil_div(args_.tokens, cluster * params[kBlockM]) *
+                          ceil_div(problem_.compiled[kOutFeatures], params[kBlockN] / halves_of(problem_));
+    args_.split_k = splits_for(tiles * cluster);
+    args_.work_tiles = tiles * args_.split_k;
+    if (args_.split_k > 1)
+      args_.partials =
+          static_cast<float*>(workspace_at(workspace_.normalized_bytes + workspace_.unquantized_bytes));
+
+    const Block block = block_of(problem_, choice_);
+    Launch launch{.blocks = blocks_in_lines(args_.work_tiles),
+                  .threads = static_cast<uint32_t>(block.threads),
+                  .args = &args_,
+                  .args_size = sizeof args_,
+                  .cluster = static_cast<uint32_t>(cluster),
+                  .shared_bytes = static_cast<uint32_t>(block.shared_bytes)};
+    if (kind_of(choice_) != Kind::hopper) return submit_as(0, launch);
+
+    device::HopperArgs all{.rest = args_};
+    const std::array mappings = hopper_mappings(all);
+    launch.blocks =
+        blocks_in_lines(cluster * std::clamp<int64_t>(multiprocessors() / cluster, 1, args_.work_tiles));
+    launch.args = &all;
+    launch.args_size = sizeof all;
+    launch.mappings = std::span(mappings).first(converts_weights(problem_) ? 1 : 2);
+    submit_as(0, launch);
+  }
+
+  [[nodiscard]] std::array<TensorMapping, 2> hopper_mappings(device::HopperArgs& all) const {
+    const auto& has = problem_.compiled;
+    const int64_t size = element_size(problem_);
+    const int64_t block_k = 128 / size;
+    const int64_t x = args_.x.stride;
+    const int64_t row = args_.weight.stride;
+    const bool interleaved = has[kInterleaved] != 0;
+    return {{{&all.x,
+              args_.x.data,
+              size,
+              {has[kInFeatures], args_.tokens, 1, 1},
+              {x, x, x},
+              {block_k, choice_.params[kBlockM], 1, 1}},
+             {&all.weight,
+              args_.weight.data,
+              size,
+              {has[kInFeatures], has[kOutFeatures], halves_of(problem_), 1},
+              {interleaved ? 2 * row : row, interleaved ? row : has[kOutFeatures] * row, row},
+              {block_k, choice_.params[kBlockN] / 2, 1, 1}}}};
+  }
+
+  void quantize_into(const device::Rows& out) {
+    const auto& has = problem_.compiled;
+    const auto matrix = [&](const void* data, kj_dtype dtype, int64_t cols, int64_t row_stride,
+                            int64_t col_stride) {
+      return kj_tensor{.data = const_cast<void*>(data),
+                       .dtype = dtype,
+                       .rank = 2,
+                       .shape = {args_.tokens, cols},
+                       .strides = {row_stride, col_stride}};
+    };
+    const int64_t group = group_size_of(has[kQuantization]);
+    const device::Scales& scales = args_.dynamic_scales;
+    const std::array tensors{
+        matrix(args_.out.data, gemm_out_dtype(problem_), has[kOutFeatures], args_.out.stride, 1),
+        matrix(out.data, has[kOutDtype], has[kOutFeatures], out.stride, 1),
+        matrix(scales.data, KJ_F32, group == 0 ? 1 : has[kOutFeatures] / group, scales.row_stride,
+               scales.step_stride)};
+    Call call{};
+    call.tensors[quantize::kX] = tensors.data();
+    call.tensors[quantize::kOut] = &tensors[1];
+    call.tensors[quantize::kDynamicScales] = &tensors[2];
+    call.scalars[quantize::kGroupSize].integer = group;
+    CheckedCall checked(quantize_op(), call);
+    quantize_op().launch(checked, quantizing(problem_).choice, *this);
+  }
+
+  const Call& call_;
+  const Problem& problem_;
+  const Choice& choice_;
+  LaunchSink& sink_;
+  const KernelPlaces places_;
+  const Workspace workspace_;
+  device::GemmArgs args_;
+  bool follows_ = false;
+};
+
+}  // namespace
+
+void LinearOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
+  Launcher(checked, choice, sink).run();
+}
+
+size_t LinearOp::workspace_size(const Problem& problem, const Target& /*target*/) const {
+  const Workspace workspace(problem);
+  return workspace.normalized_bytes + workspace.unquantized_bytes + workspace.partial_bytes;
+}
+
+}  // namespace kjit::linear
