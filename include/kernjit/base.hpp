@@ -53,18 +53,29 @@ struct Queue {
 };
 
 // Weights as they are, or prepared.
-class Conv2dWeights {
+template <class Prepared>
+class PlainOrPrepared {
  public:
-  Conv2dWeights(const Tensor& plain) : plain_(plain) {}
-  Conv2dWeights(const kj_conv2d_weights& prepared) : prepared_(prepared) {}
+  PlainOrPrepared(const Tensor& plain) : plain_(plain) {}
+  PlainOrPrepared(const Prepared& prepared) : prepared_(prepared) {}
 
   // One of the two is null.
   [[nodiscard]] const kj_tensor* plain() const { return plain_ ? &*plain_ : nullptr; }
-  [[nodiscard]] const kj_conv2d_weights* prepared() const { return plain_ ? nullptr : &prepared_; }
+  [[nodiscard]] const Prepared* prepared() const { return plain_ ? nullptr : &prepared_; }
 
  private:
   std::optional<Tensor> plain_;
-  kj_conv2d_weights prepared_{};
+  Prepared prepared_{};
+};
+
+class Conv2dWeights : public PlainOrPrepared<kj_conv2d_weights> {
+ public:
+  using PlainOrPrepared::PlainOrPrepared;
+};
+
+class LinearWeights : public PlainOrPrepared<kj_linear_weights> {
+ public:
+  using PlainOrPrepared::PlainOrPrepared;
 };
 
 namespace detail {

@@ -27,6 +27,23 @@ inline const kj_expression* make_expression(const ExpressionSource& given) {
   return expression;
 }
 
+// One layer's 4-bit weights, as kj_linear_checkpoint describes them.
+struct LinearCheckpoint {
+  kj_linear_layout layout;
+  Tensor codes;
+  Tensor scales;
+  std::optional<Tensor> zeros{};
+
+  [[nodiscard]] kj_linear_checkpoint args(const Queue& queue) const {
+    auto checkpoint = detail::queued<kj_linear_checkpoint>(queue);
+    checkpoint.layout = layout;
+    checkpoint.codes = &codes;
+    checkpoint.scales = &scales;
+    checkpoint.zeros = detail::pointer(zeros);
+    return checkpoint;
+  }
+};
+
 // A kernel of your own. Load it before creating a runtime whose tables name it.
 inline const kj_template* load_template(const std::string& description_path) {
   const kj_template* loaded = nullptr;
@@ -69,6 +86,20 @@ class Runtime : public detail::Ops {
     auto args = detail::queued<kj_conv2d_args>(queue);
     args.weight = &weight;
     check(kj_conv2d_prepare_weights(handle(), &args, &described));
+  }
+
+  // Set the result's data to `size` bytes of device memory, and then prepare it.
+  [[nodiscard]] kj_linear_weights linear_describe_weights(const LinearCheckpoint& checkpoint) const {
+    const kj_linear_checkpoint args = checkpoint.args({});
+    kj_linear_weights described;
+    kj_linear_weights_init(&described);
+    check(kj_linear_describe_weights(handle(), &args, &described));
+    return described;
+  }
+  void linear_prepare_weights(const Queue& queue, const LinearCheckpoint& checkpoint,
+                              const kj_linear_weights& described) const {
+    const kj_linear_checkpoint args = checkpoint.args(queue);
+    check(kj_linear_prepare_weights(handle(), &args, &described));
   }
 
   // Tensors and scalars are in the description's order.

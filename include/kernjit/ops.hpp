@@ -130,6 +130,29 @@ struct QuantizeOptions {
   int64_t group_size = 0;
 };
 
+struct LinearOptions {
+  std::optional<Tensor> bias{};
+  std::optional<Tensor> residual{};
+  std::optional<Tensor> weight_scale{};
+  std::optional<Tensor> x_scale{};
+  kj_activation activation = KJ_ACTIVATION_NONE;
+  double gate_limit = 0;
+  double gate_alpha = 1;
+  double up_offset = 0;
+  std::optional<Tensor> norm_weight{};
+  std::optional<Tensor> norm_residual{};
+  std::optional<Tensor> norm_residual_out{};
+  double norm_eps = 1e-05;
+  double norm_weight_offset = 0;
+  std::optional<Tensor> static_scale{};
+  std::optional<Tensor> dynamic_scales{};
+  int64_t group_size = 0;
+  const kj_expression* epilogue = nullptr;
+  std::array<double, 8> epilogue_arguments{};
+  std::array<std::optional<Tensor>, 4> epilogue_tensors{};
+  kj_options options = 0;
+};
+
 namespace detail {
 
 inline kj_rms_norm_args rms_norm_args(const Queue& queue, const Tensor& x, const Tensor& out,
@@ -318,6 +341,36 @@ inline kj_quantize_args quantize_args(const Queue& queue, const Tensor& x, const
   return args;
 }
 
+inline kj_linear_args linear_args(const Queue& queue, const Tensor& x, const LinearWeights& weight,
+                                  const Tensor& out, const LinearOptions& options) {
+  auto args = queued<kj_linear_args>(queue, options.options);
+  args.x = &x;
+  args.weight = weight.plain();
+  args.prepared = weight.prepared();
+  args.out = &out;
+  args.bias = pointer(options.bias);
+  args.residual = pointer(options.residual);
+  args.weight_scale = pointer(options.weight_scale);
+  args.x_scale = pointer(options.x_scale);
+  args.activation = options.activation;
+  args.gate_limit = options.gate_limit;
+  args.gate_alpha = options.gate_alpha;
+  args.up_offset = options.up_offset;
+  args.norm_weight = pointer(options.norm_weight);
+  args.norm_residual = pointer(options.norm_residual);
+  args.norm_residual_out = pointer(options.norm_residual_out);
+  args.norm_eps = options.norm_eps;
+  args.norm_weight_offset = options.norm_weight_offset;
+  args.static_scale = pointer(options.static_scale);
+  args.dynamic_scales = pointer(options.dynamic_scales);
+  args.group_size = options.group_size;
+  args.epilogue = options.epilogue;
+  args.epilogue_arguments = options.epilogue_arguments.data();
+  std::transform(options.epilogue_tensors.begin(), options.epilogue_tensors.end(), args.epilogue_tensors,
+                 pointer);
+  return args;
+}
+
 class Ops : public Handle {
  public:
   using Handle::Handle;
@@ -419,6 +472,15 @@ class Ops : public Handle {
   [[nodiscard]] size_t quantize_workspace_size(const Queue& queue, const Tensor& x, const Tensor& out,
                                                const QuantizeOptions& options = {}) const {
     return query(kj_quantize_workspace_size, quantize_args(queue, x, out, options));
+  }
+
+  void linear(const Queue& queue, const Tensor& x, const LinearWeights& weight, const Tensor& out,
+              const LinearOptions& options = {}) const {
+    run(kj_linear, linear_args(queue, x, weight, out, options));
+  }
+  [[nodiscard]] size_t linear_workspace_size(const Queue& queue, const Tensor& x, const LinearWeights& weight,
+                                             const Tensor& out, const LinearOptions& options = {}) const {
+    return query(kj_linear_workspace_size, linear_args(queue, x, weight, out, options));
   }
 };
 

@@ -41,6 +41,7 @@ class Expression:
         score_mod: str = "",
         mask_mod: str = "",
         tensors: Sequence[str] = (),
+        epilogue: str = "",
     ) -> None: ...
     @staticmethod
     def load(path: str | PathLike[str]) -> Expression: ...
@@ -50,6 +51,8 @@ class Expression:
     def score_mod(self) -> str: ...
     @property
     def mask_mod(self) -> str: ...
+    @property
+    def epilogue(self) -> str: ...
     @property
     def arguments(self) -> tuple[str, ...]: ...
     @property
@@ -64,7 +67,7 @@ class PreparedWeights:
     @property
     def dtype(self) -> str: ...
     @property
-    def shape(self) -> tuple[int, int, int, int]: ...
+    def shape(self) -> tuple[int, ...]: ...
 
 def prepare_conv2d(
     weight: Any,
@@ -76,6 +79,9 @@ def prepare_conv2d(
     form: str | None = None,
     tf32: bool = False,
     allow_winograd_4x4: bool = False,
+) -> PreparedWeights: ...
+def prepare_linear(
+    codes: Any, scales: Any, zeros: Any = None, *, layout: Literal["gptq", "gptq_v2", "awq", "mxfp4"]
 ) -> PreparedWeights: ...
 
 class Template:
@@ -272,3 +278,33 @@ def quantize(
     dynamic_scales: _Tensor | None = None,
     dependent_launch: bool = False,
 ) -> tuple[_T, _T | None]: ...
+def linear(
+    x: _T,
+    weight: _Tensor | PreparedWeights,
+    bias: _Tensor | None = None,
+    *,
+    activation: Literal["none", "silu", "relu", "gelu", "gelu_tanh"] | None = None,
+    gated: bool = False,
+    residual: _Tensor | None = None,
+    out: _T | None = None,
+    weight_scale: _Tensor | None = None,
+    x_scale: _Tensor | None = None,
+    interleaved: bool = False,
+    gate_limit: float = 0.0,
+    gate_alpha: float = 1.0,
+    up_offset: float = 0.0,
+    norm_weight: _Tensor | None = None,
+    norm_eps: float = 1e-05,
+    norm_weight_offset: float = 0.0,
+    norm_residual: _Tensor | None = None,
+    norm_residual_out: _Tensor | None = None,
+    static_scale: _Tensor | None = None,
+    dynamic_scales: _Tensor | None = None,
+    group_size: int = 0,
+    tf32: bool = False,
+    batch_invariant: bool = False,
+    epilogue: Expression | None = None,
+    epilogue_arguments: Mapping[str, float] | None = None,
+    epilogue_tensors: Mapping[str, _Tensor] | None = None,
+    dependent_launch: bool = False,
+) -> _T: ...

@@ -58,8 +58,10 @@ class Filler {
     const Argument& row = *parameter.row;
     if (row.is_output()) return point(row, frame_.output({name, row.dtypes}, value));
     if (row.required && value.is_none()) refuse_value({op_, name}, value, "a tensor");
-    if (parameter.other_type != nullptr && read_prepared(frame_, value, prepared_))
-      return point(*parameter.other_type, &prepared_);
+    if (const Argument* other = parameter.other_type) {
+      if (const void* prepared = read_prepared(frame_, op_, *other, value, prepared_))
+        return point(*other, prepared);
+    }
     point(row, frame_.input({name, row.dtypes}, value));
   }
 
@@ -69,7 +71,7 @@ class Filler {
   const kj_expression* expression_ = nullptr;
   ExpressionValues expression_values_;
   ExpressionTensors expression_tensors_;  // a mapping may make its values anew, so they are held here
-  kj_conv2d_weights prepared_;
+  WeightsDescriptor prepared_;
 };
 
 }  // namespace

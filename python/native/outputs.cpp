@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "ops/conv/conv.h"
+#include "ops/linear/linear.h"
 
 namespace kjit::python {
 namespace {
@@ -38,6 +39,21 @@ OutputShape merged_heads(const kj_tensor& a, const void* args) {
   OutputShape shape{{}, a.rank - first, AxisOrder::row_major};
   std::copy_n(a.shape + first, shape.rank, shape.extents.begin());
   if (shape.rank == 4 && a.strides[first + 1] < a.strides[first + 2]) shape.order = AxisOrder::heads_inside;
+  return shape;
+}
+
+// With scales for it, it is fp8.
+OutputShape projected_tokens(const kj_tensor& x, const void* args) {
+  const auto& given = *static_cast<const kj_linear_args*>(args);
+  const int64_t rows = given.prepared != nullptr ? given.prepared->shape[0]
+                       : given.weight->rank > 0  ? given.weight->shape[0]
+                                                 : 0;
+  OutputShape shape = same_shape(x, args);
+  if (x.rank > 0)
+    shape.extents[x.rank - 1] =
+        rows < 0 || rows > 2 * linear::kMaxFeatures ? 0 : rows / ((given.options & KJ_GATED) != 0 ? 2 : 1);
+  const bool quantized = given.static_scale != nullptr || given.dynamic_scales != nullptr;
+  shape.dtype = quantized ? KJ_E4M3FN : linear::usual_out_dtype(x.dtype);
   return shape;
 }
 
@@ -89,6 +105,11 @@ FunctionNotes notes_for(std::string_view function) {
        "activation(convolution(x, weight) + bias) + residual, in NCHW or NHWC.\n\n"
        "`weight` is a tensor or PreparedWeights. `padding` may be (top, left, bottom, right).",
        {{"out", "x", convolved_images}}},
+      {"linear",
+       "activation(x weight' + bias) + residual, or with `gated`, activation(gate) * up.\n\n"
+       "`weight` is [out_features, in_features], or PreparedWeights. With `norm_weight`, an RMSNorm comes "
+       "first.",
+       {{"out", "x", projected_tokens}}},
       {"quantize",
        "x / scale in fp8 or int8, with a scale for each row or for each `group_size` columns.\n\n"
        "`out` is float8_e4m3fn unless it is given. With `static_scale`, `dynamic_scales` is None.",

@@ -1,12 +1,14 @@
 #include "prepared_weights.h"
 
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "cpython.h"
 #include "ops/conv/conv.h"
+#include "ops/linear/weights_op.h"
+#include "ops/registry.h"
 #include "outputs.h"
 #include "scalars.h"
 
@@ -17,19 +19,68 @@ constexpr DtypeSet kBufferDtypes = kFloats | kE4m3 | DtypeSet{KJ_I8, KJ_U8, KJ_I
 
 struct PreparedWeights {
   nb::object buffer;
-  kj_conv2d_weights described;  // its data and size come from the buffer, at each call
+  WeightsDescriptor described;  // its data and size come from the buffer, at each call
 };
 
 nb::object buffer_in(const PreparedWeights& self) { return self.buffer; }
-std::string_view form_in(const PreparedWeights& self) { return conv::kFormWords[self.described.form]; }
-std::string_view dtype_in(const PreparedWeights& self) { return dtype_name(self.described.dtype); }
+std::string_view form_in(const PreparedWeights& self) {
+  if (const auto* conv = std::get_if<kj_conv2d_weights>(&self.described)) return conv::kFormWords[conv->form];
+  return linear::kFormWords[std::get<kj_linear_weights>(self.described).form];
+}
+std::string_view dtype_in(const PreparedWeights& self) {
+  const auto* conv = std::get_if<kj_conv2d_weights>(&self.described);
+  return dtype_name(conv != nullptr ? conv->dtype : KJ_U8);
+}
 nb::tuple shape_in(const PreparedWeights& self) {
-  return nb::tuple(nb::cast(std::to_array(self.described.shape)));
+  const auto of = [](const auto& weights) {
+    return std::vector(std::begin(weights.shape), std::end(weights.shape));
+  };
+  return nb::tuple(nb::cast(std::visit(of, self.described)));
 }
 
-kj_conv2d_form form_named(std::string_view name) {
-  return static_cast<kj_conv2d_form>(
-      1 + position_of(name, "a form", {conv::kFormWords.begin() + 1, conv::kFormWords.end()}));
+// The first word of each list is for a value that no prepared weights have.
+int32_t code_of(std::string_view name, std::string_view what, std::span<const std::string_view> words) {
+  return static_cast<int32_t>(1 + position_of(name, what, {words.begin() + 1, words.end()}));
+}
+
+WeightsDescriptor descriptor_of(std::string_view form, std::string_view dtype,
+                                const std::vector<int64_t>& shape) {
+  if (shape.size() == 2) {
+    if (parse_dtype(dtype) != KJ_U8)
+      refuse("dtype: {} is not u8, which a linear layer's prepared weights are", quote(dtype));
+    return kj_linear_weights{sizeof(kj_linear_weights),
+                             nullptr,
+                             0,
+                             code_of(form, "a form of linear's", linear::kFormWords),
+                             {shape[0], shape[1]}};
+  }
+  if (shape.size() != 4)
+    refuse("shape: {} has neither a linear layer's 2 axes nor a convolution's 4", format_extents(shape));
+  return kj_conv2d_weights{sizeof(kj_conv2d_weights),
+                           nullptr,
+                           0,
+                           code_of(form, "a form", conv::kFormWords),
+                           static_cast<kj_dtype>(kDtypeField.parse(dtype)),
+                           {shape[0], shape[1], shape[2], shape[3]}};
+}
+
+PreparedWeights prepare_linear(nb::handle codes, nb::handle scales, nb::handle zeros,
+                               std::string_view layout) {
+  const std::span<const Operand> operands = linear_weights_op().operands();
+  const auto role = [&](size_t slot) { return Role{operands[slot].name, operands[slot].dtypes}; };
+  Frame frame("prepare_linear", role(linear::weights::kCodes), codes);
+  kj_linear_checkpoint checkpoint{.layout = code_of(layout, "a layout", linear::weights::kLayoutWords),
+                                  .codes = frame.first(),
+                                  .scales = frame.input(role(linear::weights::kScales), scales),
+                                  .zeros = frame.input(role(linear::weights::kZeros), zeros)};
+  frame.place(checkpoint);
+  kj_linear_weights described{sizeof described};
+  call_runtime(kj_linear_describe_weights, &checkpoint, &described);
+  const NewTensor buffer =
+      frame.make("prepared", codes, KJ_U8, std::array{static_cast<int64_t>(described.size)});
+  described.data = buffer.view->data;
+  frame.launch(kj_linear_prepare_weights, &checkpoint, &described);
+  return {buffer.object, described};
 }
 
 PreparedWeights prepare_conv2d(nb::handle weight, nb::handle like, nb::handle stride, nb::handle padding,
@@ -52,7 +103,8 @@ PreparedWeights prepare_conv2d(nb::handle weight, nb::handle like, nb::handle st
     args.out = &out;
   }
   kj_conv2d_weights described{sizeof described};
-  call_runtime(kj_conv2d_describe_weights, &args, form ? form_named(*form) : KJ_FORM_AUTOMATIC, &described);
+  call_runtime(kj_conv2d_describe_weights, &args,
+               form ? code_of(*form, "a form", conv::kFormWords) : KJ_FORM_AUTOMATIC, &described);
   const NewTensor buffer = frame.allocate(described.size);
   described.data = buffer.view->data;
   frame.launch(kj_conv2d_prepare_weights, &args, &described);
@@ -66,37 +118,39 @@ nb::handle tensor_in(nb::handle given) {
   return nb::cast<const PreparedWeights&>(given).buffer;
 }
 
-bool read_prepared(Frame& frame, nb::handle given, kj_conv2d_weights& weights) {
-  if (!nb::isinstance<PreparedWeights>(given)) return false;
+const void* read_prepared(Frame& frame, std::string_view op, const Argument& row, nb::handle given,
+                          WeightsDescriptor& holder) {
+  if (!nb::isinstance<PreparedWeights>(given)) return nullptr;
   const auto& prepared = nb::cast<const PreparedWeights&>(given);
+  const bool for_conv = std::holds_alternative<kj_conv2d_weights>(prepared.described);
+  if (for_conv != (row.type == Argument::Type::conv2d_weights))
+    refuse("{}: weight: these weights were prepared for {}", op, for_conv ? "conv2d" : "linear");
   const kj_tensor* buffer = frame.input({"prepared", kBufferDtypes}, prepared.buffer);
-  if (!check_view("prepared", *buffer).dense) refuse("conv2d: prepared: its buffer is not dense");
-  weights = prepared.described;
-  weights.data = buffer->data;
-  weights.size = element_count(*buffer) * dtype_size(buffer->dtype);
-  return true;
+  if (!check_view("prepared", *buffer).dense) refuse("{}: prepared: its buffer is not dense", op);
+  const auto pointed_at_buffer = [&](auto& weights) -> const void* {
+    weights.data = buffer->data;
+    weights.size = element_count(*buffer) * dtype_size(buffer->dtype);
+    return &weights;
+  };
+  return std::visit(pointed_at_buffer, holder = prepared.described);
 }
 
 void bind_prepared_weights(nb::module_& module) {
-  static std::array attributes{
-      attribute<PreparedWeights, buffer_in>("buffer", "The tensor that holds them."),
-      attribute<PreparedWeights, form_in>("form", "The algorithm that they are laid out for."),
-      attribute<PreparedWeights, dtype_in>("dtype", "Of the convolution's operands."),
-      attribute<PreparedWeights, shape_in>("shape", "Of the plain weights."), PyGetSetDef{}};
+  static std::array attributes{attribute<PreparedWeights, buffer_in>("buffer", "The tensor that holds them."),
+                               attribute<PreparedWeights, form_in>("form", "How they are laid out."),
+                               attribute<PreparedWeights, dtype_in>(
+                                   "dtype", "Of a convolution's operands, and u8 for a linear layer."),
+                               attribute<PreparedWeights, shape_in>("shape", "Of the plain weights."),
+                               PyGetSetDef{}};
   const std::array slots{PyType_Slot{Py_tp_getset, attributes.data()}, PyType_Slot{}};
-  nb::class_<PreparedWeights>(module, "PreparedWeights", nb::type_slots(slots.data()),
-                              "A convolution's weights, ready to run. Its four properties make it again.")
+  nb::class_<PreparedWeights>(
+      module, "PreparedWeights", nb::type_slots(slots.data()),
+      "Weights for conv2d or linear, ready to run. Its four properties make it again.")
       .def(
           "__init__",
           [](PreparedWeights* self, nb::handle buffer, std::string_view form, std::string_view dtype,
-             const std::array<int64_t, 4>& shape) {
-            new (self) PreparedWeights{nb::borrow(buffer),
-                                       {sizeof(kj_conv2d_weights),
-                                        nullptr,
-                                        0,
-                                        form_named(form),
-                                        static_cast<kj_dtype>(kDtypeField.parse(dtype)),
-                                        {shape[0], shape[1], shape[2], shape[3]}}};
+             const std::vector<int64_t>& shape) {
+            new (self) PreparedWeights{nb::borrow(buffer), descriptor_of(form, dtype, shape)};
           },
           "buffer"_a, "form"_a, "dtype"_a, "shape"_a);
 
@@ -105,6 +159,11 @@ void bind_prepared_weights(nb::module_& module) {
              "allow_winograd_4x4"_a = false,
              "Brings weights into the form that is fastest for inputs such as `like`. They serve every other "
              "size too.");
+  module.def("prepare_linear", prepare_linear, "codes"_a, "scales"_a, optional("zeros"), nb::kw_only(),
+             "layout"_a,
+             "Brings a checkpoint's 4-bit weights into the form that linear reads.\n\n"
+             "`layout` is gptq, gptq_v2 or awq, for their qweight, scales and qzeros, or mxfp4, for its "
+             "blocks and scales.");
 }
 
 }  // namespace kjit::python

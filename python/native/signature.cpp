@@ -17,7 +17,8 @@ std::string_view kind_of(const Argument& row) {
     case Argument::Type::expression: return "expression";
     case Argument::Type::expression_arguments: return "expression_arguments";
     case Argument::Type::expression_tensors: return "expression_tensors";
-    case Argument::Type::conv2d_weights: return "prepared";
+    case Argument::Type::conv2d_weights:
+    case Argument::Type::linear_weights: return "prepared";
     case Argument::Type::option: return "flag";
   }
   return "";

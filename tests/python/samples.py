@@ -11,6 +11,8 @@ READS_TENSORS = {
     "mask_mod": "key >= first[batch]",
     "tensors": ["i32 first[]", "f32 bias[][]"],
 }
+EPILOGUE = {"epilogue": "value * gain + tilt", "arguments": ["tilt", "gain"]}
+EPILOGUE_OF_TENSORS = {"epilogue": "keep ? value * gain : 0.5", "tensors": ["bool keep", "f32 gain"]}
 
 
 def cases(wanted=lambda parameter: True):
@@ -41,6 +43,15 @@ def _tables(device, rows):
     def values(**given):
         return {name: {name: value} for name, value in given.items()}
 
+    def epilogues(cols):
+        plain = {
+            "epilogue": kernjit.Expression(**EPILOGUE),
+            "epilogue_arguments": {"gain": 2.0, "tilt": 0.25},
+        }
+        tensors = {"gain": normal(cols), "keep": normal(cols) > 0}
+        reading = {"epilogue": kernjit.Expression(**EPILOGUE_OF_TENSORS), "epilogue_tensors": tensors}
+        return {"epilogue": plain, "epilogue_arguments": plain, "epilogue_tensors": reading}
+
     row, cols, each = (rows, 128), (128,), (rows,)
     quantized = {"out": torch.zeros(row, dtype=torch.int8, device=device)}
     norm = like(bias=cols, mean=each, rstd=each, residual=row, gate=row, scale=cols, shift=cols)
@@ -48,10 +59,13 @@ def _tables(device, rows):
         "residual_out": {"residual": normal(*row), "residual_out": normal(*row)},
         "round_sum": norm["residual"],
         "gate_before_norm": norm["gate"],
+    }
+    quantizations = {
         "static_scale": {"static_scale": normal(1).abs() / 50 + 0.01, **quantized},
         "dynamic_scales": {"dynamic_scales": normal(rows, 1), **quantized},
         "group_size": {"group_size": 64, "dynamic_scales": normal(rows, 2), **quantized},
     }
+    norm |= quantizations | epilogues(128)
     forward = {"x": normal(*row), "weight": normal(*cols), "out": normal(*row)}, norm
     softmax = {"x": normal(*row), "out": normal(*row)}, like(mask=cols) | values(scale=0.5)
     saved = {"grad_out": row, "x": row, "weight": cols, "rstd": each, "grad_x": row}
@@ -102,12 +116,38 @@ def _tables(device, rows):
     pair = {name: normal(*shape) for name, shape in pair.items()}
     group_norm = like(weight=(4,), bias=(4,), add=(rows, 4), mean=(rows, 2), rstd=(rows, 2))
     conv = like(bias=(4,), residual=(rows, 4, 3, 3)) | values(activation="silu")
-    conv |= {
+    conv |= epilogues(3) | {
         "stride": {"stride": [2, 1], "out": normal(rows, 4, 2, 3)},
         "padding": {"padding": [1, 0, 0, 2], "out": normal(rows, 4, 4, 5)},
         "dilation": {"dilation": [1, 2], "out": normal(rows, 4, 3, 1)},
     }
+    gated = {"gated": True, "weight": normal(256, 32)}
+    normed = {"norm_weight": normal(32)}
+    added = normed | {"norm_residual": normal(rows, 32)}
+    fp8_weight = {"weight": normal(128, 32).to(torch.float8_e4m3fn), "weight_scale": normal(128)}
+    fp8_x = {"x": normal(rows, 32).to(torch.float8_e4m3fn), "x_scale": normal(rows, 1)}
+    linear = like(bias=cols, residual=row) | values(activation="gelu") | quantizations | epilogues(128)
+    linear |= {name: gated | {name: 0.5} for name in ("gate_limit", "gate_alpha", "up_offset")}
+    linear |= {name: normed | {name: 0.5} for name in ("norm_eps", "norm_weight_offset")}
+    linear |= {
+        "gated": gated,
+        "interleaved": gated,
+        "weight_scale": fp8_weight,
+        "x_scale": fp8_weight | fp8_x | {"out": normal(*row).bfloat16()},
+        "norm_weight": normed,
+        "norm_residual": added,
+        "norm_residual_out": added | {"norm_residual_out": normal(rows, 32)},
+    }
+    to_fp8 = {"x": normal(*row), "out": normal(*row).to(torch.float8_e4m3fn)}
     return {
+        "linear": ({"x": normal(rows, 32), "weight": normal(128, 32), "out": normal(*row)}, linear),
+        "quantize": (
+            to_fp8 | {"dynamic_scales": normal(rows, 1)},
+            {
+                "static_scale": {"static_scale": normal(1).abs(), "dynamic_scales": None},
+                "group_size": {"group_size": 64, "dynamic_scales": normal(rows, 2)},
+            },
+        ),
         "rms_norm": forward,
         "layer_norm": forward,
         "softmax": softmax,
@@ -133,4 +173,4 @@ def sample(name, option=None, device="cpu", rows=2):
     if any(one.name == option and one.kind == "flag" for one in FUNCTIONS[name].parameters):
         return plain | options.get(option, {}) | {option: True}
     assert option in options, f"samples.py has no value for {option} of {name}"
-    return plain | options[option]
+    return {name: value for name, value in (plain | options[option]).items() if value is not None}

@@ -22,7 +22,8 @@ struct Member {
 // A required row is a parameter. Prepared weights share that of the plain ones.
 Member parameter_of(const Argument& row, const Argument* prepared) {
   if (prepared != nullptr) {
-    return {format("const Conv2dWeights& {}", row.name),
+    return {format("const {}& {}", prepared->type == Type::conv2d_weights ? "Conv2dWeights" : "LinearWeights",
+                   row.name),
             format("args.{0} = {0}.plain();\nargs.{1} = {0}.prepared();\n", row.name, prepared->name)};
   }
   const bool tensor = row.is_tensor();
@@ -104,7 +105,7 @@ class OpText {
     const std::span<const Argument> rows = schema.arguments;
     for (size_t i = 0; i < rows.size(); ++i) {
       if (!rows[i].required || rows[i].is_output() != outputs) continue;
-      const bool may_be_prepared = i + 1 < rows.size() && rows[i + 1].type == Type::conv2d_weights;
+      const bool may_be_prepared = i + 1 < rows.size() && rows[i + 1].is_prepared_weights();
       parameters_.push_back(parameter_of(rows[i], may_be_prepared ? &rows[i + 1] : nullptr));
       parameter_names_.push_back(rows[i].name);
     }

@@ -2,6 +2,7 @@
 
 from kernjit.torch._attention import attention, merge_attention
 from kernjit.torch._images import conv2d, group_norm
+from kernjit.torch._linear import linear, quantize
 from kernjit.torch._patch import PatchReport, patch
 from kernjit.torch._rows import add_rms_norm, add_rms_norm_, layer_norm, log_softmax, rms_norm, softmax
 from kernjit.torch._transformers import register_attention
@@ -14,9 +15,11 @@ __all__ = [
     "conv2d",
     "group_norm",
     "layer_norm",
+    "linear",
     "log_softmax",
     "merge_attention",
     "patch",
+    "quantize",
     "register_attention",
     "rms_norm",
     "softmax",

@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import kernjit
@@ -16,6 +17,12 @@ def checked_activation(activation: Activation) -> str:
     if activation is not None and activation not in _NAMES:
         raise kernjit.InvalidArgument(f"{activation!r} is not an activation ({', '.join(_NAMES)})")
     return activation or "none"
+
+
+def activated(activation: str, x: Tensor) -> Tensor:
+    if activation.startswith("gelu"):
+        return F.gelu(x, approximate="tanh" if activation == "gelu_tanh" else "none")
+    return F.silu(x) if activation == "silu" else F.relu(x) if activation == "relu" else x
 
 
 def activation_backward(activation: str, grad: Tensor, before: Tensor) -> Tensor:

@@ -44,6 +44,12 @@ def dense(tensor: Tensor | None, layout: torch.memory_format = torch.contiguous_
     return None if tensor is None else _usable(tensor, tensor.is_contiguous(memory_format=layout), layout)
 
 
+def checked_dtype(op: str, out_dtype: torch.dtype | None) -> torch.dtype | None:
+    if out_dtype is not None and not isinstance(out_dtype, torch.dtype):
+        raise TypeError(f"{op}: out_dtype: this {type(out_dtype).__name__} is not a torch.dtype")
+    return out_dtype
+
+
 def checking_devices(fake: Callable[..., Any]) -> Callable[..., Any]:
     """One meta tensor makes PyTorch run the op's fake, which would leave real outputs unwritten."""
 

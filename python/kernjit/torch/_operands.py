@@ -27,15 +27,18 @@ def _laid_out_like(out: Tensor, image: Tensor) -> Tensor:
 # Any other input needs stride 1 on its last axis.
 _BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
     **dict.fromkeys(("weight", "bias", "add", "mean", "rstd", "alibi_slopes", "sinks"), dense),
-    **dict.fromkeys(("q_starts", "kv_starts", "kv_lengths"), dense),
+    **dict.fromkeys(("q_starts", "kv_starts", "kv_lengths", "weight_scale", "x_scale", "norm_weight"), dense),
     **dict.fromkeys(("q_scale", "k_scale", "v_scale", "static_scale", "lse_a", "lse_b"), aligned),
 }
-_ANY_STRIDES = {("attention", "mask"), ("conv2d", "weight")}
+_BY_OP: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
+    **dict.fromkeys((("attention", "mask"), ("conv2d", "weight")), aligned),
+    **dict.fromkeys((("linear", "x"), ("linear", "residual"), ("linear", "norm_residual")), dense),
+}
 _IMAGES = {"group_norm": ("x",), "conv2d": ("x", "residual")}
 
 _READERS = {
     name: {
-        keyword: aligned if (name, one.name) in _ANY_STRIDES else _BY_NAME.get(one.name, as_rows)
+        keyword: _BY_OP.get((name, one.name), _BY_NAME.get(one.name, as_rows))
         for one in function.parameters
         if one.kind == "input" and one.name not in _IMAGES.get(name, ())
         for keyword in one.keywords
