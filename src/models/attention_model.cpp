@@ -5,11 +5,6 @@
 namespace kjit::model {
 namespace {
 
-bool is_on(const JsonNode& config, std::string_view key, bool otherwise) {
-  const std::optional<JsonNode> value = first_of(config, {key});
-  return value ? value->boolean() : otherwise;
-}
-
 Json options_of(const JsonNode& config, const Attending& attending) {
   Json options{
       {"causal", attending.causal && attending.both_ways ? Json{false, true} : Json(attending.causal)},

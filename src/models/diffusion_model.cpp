@@ -138,6 +138,15 @@ void read_diffusion_transformer(const JsonNode& config, const Family& family, Pr
   const Most length = patches ? Most(*patches + kPromptTokens) : patches;
   problems.add_attention(config, {{"width", head_dim}, {"heads", problems.heads_of_a_rank(config)}},
                          length ? Most(kImagesPerBatch) : length, length, length);
+
+  constexpr int64_t kMlpRatio = 4;
+  const int64_t width = head_count(config) * head_dim;
+  for (const auto& [in, out, activations] : {std::tuple(width, width, Json("none")),
+                                             {width, kMlpRatio * width, Json{"none", "gelu_tanh"}},
+                                             {kMlpRatio * width, width, Json("none")}}) {
+    if (problems.add_linear(config, in, out, {{"activation", activations}}, tokens))
+      problems.give_own_dtype({"bias_dtype"});
+  }
 }
 
 void read_unet(const JsonNode& config, Problems& problems, bool has_way_up) {

@@ -62,6 +62,8 @@ void read_vision(const JsonNode& vision, const JsonNode& root, model::Problems& 
 void read_config(const JsonNode& root, model::Problems& problems) {
   const JsonNode config = first_of(root, {"text_config", "llm_config", "language_config"}).value_or(root);
   problems.dtypes = dtypes_of(root, config, problems);
+  problems.quantization = first_of(root, {"quantization_config"});
+  if (!problems.quantization) problems.quantization = first_of(config, {"quantization_config"});
   switch (const Family family = family_of(config, root, problems); family.layout) {
     using enum Family::Layout;
     case transformer: model::read_transformer(config, family, problems); break;

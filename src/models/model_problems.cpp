@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "ops/attention/attention.h"
+#include "ops/linear/linear.h"
 #include "ops/rows/row_views.h"
 
 namespace kjit::model {
@@ -30,6 +31,11 @@ int64_t required_dimension(const JsonNode& config, std::string_view what, const 
   const std::optional<int64_t> value = dimension(config, keys);
   if (!value) config.refuse(format("cannot tell {}: it has none of {}", what, join(keys)));
   return *value;
+}
+
+bool is_on(const JsonNode& config, std::string_view key, bool otherwise) {
+  const std::optional<JsonNode> value = first_of(config, {key});
+  return value ? value->boolean() : otherwise;
 }
 
 int64_t head_count(const JsonNode& config) {
@@ -92,6 +98,18 @@ bool Problems::add_attention(const JsonNode& config, const Json& fields, Most ba
   }
   const auto capped = [&](Most most) { return most ? Most(std::min(*most, attention::kMaxLength)) : most; };
   add("attention", fields, {{"batch", capped(batch)}, {"queries", capped(queries)}, {"keys", capped(keys)}});
+  return true;
+}
+
+bool Problems::add_linear(const JsonNode& config, int64_t in_features, int64_t out_features,
+                          const Json& fields, Most tokens) {
+  if (std::min(in_features, out_features) < 1 || std::max(in_features, out_features) > linear::kMaxFeatures) {
+    note(config, format("a linear layer of {} to {} features is left out: it is past the limits", in_features,
+                        out_features));
+    return false;
+  }
+  add("linear", fields, {{"tokens", tokens ? Most(std::min(*tokens, linear::kMaxTokens)) : tokens}})
+      .update({{"in_features", in_features}, {"out_features", out_features}});
   return true;
 }
 

@@ -18,6 +18,7 @@ using Most = std::optional<int64_t>;  // the most there can be of something, if 
 std::optional<JsonNode> first_of(const JsonNode& config, const Words& keys);
 std::optional<int64_t> dimension(const JsonNode& config, const Words& keys);
 int64_t required_dimension(const JsonNode& config, std::string_view what, const Words& keys);
+bool is_on(const JsonNode& config, std::string_view key, bool otherwise);
 int64_t head_count(const JsonNode& config);
 bool has_heads(const JsonNode& config);
 int64_t head_dim_of(const JsonNode& config, int64_t model_width);
@@ -30,7 +31,8 @@ struct Problems {
   Json dtypes{};
   Json list = Json::array();
   std::vector<std::string> notes{};
-  bool weight_offset = false;  // of the RMSNorms added from now on
+  std::optional<JsonNode> quantization{};  // the quantization_config
+  bool weight_offset = false;              // of the RMSNorms added from now on
 
   // In every dtype. Each of `sizes` goes from 1 to its most.
   Json& add(std::string_view op, const Json& fields,
@@ -40,6 +42,9 @@ struct Problems {
   void add_head_norm(const JsonNode& config, int64_t head_dim, Most tokens);
   // False, with a note, for a head_dim that attention does not take.
   bool add_attention(const JsonNode& config, const Json& fields, Most batch, Most queries, Most keys);
+  // Likewise, for sizes past the limits of `linear`.
+  bool add_linear(const JsonNode& config, int64_t in_features, int64_t out_features, const Json& fields,
+                  Most tokens);
   // Replaces the last problem by one for each dtype, with these fields set to that dtype too.
   void give_own_dtype(const Words& fields);
   void note(const JsonNode& where, std::string_view text);
@@ -50,6 +55,8 @@ struct Problems {
 
 void read_transformer(const JsonNode& config, const Family& family, Problems& problems);
 void read_attention(const JsonNode& config, int64_t model_width, Problems& problems);
+void read_linear_layers(const JsonNode& config, const Family& family, int64_t model_width,
+                        Problems& problems);
 void read_diffusion_transformer(const JsonNode& config, const Family& family, Problems& problems);
 void read_unet(const JsonNode& config, Problems& problems, bool has_way_up);
 void read_autoencoder(const JsonNode& config, Problems& problems);

@@ -57,6 +57,7 @@ void read_transformer(const JsonNode& config, const Family& family, Problems& pr
   }
   add_query_and_key_norms(config, family, width, problems);
   read_attention(config, width, problems);
+  read_linear_layers(config, family, width, problems);
 }
 
 }  // namespace kjit::model

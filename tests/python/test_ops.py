@@ -167,5 +167,5 @@ def test_mean_variance_normalization():
     assert_close(
         kernjit.group_norm(x, 4, eps=0.5, eps_outside_root=True), centred / (x.std(-1, keepdims=True) + 0.5)
     )
-    with pytest.raises(kernjit.InvalidArgument, match='"gelu" is not an activation'):
-        kernjit.group_norm(x, 4, activation="gelu")
+    with pytest.raises(kernjit.InvalidArgument, match='"mish" is not an activation'):
+        kernjit.group_norm(x, 4, activation="mish")

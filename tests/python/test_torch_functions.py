@@ -56,7 +56,7 @@ def test_an_option_reaches_the_plain_function(name, option, mode, monkeypatch):
     for keyword in wanted.keys() - {"out"}:
         if isinstance(wanted[keyword], kernjit.Expression):
             assert seen[keyword].id == wanted[keyword].id
-        elif keyword == "expression_tensors":
+        elif keyword.endswith("_tensors"):
             torch.testing.assert_close(seen[keyword], wanted[keyword], rtol=0, atol=0)
         elif torch.is_tensor(wanted[keyword]):
             assert torch.equal(seen[keyword].float(), wanted[keyword].float())

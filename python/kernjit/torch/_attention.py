@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kernjit.torch._arguments import checking_devices
 from kernjit.torch._operands import Arguments, call
+from kernjit.torch._arguments import checked_dtype
 from kernjit.torch._route import Route
 
 
@@ -69,23 +70,33 @@ def attention(
 ) -> Tensor:
     """kernjit.attention, without `out` and `lse`. It has no gradient. `out_dtype` is for fp8 queries."""
     arguments = _ROUTE.arguments(options, q=q, k=k, v=v)
+    checked_dtype("attention", out_dtype)
     return _ROUTE(arguments, lambda: {"out": _empty_out(q, v, out_dtype)}, "out_dtype" if out_dtype else "")
 
 
-def _empty_merged(a: Tensor, stacked: bool) -> Tensor:
+def _empty_merged(a: Tensor, stacked: bool, dtype: torch.dtype | None) -> Tensor:
     shape = a.shape[1:] if stacked else a.shape
     if len(shape) != 4 or a.stride(-3) >= a.stride(-2):
-        return a.new_empty(shape)
+        return a.new_empty(shape, dtype=dtype)
     batch, heads, queries, head_dim = shape
-    return a.new_empty(batch, queries, heads, head_dim).transpose(1, 2)
+    return a.new_empty(batch, queries, heads, head_dim, dtype=dtype).transpose(1, 2)
 
 
 _MERGE_ROUTE = Route("merge_attention", makes_out=lambda _: True)
 
 
 def merge_attention(
-    a: Tensor, lse_a: Tensor, b: Tensor | None = None, lse_b: Tensor | None = None, **options: Any
+    a: Tensor,
+    lse_a: Tensor,
+    b: Tensor | None = None,
+    lse_b: Tensor | None = None,
+    *,
+    out_dtype: torch.dtype | None = None,
+    **options: Any,
 ) -> Tensor:
     """kernjit.merge_attention, without `out` and `lse`. It has no gradient."""
     arguments = _MERGE_ROUTE.arguments(options, a=a, lse_a=lse_a, b=b, lse_b=lse_b)
-    return _MERGE_ROUTE(arguments, lambda: {"out": _empty_merged(a, b is None)})
+    checked_dtype("merge_attention", out_dtype)
+    return _MERGE_ROUTE(
+        arguments, lambda: {"out": _empty_merged(a, b is None, out_dtype)}, "out_dtype" if out_dtype else ""
+    )

@@ -75,10 +75,6 @@ void require_output(const Problem& problem) {
   if (has[kGated] == 0 && has[kInterleaved] != 0) refuse("interleaved: the call is not gated");
   if (has[kGated] == 0 && has[kGateTerms] != 0)
     refuse("gate_limit, gate_alpha and up_offset: the call is not gated");
-  if (problem.sizes[kTokens] * has[kOutFeatures] > kMaxOutputs) {
-    refuse("out: {} tokens of {} features are past the limit of 2^34 elements", problem.sizes[kTokens],
-           has[kOutFeatures]);
-  }
   const kj_dtype out = has[kOutDtype];
   if (has[kQuantization] != kUnquantized)
     return require_quantizable(has[kQuantization], out, has[kOutFeatures]);

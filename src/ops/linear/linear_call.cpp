@@ -59,7 +59,10 @@ class CallReader {
              shape_text(x_), features, weight.shape[0], features);
     }
     const int64_t tokens = element_count(x_) / features;
-    if (tokens > kMaxTokens) refuse("x: shape {} is past the limit of 2^24 tokens", shape_text(x_));
+    if (tokens > std::min(kMaxTokens, kMaxOutputs / (weight.shape[0] / halves))) {
+      refuse("x: {} tokens by the weight's {} rows are past the limit of 2^24 tokens and 2^34 outputs",
+             tokens, weight.shape[0]);
+    }
     has_[kInFeatures] = static_cast<int32_t>(features);
     has_[kOutFeatures] = static_cast<int32_t>(weight.shape[0] / halves);
     checked_.problem.sizes[kTokens] = std::max<int64_t>(tokens, 1);

@@ -1,6 +1,6 @@
 """Random calls against PyTorch in fp64. An op joins with a generator: a function of a Case, listed here."""
 
-from differential import attention, images, merge, rows
+from differential import attention, images, linear, merge, rows
 
 GENERATORS = {
     "rms_norm": rows.rms_norm,
@@ -14,4 +14,7 @@ GENERATORS = {
     "prepare_conv2d": images.prepare_conv2d,
     "attention": attention.attention,
     "merge_attention": merge.merge_attention,
+    "linear": linear.linear,
+    "prepare_linear": linear.prepare_linear,
+    "quantize": linear.quantize,
 }

@@ -28,7 +28,7 @@ def _statistics(x, centred, eps):
     return mean, ((x - mean).square().mean(-1, keepdim=True) + eps).rsqrt()
 
 
-def _check_quantized(case, out, wanted, slack, static_scale, dynamic_scales):
+def check_quantized(case, out, wanted, slack, static_scale, dynamic_scales):
     largest, scales = LARGEST[out.dtype], static_scale
     if dynamic_scales is not None:
         groups = dynamic_scales.shape[-1]
@@ -111,7 +111,7 @@ def _norm(centred, case):
     if quantization is None:
         case.check("out", out, wanted, slack)
     else:
-        _check_quantized(case, out, wanted, slack, static_scale, outputs["dynamic_scales"])
+        check_quantized(case, out, wanted, slack, static_scale, outputs["dynamic_scales"])
     case.check("residual_out", outputs["residual_out"], total, 1e-7 * total.abs())
     mean, rstd, typical = (values.reshape(shape[:-1] or (1,)) for values in (mean, rstd, typical))
     case.check("mean", outputs.get("mean"), mean, F32_ERROR * typical)

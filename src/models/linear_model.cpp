@@ -1,0 +1,151 @@
+// A transformer's linear layers. Each comes alone, and fused with the steps around it.
+#include "models/weight_format.h"
+
+namespace kjit::model {
+namespace {
+
+// Of a config's name for it, or "" if no op fuses it.
+std::string_view activation_of(const JsonNode& config) {
+  const std::optional<JsonNode> stated =
+      first_of(config, {"hidden_activation", "hidden_act", "mlp_hidden_act", "activation_function",
+                        "dense_act_fn", "activation"});
+  const std::string name = stated ? stated->string() : "";
+  if (name == "silu" || name == "swish" || name == "swiglu") return "silu";
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return "gelu_tanh";
+  return name == "gelu" ? "gelu" : name == "relu" ? "relu" : "";
+}
+
+struct Layer {
+  enum class Place : uint8_t { after_norm, before_residual };
+
+  int64_t in_features;
+  int64_t rows;
+  bool bias;
+  Place place;
+  Json epilogue = Json::object();
+};
+
+class Layers {
+ public:
+  Layers(const JsonNode& config, const Family& family, int64_t width, Problems& problems)
+      : config_(config),
+        family_(family),
+        width_(width),
+        problems_(problems),
+        format_(weight_format_of(problems)) {}
+
+  void add_attention() {
+    using enum Layer::Place;
+    const int64_t heads = problems_.heads_of_a_rank(config_);
+    const bool bias = is_on(config_, "attention_bias", has_biases());
+    const auto add = [&](const Layer& layer) {
+      add_layer(layer, format_);
+      if (format_.spares_attention) add_layer(layer, {});
+    };
+    const auto size = [&](std::string_view key) {
+      return required_dimension(config_, "the head_dim", {key});
+    };
+    if (const auto rank = dimension(config_, {"kv_lora_rank"});
+        rank && first_of(config_, {"qk_rope_head_dim"})) {
+      const std::optional<int64_t> query_rank = dimension(config_, {"q_lora_rank"});
+      add({width_, query_rank.value_or(0) + *rank + size("qk_rope_head_dim"), bias, after_norm});
+      add({query_rank.value_or(width_), heads * (size("qk_nope_head_dim") + size("qk_rope_head_dim")), false,
+           after_norm});
+      add({*rank, heads * (size("qk_nope_head_dim") + size("v_head_dim")), false, after_norm});
+      return add({heads * size("v_head_dim"), width_, bias, before_residual});
+    }
+    const int64_t kv_heads = std::max<int64_t>(kv_head_count(config_) / problems_.serving.tensor_parallel, 1);
+    const std::optional<JsonNode> name = first_of(config_, {"model_type"});
+    const bool qkv_bias =
+        bias || (name && name->string().starts_with("qwen2")) || is_on(config_, "add_qkv_bias", false);
+    add({width_, (heads + 2 * kv_heads) * head_dim_of(config_, width_), qkv_bias, after_norm});
+    add({heads * head_dim_of(config_, width_), width_, bias, before_residual});
+  }
+
+  void add_mlp(int64_t whole_inner) {
+    const int64_t inner = of_a_rank(whole_inner);
+    const std::string_view activation = activation_of(config_);
+    const bool clamped = first_of(config_, {"swiglu_limit"}).has_value();  // gpt-oss
+    const bool bias = is_on(config_, "mlp_bias", has_biases() || clamped);
+    const bool gated = is_on(config_, "is_gated_act",
+                             activation == "silu" || (has_rms_norm() && activation.starts_with("gelu")));
+    Layer up{width_, (gated ? 2 : 1) * inner, bias, Layer::Place::after_norm};
+    if (!activation.empty()) {
+      up.epilogue = {{"activation", activation},
+                     {"gated", gated},
+                     {"interleaved", gated && clamped},
+                     {"gate_terms", gated && clamped}};
+    }
+    add_layer(up, format_);
+    add_layer({inner, width_, bias, Layer::Place::before_residual}, format_);
+  }
+
+  void add_head(int64_t vocabulary) {
+    add_layer({width_, of_a_rank(vocabulary), false, Layer::Place::after_norm}, {});
+  }
+
+ private:
+  [[nodiscard]] bool has_biases() const {
+    return is_on(config_, "use_bias", family_.norm == Family::Norm::layer);
+  }
+  [[nodiscard]] bool has_rms_norm() const { return family_.norm == Family::Norm::rms; }
+  [[nodiscard]] int64_t of_a_rank(int64_t count) const {
+    return (count + problems_.serving.tensor_parallel - 1) / problems_.serving.tensor_parallel;
+  }
+
+  void add_layer(const Layer& layer, const WeightFormat& format) {
+    for (const Json& dtype : problems_.dtypes) {
+      Json fields = format.weights;
+      fields.update({{"dtype", dtype}, {"bias_dtype", layer.bias ? dtype : "none"}});
+      add_alone_and_fused(layer, fields, dtype, has_rms_norm());
+      if (format.x_scale.empty()) continue;
+      fields.update({{"dtype", "e4m3fn"}, {"x_scale", format.x_scale}, {"out_dtype", dtype}});
+      add_alone_and_fused(layer, fields, dtype, /*fuses_norm=*/false);
+    }
+    if (format.x_scale.empty() || layer.in_features > kLargestDimension) return;
+    if (format.x_scale == "group" && layer.in_features % 128 != 0) return;
+    problems_.add_rows("quantize", layer.in_features, problems_.serving.max_tokens)["quantization"] =
+        format.x_quantization;
+  }
+
+  // Across ranks an all-reduce comes before the residual add, which then belongs to the next norm.
+  void add_alone_and_fused(const Layer& layer, Json fields, const Json& dtype, bool fuses_norm) {
+    const Most tokens = problems_.serving.max_tokens;
+    if (!problems_.add_linear(config_, layer.in_features, layer.rows, fields, tokens)) return;
+    const bool sharded = problems_.serving.tensor_parallel > 1;
+    fields.update(layer.epilogue);
+    if (layer.place == Layer::Place::before_residual && !sharded) fields["residual_dtype"] = dtype;
+    if (layer.place == Layer::Place::after_norm && fuses_norm) {
+      fields.update(
+          {{"norm_dtype", dtype}, {"norm_residual_dtype", sharded ? Json{"none", dtype} : Json("none")}});
+    }
+    problems_.add_linear(config_, layer.in_features, layer.rows / (fields.value("gated", false) ? 2 : 1),
+                         fields, tokens);
+  }
+
+  const JsonNode& config_;
+  const Family& family_;
+  const int64_t width_;
+  Problems& problems_;
+  const WeightFormat format_;
+};
+
+}  // namespace
+
+void read_linear_layers(const JsonNode& config, const Family& family, int64_t model_width,
+                        Problems& problems) {
+  std::optional<int64_t> inner = dimension(config, {"intermediate_size", "n_inner", "d_ff", "ffn_dim",
+                                                    "ffn_hidden_size", "decoder_ffn_dim", "hidden_dim"});
+  // Models with a LayerNorm leave out what is four times the width.
+  if (!inner && family.norm != Family::Norm::rms) inner = 4 * model_width;
+  if (!inner || !has_heads(config))
+    return problems.note(config,
+                         "the linear layers are left out: it does not give the MLP's size and the heads");
+  Layers layers(config, family, model_width, problems);
+  layers.add_attention();
+  layers.add_mlp(*inner);
+  if (const std::optional<int64_t> vocabulary = dimension(config, {"vocab_size"}))
+    layers.add_head(*vocabulary);
+}
+
+}  // namespace kjit::model
