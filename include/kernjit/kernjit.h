@@ -708,9 +708,8 @@ typedef struct kj_linear_args {
   const kj_tensor* bias;             /* [rows]; any float dtype */
   const kj_tensor* residual;         /* out's shape; any float dtype */
   const kj_tensor* out; /* [..., out_features]; x's dtype, f32 or a quantized one; may be residual itself */
-  const kj_tensor*
-      weight_scale;         /* of an e4m3 weight: f32; one, one a row, or one for each block of 128 x 128 */
-  const kj_tensor* x_scale; /* of an e4m3 x: f32; one, one a token, or one for each 128 of its features */
+  const kj_tensor* weight_scale; /* for e4m3: f32; one, one a row, or one a block of 128 x 128 */
+  const kj_tensor* x_scale;      /* for e4m3: f32; one, one a token, or one for each 128 of its features */
   kj_activation activation;
   /* The clamped gate, where g = min(gate, gate_limit) and a gate_limit of 0 is none:
    * activation(gate_alpha * g) / gate_alpha * (clamp(up, -gate_limit, gate_limit) + up_offset) */

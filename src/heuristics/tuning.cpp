@@ -5,6 +5,7 @@
 
 #include "core/embedded.h"
 #include "core/error.h"
+#include "ops/registry.h"
 
 namespace kjit {
 namespace {
@@ -153,8 +154,8 @@ std::vector<size_t> reachable_routes(std::span<const Route> routes, const Proble
 Tuning::Tuning(const std::vector<std::string>& user_files, OpList ops) : user_count_(user_files.size()) {
   for (const std::string& path : user_files) tables_.push_back(read_table(JsonNode::read(path), ops));
   for (const EmbeddedFile& file : embedded_tables()) {
-    tables_.push_back(
-        read_table(JsonNode::parse(std::string(file.text), format("built-in {}", file.name)), ops));
+    tables_.push_back(read_table(JsonNode::parse(std::string(file.text), format("built-in {}", file.name)),
+                                 built_in_ops()));
   }
   const auto shipped = tables_.begin() + static_cast<ptrdiff_t>(user_count_);
   std::stable_sort(tables_.begin(), shipped, more_specific);

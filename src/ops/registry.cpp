@@ -13,15 +13,35 @@ struct Listing {
 };
 
 std::atomic<const Listing*>& newest_listing() {
-  static std::atomic<const Listing*> newest{new Listing{
-      {&rms_norm_op(), &layer_norm_op(), &softmax_op(), &rms_norm_backward_op(), &layer_norm_backward_op(),
-       &group_norm_op(), &attention_op(), &conv2d_op(), &conv2d_weights_op(), &merge_attention_op(),
-       &quantize_op(), &linear_op(), &linear_weights_op()},
-      nullptr}};
+  static std::atomic<const Listing*> newest{
+      new Listing{{built_in_ops().begin(), built_in_ops().end()}, nullptr}};
   return newest;
 }
 
 }  // namespace
+
+OpList built_in_ops() {
+  static const std::array ops{&rms_norm_op(),
+                              &layer_norm_op(),
+                              &softmax_op(),
+                              &rms_norm_backward_op(),
+                              &layer_norm_backward_op(),
+                              &group_norm_op(),
+                              &attention_op(),
+                              &conv2d_op(),
+                              &conv2d_weights_op(),
+                              &merge_attention_op(),
+                              &quantize_op(),
+                              &linear_op(),
+                              &linear_weights_op()};
+  return ops;
+}
+
+bool has_reserved_name(const Op& op) {
+  const OpList ops = built_in_ops();
+  const auto later = std::ranges::find(ops, &merge_attention_op());
+  return std::find(ops.begin(), later, &op) != later;
+}
 
 OpList all_ops() { return newest_listing().load()->ops; }
 

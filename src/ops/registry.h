@@ -18,8 +18,13 @@ const Op& quantize_op();
 const Op& linear_op();
 const Op& linear_weights_op();
 
-// An op listed here gets every command, table, workload and test that is written against Op. The list stays
-// valid, and as it is, when more are added.
+// An op listed here gets every command, table, workload and test that is written against Op.
+OpList built_in_ops();
+// Only those of the first release have. A user's template may have had a later op's name first, and keeps it.
+bool has_reserved_name(const Op& op);
+
+// The ops that users' files name: those, and their own. The list stays valid, and as it is, when more are
+// added.
 OpList all_ops();
 // In place of any op of its name. It must never be destroyed.
 void add_op(const Op& op);

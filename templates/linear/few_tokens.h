@@ -99,12 +99,15 @@ class FewTokens {
     }
   }
 
+  // All the ring's loads share one scoreboard, so a second wait in a round would be for the stage just asked
+  // for. ptxas leaves it out because each stage runs only after the one before.
   template <class Visit>
   static KJ_DEVICE void for_each_stage(int first_step, Visit visit) {
     KJ_UNROLL
     for (int stage = 0; stage < Config::kStages; ++stage) {
       const int step = first_step + stage * Config::kWarps;
-      if (step < kSteps<Config>) visit(stage, step);
+      if (step >= kSteps<Config>) return;
+      visit(stage, step);
     }
   }
 

@@ -85,7 +85,8 @@ struct Int4 {
   static KJ_DEVICE u32 pair(u32 codes, u32 entry) {
     constexpr u32 kUnitPlace = kSame<T, f16> ? 0x6400 : 0x4300;
     constexpr u32 kOne = kSame<T, f16> ? 0x3C00 : 0x3F80;
-    return fma_pair<T>(twice(kUnitPlace) | (codes & twice(0xF)), twice(kOne),
+    // One instruction does both bit operations, if only one of their operands is a constant.
+    return fma_pair<T>(opaque(twice(kUnitPlace)) | (codes & twice(0xF)), twice(kOne),
                        twice(0x8000 | kUnitPlace | (entry & 0xF)));
   }
 };

@@ -32,6 +32,21 @@ def test_it_is_warmed_for_both_vendors_and_then_needs_no_compiler(machine):
     assert '"silu_and_mul" is not' in machine.error("warm", "workload.json", "--target", "host")
 
 
+def test_it_keeps_a_name_that_a_later_op_has_taken(machine, description):
+    machine.write("silu_and_mul.json", description | {"name": "linear"})
+    machine.write(
+        "table.json",
+        {"format": 1, "target": {"arch": "any"}, "rules": [{"op": "linear", "variant": "plain"}]},
+    )
+    assert machine.json("explain", "linear", *RUN[2:], "--tuning", "table.json")["variant"] == "plain"
+    code = """
+        import numpy as np
+        x = np.ones((2, 8), "f4")
+        print(kernjit.Template("silu_and_mul.json")(x).shape, kernjit.linear(x, x)[1, 1])
+        """
+    assert machine.python(code) == "(2, 4) 8.0"
+
+
 def test_the_tuner_drops_a_wrong_variant_and_its_rule_is_followed(machine, description):
     source = machine.directory / "silu_and_mul.h"
     source.write_text(source.read_text().replace("silu_and_mul<Config::width>(args);", ""))

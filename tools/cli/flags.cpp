@@ -189,7 +189,7 @@ ModelWorkload workload_of(const Options& options) {
   }
   ModelWorkload all{read_workloads(options.files, all_ops()), {}};
   for (const std::string& path : options.models) {
-    all.append(read_models(path, serving_of(options), all_ops()));
+    all.append(read_models(path, serving_of(options), built_in_ops()));
   }
   return all;
 }

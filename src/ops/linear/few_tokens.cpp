@@ -88,8 +88,9 @@ std::string legalize_few_tokens(const Problem& problem, const Target& target, Ch
   if (const int64_t bytes = few_tokens_block(problem, choice).shared_bytes; bytes > shared_bytes)
     return format("it takes {} bytes of shared memory, above {}", bytes, shared_bytes);
 
-  const int64_t usual_stages =
-      std::clamp<int64_t>(kUsualRegistersInFlight / stage_registers(problem, choice), 1, 4);
+  const bool works_on_x = params[kStagesX] != 0 || kE4m3.has(problem.compiled[kDtype]);
+  const int64_t usual_stages = std::clamp<int64_t>(
+      (kUsualRegistersInFlight - (works_on_x ? 32 : 0)) / stage_registers(problem, choice), 1, 4);
   params[kStages] =
       std::min(given_or(params[kStages], usual_stages), ceil_div(steps_of(problem), params[kWarps]));
   const int64_t most = std::min(kMaxRegisters, kRegistersPerSm / (params[kWarps] * kLanes));

@@ -207,8 +207,8 @@ const UserOp& load_template(const std::string& path) {
   for (const Op* other : all_ops()) {
     if (other->name() != op->name()) continue;
     const auto* known = dynamic_cast<const UserOp*>(other);
-    if (known == nullptr) refuse("{}: name: {} is a built-in op", path, quote(op->name()));
-    if (known->description().digest == op->description().digest) return *known;
+    if (has_reserved_name(*other)) refuse("{}: name: {} is a built-in op", path, quote(op->name()));
+    if (known != nullptr && known->description().digest == op->description().digest) return *known;
   }
   add_op(*op);
   return *op.release();
