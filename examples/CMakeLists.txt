@@ -8,6 +8,7 @@ endfunction()
 
 add_example(example-embed embed.c "residual 4.000, hidden 0.500")
 add_example(example-per-head-norm per_head_norm.cpp "query 1.000, key 5.000")
+add_example(example-gated-residual gated_residual.cpp "first image 5.0, second image -7.0")
 
 function(add_decode_loop name target)
   set(workload ${CMAKE_CURRENT_SOURCE_DIR}/decode_loop/workload.json)

@@ -5,7 +5,6 @@
 
 #include "core/embedded.h"
 #include "core/error.h"
-#include "ops/registry.h"
 
 namespace kjit {
 namespace {
@@ -153,9 +152,11 @@ std::vector<size_t> reachable_routes(std::span<const Route> routes, const Proble
 
 Tuning::Tuning(const std::vector<std::string>& user_files, OpList ops) : user_count_(user_files.size()) {
   for (const std::string& path : user_files) tables_.push_back(read_table(JsonNode::read(path), ops));
+  // A user's op may hide a later built-in one of its name, but not from the shipped tables.
+  const std::vector built_in_first(ops.rbegin(), ops.rend());
   for (const EmbeddedFile& file : embedded_tables()) {
     tables_.push_back(read_table(JsonNode::parse(std::string(file.text), format("built-in {}", file.name)),
-                                 built_in_ops()));
+                                 built_in_first));
   }
   const auto shipped = tables_.begin() + static_cast<ptrdiff_t>(user_count_);
   std::stable_sort(tables_.begin(), shipped, more_specific);

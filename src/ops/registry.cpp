@@ -49,8 +49,11 @@ void add_op(const Op& op) {
   auto added = std::make_unique<Listing>(Listing{{}, newest_listing().load()});
   do {
     added->ops = added->older->ops;
-    std::erase_if(added->ops, [&](const Op* other) { return other->name() == op.name(); });
-    added->ops.push_back(&op);
+    const auto has_its_name = [&](const Op* other) { return other->name() == op.name(); };
+    std::erase_if(added->ops, [&](const Op* other) {
+      return has_its_name(other) && std::ranges::count(built_in_ops(), other) == 0;
+    });
+    added->ops.insert(std::ranges::find_if(added->ops, has_its_name), &op);
   } while (!newest_listing().compare_exchange_strong(added->older, added.get()));
   std::ignore = added.release();
 }

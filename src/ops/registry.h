@@ -26,7 +26,7 @@ bool has_reserved_name(const Op& op);
 // The ops that users' files name: those, and their own. The list stays valid, and as it is, when more are
 // added.
 OpList all_ops();
-// In place of any op of its name. It must never be destroyed.
+// In place of a user's op of its name, and in front of a built-in one. It must never be destroyed.
 void add_op(const Op& op);
 
 // Never destroyed, because another thread may still be in a call while the process exits.

@@ -83,6 +83,13 @@ TEST_CASE("the H100's kernels keep their wgmma asynchronous") {
         format(R"("op": "conv2d", "in_channels": 64, "batch": 1, "height": 64, "width": 64, {})", members),
         target));
   }
+  for (const char* members :
+       {R"("dtype": "bf16", "gated": true)", R"("dtype": "f16", "form": "int4_g32")", R"("dtype": "e4m3fn")",
+        R"("dtype": "e4m3fn", "weight_scale": "block", "x_scale": "group")"}) {
+    solutions.push_back(table_solution(
+        format(R"("op": "linear", "in_features": 128, "out_features": 4096, "tokens": 4096, {})", members),
+        target));
+  }
   for (const Solution& solution : solutions) CHECK(solution.choice.variant->name == "hopper");
   check_kernels(solutions, target);
 }

@@ -25,13 +25,15 @@ TEST_CASE("an epilogue reads four tensors, however they broadcast" * doctest::te
                                      .tensors = {"f16 gain", "bool keep", "f32 shift", "bf16 other"}})
                          .id;
   uint64_t seed = 0;
-  for (const char* call : {
-           R"("op": "rms_norm", "dtype": "bf16", "cols": 256, "rows": 12, "outer_dims": 3, "out_dtype": "i8",
+  for (
+      const char* call : {
+          R"("op": "rms_norm", "dtype": "bf16", "cols": 256, "rows": 12, "outer_dims": 3, "out_dtype": "i8",
               "quantization": "per_token")",
-           R"("op": "layer_norm", "dtype": "f16", "cols": 203, "rows": 6, "outer_dims": 2)",
-           R"("op": "conv2d", "dtype": "f16", "in_channels": 8, "out_channels": 10, "batch": 2, "height": 5,
+          R"("op": "layer_norm", "dtype": "f16", "cols": 203, "rows": 6, "outer_dims": 2)",
+          R"("op": "conv2d", "dtype": "f16", "in_channels": 8, "out_channels": 10, "batch": 2, "height": 5,
               "width": 7, "residual": true)",
-       }) {
+          R"("op": "linear", "dtype": "f16", "in_features": 520, "out_features": 22, "tokens": 9, "gated": true)",
+      }) {
     EveryVariant(format(R"({}, "epilogue": {})", call, id), ++seed).check();
   }
 }

@@ -133,5 +133,28 @@ TEST_CASE("a model is never guessed at in silence") {
   CHECK_CONTAINS(vague.notes.at(1), "any per-head norm is left out");
 }
 
+TEST_CASE("a model's linear layers follow its quantization_config") {
+  const auto lines_with = [](std::string_view quantization) {
+    const ModelWorkload model = model_of(format(
+        R"("model_type": "llama", "torch_dtype": "bfloat16", "hidden_size": 256, "num_attention_heads": 4, "vocab_size": 1000,
+           "num_key_value_heads": 2, "intermediate_size": 640, "hidden_act": "silu", "quantization_config": {})",
+        quantization));
+    return lines_of(model.workload) + join(model.notes);
+  };
+  const std::string plain = lines_with("null");
+  CHECK_CONTAINS(plain, "linear dtype=bf16 in_features=256 out_features=512 tokens=1..100\n");
+  CHECK_CONTAINS(plain, "out_features=640 tokens=1..100 norm_dtype=bf16 activation=silu gated=true");
+  CHECK_CONTAINS(plain, "in_features=640 out_features=256 tokens=1..100 residual_dtype=bf16");
+
+  const std::string awq = lines_with(R"({"quant_method": "awq", "bits": 4, "group_size": 64})");
+  CHECK_CONTAINS(awq, "out_features=512 tokens=1..100 weight_dtype=u8 form=int4_g64\n");
+  CHECK_CONTAINS(awq, "out_features=1000 tokens=1..100\n");
+  const std::string fp8 = lines_with(R"({"quant_method": "fp8", "weight_block_size": [128, 128]})");
+  CHECK_CONTAINS(
+      fp8, "dtype=e4m3fn in_features=256 out_features=512 tokens=1..100 weight_scale=block x_scale=group");
+  CHECK_CONTAINS(fp8, "quantize dtype=bf16 cols=640 rows=1..100 quantization=per_group_128");
+  CHECK_CONTAINS(lines_with(R"({"quant_method": "gptq", "bits": 3})"), "linear does not read this format");
+}
+
 }  // namespace
 }  // namespace kjit::test

@@ -1,0 +1,38 @@
+// The linear layer's hard cases, on every variant.
+#include "support/variants.h"
+
+namespace kjit::test {
+namespace {
+
+// Each has more steps than a ring has stages, enough for split-K, and ends inside a step.
+TEST_CASE("a long K conforms in each kind of weights" * doctest::test_suite("cases")) {
+  uint64_t seed = 0;
+  for (const char* format_of_weights :
+       {R"("dtype": "bf16", "form": "mxfp4", "gated": true, "interleaved": true)",
+        R"("dtype": "f16", "form": "int4_g64")",
+        R"("dtype": "e4m3fn", "weight_scale": "block", "x_scale": "group")"}) {
+    EveryVariant(format(R"("op": "linear", "in_features": 4416, "out_features": 136, "tokens": 3, {})",
+                        format_of_weights),
+                 ++seed)
+        .check();
+  }
+}
+
+TEST_CASE("the input's norm survives squares that overflow" * doctest::test_suite("cases")) {
+  EveryVariant call(
+      R"("op": "linear", "dtype": "bf16", "in_features": 256, "out_features": 16, "tokens": 2, "norm_dtype": "f32")");
+  call.set("x", [](int64_t i) { return (i < 256 ? 1e37 : 1) * std::sin(static_cast<double>(i)); });
+  call.check([](const std::vector<double>& out) {
+    CHECK(all_are(out, [](double y) { return std::isfinite(y) && y != 0; }));
+  });
+}
+
+TEST_CASE("a NaN stays in its token and in its row of the weights" * doctest::test_suite("cases")) {
+  EveryVariant call(R"("op": "linear", "dtype": "f16", "in_features": 37, "out_features": 5, "tokens": 3)");
+  call.set("x", [](int64_t i) { return i == 3 * 37 - 1 ? NAN : 1.0; });
+  call.set("weight", [](int64_t i) { return i == 5 * 37 - 1 ? HUGE_VAL : 1.0; });
+  call.check([](const std::vector<double>& out) { CHECK(std::ranges::count(out, 37) == 2 * 4); });
+}
+
+}  // namespace
+}  // namespace kjit::test
