@@ -31,8 +31,8 @@ namespace epilogue {
 // Not a maximum, which would turn NaN into 0.
 KJ_DEVICE float relu(float x) { return x < 0 ? 0.0F : x; }
 
-// The normal distribution's tail past |x| is t P(t) exp(-x^2 / 2). P interpolates it at Chebyshev's nodes, within
-// 1.3e-7. That error is relative, where 1 + erf(x) would cancel for negative x.
+// The normal distribution's tail past |x| is t P(t) exp(-x^2 / 2). P interpolates it at Chebyshev's nodes,
+// within 1.3e-7. That error is relative, where 1 + erf(x) would cancel for negative x.
 KJ_DEVICE float gelu(float x) {
   constexpr float kP[] = {-0.066258364F, 0.22107270F, -0.16316144F, 0.19512415F,
                           0.027536109F,  0.10011767F, 0.091983259F, 0.093585855F};

@@ -3,10 +3,9 @@
 // Loader<Config, kBlockK, kOwnRows> is the block's one work tile, with
 //   exists(args), steps         whether this block has one, and its steps of kBlockK
 //   adopt(nth, row)             tells it the kOwnRows rows of A that this thread fetches
-//   a(step, nth, k), b(step, n, k)    an element's address, or null for zeros. For an operand that is not
-//   stored
-//                               as the atom reads it, its 8 elements from there: a piece, with values() and
-//                               as<T>().
+//   a(step, nth, k), b(step, n, k)    an element's address, or null for zeros
+// For an operand that is not stored as the atom reads it, those two give the 8 elements from there instead: a
+// piece, with values() and as<T>().
 #pragma once
 
 #include "device/cp_async.h"

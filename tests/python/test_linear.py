@@ -1,4 +1,4 @@
-"""The linear layer's stored forms, refusals, invariance and gradients. test_differential.py has its values."""
+"""The linear layer's stored forms, refusals, invariance and gradients."""
 
 import pytest
 import torch

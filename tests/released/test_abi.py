@@ -23,7 +23,9 @@ def current_abi(machine):
     for struct, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", header, re.S):
         for declaration, member in re.findall(r"\s*([^;]*?(\w+)(?:\[\w+\])?);", body):
             place = f"offsetof({struct}, {member}), sizeof((({struct}*)0)->{member})"
-            statements.append(f'printf("{struct}: {" ".join(declaration.split())} at %zu, of %zu\\n", {place});')
+            statements.append(
+                f'printf("{struct}: {" ".join(declaration.split())} at %zu, of %zu\\n", {place});'
+            )
         if "struct_size" not in body:
             statements.append(f'printf("{struct}: %zu in all\\n", sizeof({struct}));')
     machine.write(

@@ -87,7 +87,7 @@ def run(group: str, shapes: list[tuple[int, int]], only: re.Pattern[str]) -> Res
                     continue
                 count = math.ceil(ROTATED_BYTES / (rows * features * kind.bits / 8))
                 layers = layers or [kind.layer(rows, features) for _ in range(count)]
-                # Many tokens are bound by arithmetic, and keeping a result for each layer would fill the memory.
+                # With many tokens, a result for each layer would fill the memory.
                 times, errors = measure(
                     label, kind, layers[:LEAST_CALLS] if tokens == TOKENS[-1] else layers, tokens, features
                 )

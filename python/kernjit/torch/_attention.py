@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernjit.torch._arguments import checking_devices
+from kernjit.torch._arguments import checked_dtype, checking_devices
 from kernjit.torch._operands import Arguments, call
-from kernjit.torch._arguments import checked_dtype
 from kernjit.torch._route import Route
 
 

@@ -138,7 +138,7 @@ _QUANTIZE = Route("quantize")
 def quantize(
     x: Tensor, *, group_size: int = 0, out_dtype: torch.dtype = _FP8[0], **options: Any
 ) -> tuple[Tensor, Tensor]:
-    """kernjit.quantize: the values and their scales, which with `static_scale` is that. It has no gradient."""
+    """kernjit.quantize: the values, and their dynamic scales or `static_scale`. It has no gradient."""
     arguments = _QUANTIZE.arguments(options, x=x, group_size=group_size)
     out = x.new_empty(x.shape, dtype=checked_dtype("quantize", out_dtype))
     if "static_scale" in arguments:
