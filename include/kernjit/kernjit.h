@@ -201,7 +201,8 @@ KJ_API kj_status kj_runtime_counters(const kj_runtime* runtime, kj_counters* cou
 /* Switches, or-ed together. An op refuses one that is not its own. */
 typedef uint64_t kj_options;
 enum {
-  /* Every op: programmatic dependent launch, on sm_90 and later. Elsewhere it changes nothing. */
+  /* Every op: programmatic dependent launch, on sm_90 and later. Elsewhere it changes nothing.
+   * kj_linear_args has the one case in which it is not safe. */
   KJ_DEPENDENT_LAUNCH = 1 << 0,
   /* Forward norms, softmax and linear: a row's bits do not depend on the other rows, their count or their
    * layout. Attention: a sequence's bits depend neither on the rest of the batch, nor on how its prompt was
@@ -692,8 +693,8 @@ static inline void kj_linear_weights_init(kj_linear_weights* weights) {
  *   y = activation(y), or with KJ_GATED, activation(gate) * up
  *   out = quantize(epilogue(y + residual))
  *
- * It needs the workspace. Under KJ_DEPENDENT_LAUNCH it reads the weights and their scales early, so the
- * kernel just before it must not write those.
+ * It needs the workspace. Under KJ_DEPENDENT_LAUNCH it reads the weights and their scales before it
+ * waits. Leave that option out of the first call after a kernel has written them, as preparing does.
  */
 typedef struct kj_linear_args {
   size_t struct_size;

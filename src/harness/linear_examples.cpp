@@ -13,15 +13,15 @@ namespace {
 // Of an fp8 operand, before its scale.
 constexpr double kFp8Deviation = 32;
 
-// Only a product of the operands as they are given is exact up to f32's sums. Dequantizing and normalizing
-// each round an operand once more, and fp8 tensor cores keep fewer bits.
+// Only a product of the operands as they are given is exact, up to the tensor cores' truncated sums.
+// Dequantizing and normalizing each round an operand once more, and fp8 tensor cores keep fewer bits.
 Tolerance contract_of(const Problem& problem) {
   const auto& has = problem.compiled;
   const kj_dtype out = has[kOutDtype];
   const bool exact = has[kWeightDtype] == has[kDtype] && !kE4m3.has(has[kDtype]) && !has_norm(problem) &&
                      !has_dynamic_scales(problem);
   const double bound = has[kDtype] == KJ_F32   ? (has[kTf32] != 0 ? 1.5e-3 : 2e-5)
-                       : exact                 ? 2e-5
+                       : exact                 ? 2e-5 * std::max(has[kInFeatures] / 4096.0, 1.0)
                        : has[kDtype] == KJ_F16 ? 1.5e-3
                                                : 1e-2;
   const double unit = is_quantized(out) ? largest_value(out) / 2 : 1;

@@ -3,6 +3,7 @@
 
 #include "attention/hopper_storage.h"
 #include "mma/sm80.h"
+#include "mma/sm90.h"
 
 namespace kj::attention {
 
@@ -46,18 +47,10 @@ class Transposer {
     for (int step = 0; step < kSteps; ++step) {
       const auto& [a, b, c, d] = words[step];
       auto& to = storage_.v[state_.stage][step / 4];
-      stmatrix(&to.at[column][16 * (((2 * step + lane / 16) ^ column) % 8)],
-               {__byte_perm(a, b, first), __byte_perm(a, b, second), __byte_perm(c, d, first),
-                __byte_perm(c, d, second)});
+      mma::stmatrix(&to.at[column][16 * (((2 * step + lane / 16) ^ column) % 8)],
+                    {__byte_perm(a, b, first), __byte_perm(a, b, second), __byte_perm(c, d, first),
+                     __byte_perm(c, d, second)});
     }
-  }
-
-  // The reverse of a plain ldmatrix.
-  static KJ_DEVICE void stmatrix(void* row, const u32 (&words)[4]) {
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
-        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-        : "memory");
   }
 
   Storage& storage_;

@@ -126,6 +126,7 @@ class WarpSpecialized {
     PipelineState<Config::kStages> state;
     Loader::for_each_tile(args, [&](const WorkTile& work) {
       typename Loader::Converter converter(args, work);
+      converter.request(work.a_steps.begin);
       pdl_wait();
       KJ_NO_UNROLL
       for (int step = work.a_steps.begin; step < work.a_steps.end; step += 2) {
@@ -136,10 +137,12 @@ class WarpSpecialized {
           storage.b_pipeline.wait_empty(state);
           stages[i] = state.stage;
         }
-        converter.convert(storage.b[stages[0]], storage.b[stages[1]], step);
+        converter.convert(storage.b[stages[0]], storage.b[stages[1]]);
         fence_proxy_async();
         sync_warp();
         if (lane_index() < 2) storage.b_pipeline.full[lane_index() == 0 ? stages[0] : stages[1]].arrive();
+        // Not before the fence, which would wait for these loads.
+        if (step + 2 < work.a_steps.end) converter.request(step + 2);
       }
     });
   }

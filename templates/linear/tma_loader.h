@@ -85,12 +85,16 @@ class TmaLoader : public gemm::LoaderDefaults {
   // Holds one step of kStepK, which fills two stages. A quad of lanes has one of every kRowsAtOnce rows.
   class Converter {
    public:
-    KJ_DEVICE Converter(const Args& args, const WorkTile& work) : args_(args.rest), work_(work) {
+    KJ_DEVICE Converter(const Args& args, const WorkTile& work) : args_(args.rest), work_(work) {}
+
+    KJ_DEVICE void request(int step) {
       KJ_UNROLL
-      for (int pass = 0; pass < kPasses; ++pass) request(pass, work.a_steps.begin);
+      for (int pass = 0; pass < kPasses; ++pass)
+        held_[pass].template load<Reuse::normal>(args_, row_of(work_, own_row(pass)), step / 2,
+                                                 thread_index() % 4);
     }
 
-    KJ_DEVICE void convert(TileB& first, TileB& second, int step) {
+    KJ_DEVICE void convert(TileB& first, TileB& second) const {
       KJ_UNROLL
       for (int pass = 0; pass < kPasses; ++pass) {
         KJ_UNROLL
@@ -99,7 +103,6 @@ class TmaLoader : public gemm::LoaderDefaults {
           (nth < kQuadPieces / 2 ? first : second)
               .write(own_row(pass), k % kBlockK, held_[pass].piece(nth).template as<T>());
         }
-        if (step + 2 < work_.a_steps.end) request(pass, step + 2);
       }
     }
 
@@ -113,11 +116,6 @@ class TmaLoader : public gemm::LoaderDefaults {
       const int quad = thread_index() / 4;
       const bool pieces_adjoin = RowWeights::k_in_step(1, 0) == kPiece;
       return pass * kRowsAtOnce + (pieces_adjoin ? quad / 8 * 8 + quad % 8 / 2 + quad % 2 * 4 : quad);
-    }
-
-    KJ_DEVICE void request(int pass, int step) {
-      held_[pass].template load<Reuse::normal>(args_, row_of(work_, own_row(pass)), step / 2,
-                                               thread_index() % 4);
     }
 
     const GemmArgs& args_;

@@ -6,6 +6,13 @@
 
 namespace kj::mma {
 
+// The reverse of a plain ldmatrix.
+KJ_DEVICE void stmatrix(void* row, const u32 (&words)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
 template <class T>
 struct Sm90 {
   using Layout = M16N8;  // of each warp's rows

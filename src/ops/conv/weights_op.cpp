@@ -2,6 +2,7 @@
 #include "ops/conv/weights_op.h"
 
 #include "ops/common/checks.h"
+#include "ops/common/single_choice_op.h"
 #include "ops/registry.h"
 
 namespace kjit::conv {
@@ -24,11 +25,10 @@ constexpr std::array kFields{
           .words = kFormWords},
     flag_field("to_f32", kWidened),
 };
-constexpr std::array kVariants{Variant{"portable", {}}};
 
-class WeightsOp final : public Op {
+class WeightsOp final : public SingleChoiceOp {
  public:
-  WeightsOp() : Op({{"conv2d_weights", kOperands}, kFields, kVariants}) {}
+  WeightsOp() : SingleChoiceOp({"conv2d_weights", kOperands}, kFields) {}
 
   void validate(CheckedCall& checked) const override {
     const kj_tensor& weight = *checked.call.tensors[kWeight];
@@ -49,18 +49,6 @@ class WeightsOp final : public Op {
     if (form_of(problem).bf16x3 && problem.compiled[kDtype] != KJ_F32)
       refuse("form: only f32 weights are split");
     if (form_of(problem).winograd != 0) problem.sizes[kKernelHeight] = problem.sizes[kKernelWidth] = 3;
-  }
-
-  [[nodiscard]] std::string legalize(const Problem& /*problem*/, const Target& /*target*/,
-                                     Choice& /*choice*/) const override {
-    return "";
-  }
-  [[nodiscard]] std::vector<Choice> recipes(const Problem& /*problem*/,
-                                            const Target& /*target*/) const override {
-    return {{kVariants.data()}};
-  }
-  [[nodiscard]] size_t workspace_size(const Problem& /*problem*/, const Target& /*target*/) const override {
-    return 0;
   }
 
   [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override {

@@ -45,7 +45,9 @@ int64_t registers_of(const Problem& problem, const Choice& choice) {
 int64_t usual_block_n(const Problem& problem, const Choice& choice) {
   constexpr int64_t kBlocksToFill = 128;
   const int64_t weight_bits = is_prepared(problem) ? 4 : 8 * dtype_size(problem.compiled[kWeightDtype]);
-  const int64_t x_bits = choice.params[kBlockM] * 8 * element_size(problem);
+  constexpr int64_t kNormsTensors = 3;  // each block reads them all, and normalizes for itself
+  const int64_t x_bits =
+      choice.params[kBlockM] * 8 * element_size(problem) * (has_norm(problem) ? kNormsTensors : 1);
   int64_t rows = kTileRows;
   while (rows * weight_bits < std::min<int64_t>(2 * x_bits, 512) && rows < 64 &&
          weight_rows_of(problem) >= 2 * rows * kBlocksToFill)

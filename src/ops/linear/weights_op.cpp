@@ -1,5 +1,6 @@
 #include "ops/linear/weights_op.h"
 
+#include "ops/common/single_choice_op.h"
 #include "ops/registry.h"
 
 namespace kjit::linear::weights {
@@ -25,7 +26,6 @@ constexpr std::array<Operand, 4> kOperands{
 constexpr std::array kFields{
     kDtypeField, size_field("rows", kRows, kMaxRows), size_field("in_features", kFeatures, kMaxFeatures),
     from_second_word("layout", kLayout, kLayoutWords), from_second_word("form", kPreparedForm, kFormWords)};
-constexpr std::array kVariants{Variant{"portable", {}}};
 
 std::string described(const kj_tensor& tensor) {
   return format("{} {}", dtype_name(tensor.dtype), format_extents(shape_of(tensor)));
@@ -78,9 +78,9 @@ void read_int4(CheckedCall& checked, std::string_view layout) {
                                                           : device::kInt4Group128;
 }
 
-class WeightsOp final : public Op {
+class WeightsOp final : public SingleChoiceOp {
  public:
-  WeightsOp() : Op({{"linear_weights", kOperands}, kFields, kVariants}) {}
+  WeightsOp() : SingleChoiceOp({"linear_weights", kOperands}, kFields) {}
 
   void validate(CheckedCall& checked) const override {
     const int64_t layout = checked.call.scalars[kLayoutCode].integer;
@@ -109,18 +109,6 @@ class WeightsOp final : public Op {
       refuse("form: {} is not made from the layout {}", kFormWords[has[kPreparedForm]],
              kLayoutWords[has[kLayout]]);
     if (has[kLayout] == device::kMxfp4Blocks) has[kScaleDtype] = KJ_F32;
-  }
-
-  [[nodiscard]] std::string legalize(const Problem& /*problem*/, const Target& /*target*/,
-                                     Choice& /*choice*/) const override {
-    return "";
-  }
-  [[nodiscard]] std::vector<Choice> recipes(const Problem& /*problem*/,
-                                            const Target& /*target*/) const override {
-    return {{kVariants.data()}};
-  }
-  [[nodiscard]] size_t workspace_size(const Problem& /*problem*/, const Target& /*target*/) const override {
-    return 0;
   }
 
   [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override {

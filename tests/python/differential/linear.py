@@ -111,7 +111,7 @@ def _linear(prepared, case):
         x = _tokens(case, shape, dtype).copy_(case.normal(shape))
         inputs, total = _normalize(case, x, options) if case.chance(0.3) else (x.double(), None)
     is_exact = not (prepared or fp8 or total is not None or isinstance(quantization, int))
-    error = 2e-5 if is_exact else ROUNDED_OPERAND_ERROR.get(x.dtype, 1e-2)
+    error = 2e-5 * max(features / 4096, 1) if is_exact else ROUNDED_OPERAND_ERROR.get(x.dtype, 1e-2)
 
     bias = case.maybe(0.5, lambda: case.placed(case.normal((rows,), 0.3), case.pick(dtype, *FLOATS)))
     wanted, magnification = _activate(case, inputs @ weights.T + exact(bias), options)
