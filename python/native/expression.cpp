@@ -3,6 +3,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
@@ -108,6 +109,17 @@ void bind_expression(nb::module_& module) {
           },
           nb::kw_only(), "score"_a = "", "mask"_a = "", "arguments"_a = nb::tuple(), "score_mod"_a = "",
           "mask_mod"_a = "", "tensors"_a = nb::tuple(), "epilogue"_a = "")
+      .def("__getstate__",
+           [](const Expression& self) {
+             return nb::make_tuple(score_of(self), mask_of(self), epilogue_of(self), names_in(self),
+                                   tensors_in(self));
+           })
+      .def("__setstate__",
+           [](Expression* self, const std::tuple<std::string, std::string, std::string,
+                                                 std::vector<std::string>, std::vector<std::string>>& state) {
+             const auto& [score, mask, epilogue, arguments, tensors] = state;
+             *self = {&add_expression({score, mask, epilogue, arguments, tensors})};
+           })
       .def_static(
           "load",
           [](const std::filesystem::path& path) {

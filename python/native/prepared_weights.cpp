@@ -152,7 +152,11 @@ void bind_prepared_weights(nb::module_& module) {
              const std::vector<int64_t>& shape) {
             new (self) PreparedWeights{nb::borrow(buffer), descriptor_of(form, dtype, shape)};
           },
-          "buffer"_a, "form"_a, "dtype"_a, "shape"_a);
+          "buffer"_a, "form"_a, "dtype"_a, "shape"_a)
+      .def("__reduce__", [](const PreparedWeights& self) {
+        return nb::make_tuple(nb::type<PreparedWeights>(),
+                              nb::make_tuple(self.buffer, form_in(self), dtype_in(self), shape_in(self)));
+      });
 
   module.def("prepare_conv2d", prepare_conv2d, "weight"_a, nb::kw_only(), optional("like"), "stride"_a = 1,
              "padding"_a = 0, "dilation"_a = 1, optional("form"), "tf32"_a = false,

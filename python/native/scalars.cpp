@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "cpython.h"
+#include "ops/common/activation.h"
 
 namespace kjit::python {
 namespace {
@@ -73,6 +74,11 @@ void read_member(Label label, const Argument& row, nb::handle given, std::byte* 
     std::memcpy(member, &value, sizeof value);
   };
   if (row.type == Argument::Type::real) return store(read_real(label, given));
+  if (std::string_view word;
+      row.words.data() == kActivationWords.data() && nb::try_cast(given, word) && word.ends_with("glu")) {
+    refuse("{}: activation: {} is a gated pair, which is linear's gated=True with silu, gelu or relu",
+           label.op, quote(word));
+  }
   store(row.words.empty() ? read_integer(label, given) : read_word(label, given, row.words));
 }
 

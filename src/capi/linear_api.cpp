@@ -67,6 +67,7 @@ void prepare_weights(Runtime& runtime, kj_device device, Call call, const kj_lin
     refuse("prepared: the checkpoint makes {} {}, and the descriptor is for {} {}", kFormWords[needed.form],
            format_extents(needed.shape), kFormWords[prepared.form], format_extents(prepared.shape));
   }
+  if (prepared.data == nullptr) refuse("prepared: data is null; point it at {} bytes", needed.size);
   const kj_tensor bytes = tensor_of(prepared);
   call.tensors[weights::kPrepared] = &bytes;
   runtime.call(linear_weights_op(), device, call);

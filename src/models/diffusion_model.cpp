@@ -142,11 +142,15 @@ void read_diffusion_transformer(const JsonNode& config, const Family& family, Pr
   constexpr int64_t kMlpRatio = 4;
   const int64_t width = head_count(config) * head_dim;
   for (const auto& [in, out, activations] : {std::tuple(width, width, Json("none")),
+                                             {width, 3 * width, Json("none")},
                                              {width, kMlpRatio * width, Json{"none", "gelu_tanh"}},
                                              {kMlpRatio * width, width, Json("none")}}) {
     if (problems.add_linear(config, in, out, {{"activation", activations}}, tokens))
       problems.give_own_dtype({"bias_dtype"});
   }
+  problems.note(
+      config,
+      "of the linear layers, only attention's and the MLP's are taken; record a run to cover the rest");
 }
 
 void read_unet(const JsonNode& config, Problems& problems, bool has_way_up) {

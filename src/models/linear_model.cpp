@@ -5,11 +5,16 @@ namespace kjit::model {
 namespace {
 
 // Of a config's name for it, or "" if no op fuses it.
-std::string_view activation_of(const JsonNode& config) {
+std::string_view activation_of(const JsonNode& config, const Family& family, Problems& problems) {
   const std::optional<JsonNode> stated =
       first_of(config, {"hidden_activation", "hidden_act", "mlp_hidden_act", "activation_function",
                         "dense_act_fn", "activation"});
-  const std::string name = stated ? stated->string() : "";
+  if (!stated) {
+    const std::string_view usual = family.norm == Family::Norm::rms ? "silu" : "gelu";
+    problems.note(config, format("it names no activation, so its MLP is taken to have {}", usual));
+    return usual;
+  }
+  const std::string name = stated->string();
   if (name == "silu" || name == "swish" || name == "swiglu") return "silu";
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return "gelu_tanh";
   return name == "gelu" ? "gelu" : name == "relu" ? "relu" : "";
@@ -22,7 +27,7 @@ struct Layer {
   int64_t rows;
   bool bias;
   Place place;
-  Json epilogue = Json::object();
+  Json epilogue = Json::object();  // the fields of what may be fused after it, but for a residual
 };
 
 class Layers {
@@ -54,17 +59,27 @@ class Layers {
       add({*rank, heads * (size("qk_nope_head_dim") + size("v_head_dim")), false, after_norm});
       return add({heads * size("v_head_dim"), width_, bias, before_residual});
     }
-    const int64_t kv_heads = std::max<int64_t>(kv_head_count(config_) / problems_.serving.tensor_parallel, 1);
     const std::optional<JsonNode> name = first_of(config_, {"model_type"});
     const bool qkv_bias =
         bias || (name && name->string().starts_with("qwen2")) || is_on(config_, "add_qkv_bias", false);
-    add({width_, (heads + 2 * kv_heads) * head_dim_of(config_, width_), qkv_bias, after_norm});
-    add({heads * head_dim_of(config_, width_), width_, bias, before_residual});
+    // A gate on attention's output comes out of the queries' projection.
+    const int64_t query_parts =
+        is_on(config_, "attn_output_gate", name && name->string() == "qwen3_next") ? 2 : 1;
+    const auto add_both = [&](int64_t head_dim, int64_t all_kv_heads, int64_t kv_parts) {
+      const int64_t kv_heads = std::max<int64_t>(all_kv_heads / problems_.serving.tensor_parallel, 1);
+      add({width_, (query_parts * heads + kv_parts * kv_heads) * head_dim, qkv_bias, after_norm});
+      add({heads * head_dim, width_, bias, before_residual});
+    };
+    add_both(head_dim_of(config_, width_), kv_head_count(config_), 2);
+    if (const std::optional<int64_t> global = dimension(config_, {"global_head_dim"})) {
+      add_both(*global, dimension(config_, {"num_global_key_value_heads"}).value_or(kv_head_count(config_)),
+               is_on(config_, "attention_k_eq_v", false) ? 1 : 2);
+    }
   }
 
   void add_mlp(int64_t whole_inner) {
     const int64_t inner = of_a_rank(whole_inner);
-    const std::string_view activation = activation_of(config_);
+    const std::string_view activation = activation_of(config_, family_, problems_);
     const bool clamped = first_of(config_, {"swiglu_limit"}).has_value();  // gpt-oss
     const bool bias = is_on(config_, "mlp_bias", has_biases() || clamped);
     const bool gated = is_on(config_, "is_gated_act",
@@ -81,7 +96,8 @@ class Layers {
   }
 
   void add_head(int64_t vocabulary) {
-    add_layer({width_, of_a_rank(vocabulary), false, Layer::Place::after_norm}, {});
+    add_layer({width_, of_a_rank(vocabulary), false, Layer::Place::after_norm, {{"out_dtype", "f32"}}},
+              format_.covers_head ? format_ : WeightFormat{});
   }
 
  private:
@@ -97,10 +113,10 @@ class Layers {
     for (const Json& dtype : problems_.dtypes) {
       Json fields = format.weights;
       fields.update({{"dtype", dtype}, {"bias_dtype", layer.bias ? dtype : "none"}});
-      add_alone_and_fused(layer, fields, dtype, has_rms_norm());
+      add_each_fusion(layer, fields, dtype, has_rms_norm());
       if (format.x_scale.empty()) continue;
       fields.update({{"dtype", "e4m3fn"}, {"x_scale", format.x_scale}, {"out_dtype", dtype}});
-      add_alone_and_fused(layer, fields, dtype, /*fuses_norm=*/false);
+      add_each_fusion(layer, fields, dtype, /*fuses_norm=*/false);
     }
     if (format.x_scale.empty() || layer.in_features > kLargestDimension) return;
     if (format.x_scale == "group" && layer.in_features % 128 != 0) return;
@@ -108,19 +124,24 @@ class Layers {
         format.x_quantization;
   }
 
-  // Across ranks an all-reduce comes before the residual add, which then belongs to the next norm.
-  void add_alone_and_fused(const Layer& layer, Json fields, const Json& dtype, bool fuses_norm) {
-    const Most tokens = problems_.serving.max_tokens;
-    if (!problems_.add_linear(config_, layer.in_features, layer.rows, fields, tokens)) return;
-    const bool sharded = problems_.serving.tensor_parallel > 1;
-    fields.update(layer.epilogue);
-    if (layer.place == Layer::Place::before_residual && !sharded) fields["residual_dtype"] = dtype;
-    if (layer.place == Layer::Place::after_norm && fuses_norm) {
-      fields.update(
-          {{"norm_dtype", dtype}, {"norm_residual_dtype", sharded ? Json{"none", dtype} : Json("none")}});
+  // With and without its norm, and with and without what follows. Most of these share their kernels.
+  void add_each_fusion(const Layer& layer, const Json& plain, const Json& dtype, bool fuses_norm) {
+    Json fused = plain;
+    fused.update(layer.epilogue);
+    // Across ranks an all-reduce comes before the residual add.
+    if (layer.place == Layer::Place::before_residual && problems_.serving.tensor_parallel == 1)
+      fused["residual_dtype"] = dtype;
+    for (Json fields : {plain, fused}) {
+      const auto add = [&] {
+        return problems_.add_linear(config_, layer.in_features,
+                                    layer.rows / (fields.value("gated", false) ? 2 : 1), fields,
+                                    problems_.serving.max_tokens);
+      };
+      if (!add()) return;
+      if (layer.place != Layer::Place::after_norm || !fuses_norm) continue;
+      fields.update({{"norm_dtype", dtype}, {"norm_residual_dtype", Json::array({"none", dtype})}});
+      add();
     }
-    problems_.add_linear(config_, layer.in_features, layer.rows / (fields.value("gated", false) ? 2 : 1),
-                         fields, tokens);
   }
 
   const JsonNode& config_;
@@ -144,6 +165,11 @@ void read_linear_layers(const JsonNode& config, const Family& family, int64_t mo
   Layers layers(config, family, model_width, problems);
   layers.add_attention();
   layers.add_mlp(*inner);
+  if (first_of(config,
+               {"moe_intermediate_size", "num_local_experts", "mamba_num_heads", "linear_value_head_dim"}))
+    problems.note(config,
+                  "the linear layers of routers, experts and state-space blocks are left out; record a run "
+                  "to cover them");
   if (const std::optional<int64_t> vocabulary = dimension(config, {"vocab_size"}))
     layers.add_head(*vocabulary);
 }

@@ -50,6 +50,7 @@ std::optional<WeightFormat> format_of_groups(const JsonNode& groups) {
 
 std::optional<WeightFormat> format_of(const JsonNode& config) {
   const std::string method = text_of(config, {"quant_method"});
+  if (method == "awq" && text_of(config, {"version"}).starts_with("gemv")) return std::nullopt;
   if (method == "gptq" || method == "awq") return int4_format(config);
   if (method == "mxfp4") return WeightFormat{{{"form", "mxfp4"}}};
   if (method == "fp8" || method == "fbgemm_fp8") {
@@ -74,6 +75,7 @@ WeightFormat weight_format_of(Problems& problems) {
     for (const JsonNode& name : spared->elements())
       found->spares_attention |= name.string().find("att") != std::string::npos;
   }
+  found->covers_head = is_on(config, "lm_head", false);
   return *found;
 }
 

@@ -10,6 +10,7 @@ struct WeightFormat {
   std::string x_scale{};          // if its activations are fp8 too
   std::string x_quantization{};   // that makes them so
   bool spares_attention = false;  // some or all of attention's layers keep the model's dtype
+  bool covers_head = false;
 };
 
 // One that `linear` cannot read gives a note, and plain weights.

@@ -1,5 +1,8 @@
 """The linear layer's stored forms, refusals, invariance and gradients."""
 
+import copy
+import pickle
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -71,6 +74,7 @@ def refusals():
             {"weight": kernjit.PreparedWeights(int4.buffer, "direct", "f32", (1, 1, 1, 1))},
             "prepared for conv2d",
         ),
+        ({"activation": "swiglu"}, "gated=True"),
         ({"interleaved": True}, "not gated"),
         ({"gate_limit": 7}, "not gated"),
         ({"norm_residual": ones(3, 256)}, "there is no norm_weight"),
@@ -109,6 +113,19 @@ def test_a_checkpoint_of_another_layout_is_refused(layout, codes, scales, messag
         kernjit.prepare_linear(torch.zeros(codes, dtype=torch.int32), torch.ones(scales), layout=layout)
 
 
+@pytest.mark.parametrize("again", [copy.deepcopy, lambda what: pickle.loads(pickle.dumps(what))])
+def test_a_layers_weights_and_epilogue_can_be_copied_and_update_in_place(device, again):
+    codes = torch.full((16, 8), 0x1111_1111, dtype=torch.int32, device=device)
+    weight = again(kernjit.prepare_linear(codes, torch.ones(1, 8, device=device), layout="gptq"))
+    epilogue = again(
+        kernjit.Expression(epilogue="stream + gain * value", arguments=["gain"], tensors=["f32 stream"])
+    )
+    stream = torch.ones(1, 8, device=device)
+    inputs = {"epilogue_arguments": {"gain": 0.5}, "epilogue_tensors": {"stream": stream}}
+    kernjit.linear(torch.ones(1, 128, device=device), weight, epilogue=epilogue, out=stream, **inputs)
+    assert (stream == 1 + 64 * (1 - 8)).all()
+
+
 def test_a_faulty_epilogue_gives_the_compilers_message(device):
     x = torch.ones(1, 8, device=device)
     with pytest.raises(kernjit.Error, match=r"epilogue[:(]2\D.*missing"):
@@ -145,7 +162,9 @@ def test_gradients_match_pytorchs(device, activation, gated):
     ]
     sums = F.linear(x, weight, bias)
     wanted = (F.silu(sums[..., :4]) * sums[..., 4:] if gated else F.gelu(sums, approximate="tanh")) + residual
-    got = kt.linear(x, weight, bias, activation=activation, gated=gated, residual=residual)
+    got = kt.linear(
+        x, weight, bias, activation=activation, gated=gated, residual=residual, gate_alpha=1, norm_eps=0.5
+    )
     grad = torch.randn_like(got)
     torch.testing.assert_close(
         torch.autograd.grad(got, inputs, grad),

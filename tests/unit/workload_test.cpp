@@ -154,6 +154,23 @@ TEST_CASE("a model's linear layers follow its quantization_config") {
       fp8, "dtype=e4m3fn in_features=256 out_features=512 tokens=1..100 weight_scale=block x_scale=group");
   CHECK_CONTAINS(fp8, "quantize dtype=bf16 cols=640 rows=1..100 quantization=per_group_128");
   CHECK_CONTAINS(lines_with(R"({"quant_method": "gptq", "bits": 3})"), "linear does not read this format");
+  CHECK_CONTAINS(lines_with(R"({"quant_method": "awq", "version": "GEMV"})"),
+                 "linear does not read this format");
+  CHECK_CONTAINS(lines_with(R"({"quant_method": "gptq", "lm_head": true})"),
+                 "out_features=1000 tokens=1..100 weight_dtype=u8");
+}
+
+TEST_CASE("a model's projections count an output gate, and global layers of their own") {
+  const std::string lines = lines_of(
+      model_of(
+          R"("model_type": "llama", "torch_dtype": "bfloat16", "hidden_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2,
+         "intermediate_size": 608, "attn_output_gate": true, "global_head_dim": 128, "num_global_key_value_heads": 1,
+         "attention_k_eq_v": true)")
+          .workload);
+  for (const char* layer :
+       {"in_features=256 out_features=768 ", "in_features=256 out_features=1152 ",
+        "in_features=512 out_features=256 ", "out_features=608 tokens=1..100 activation=silu gated=true"})
+    CHECK_CONTAINS(lines, layer);
 }
 
 }  // namespace

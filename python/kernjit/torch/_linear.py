@@ -11,6 +11,13 @@ from kernjit.torch._arguments import Gradients, checked_dtype, checking_devices
 from kernjit.torch._operands import call
 from kernjit.torch._route import Route
 
+_IDLE: dict[str, Any] = {
+    "gate_limit": 0,
+    "gate_alpha": 1,
+    "up_offset": 0,
+    "norm_weight_offset": 0,
+    "group_size": 0,
+}
 _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 
 
@@ -118,6 +125,9 @@ def linear(
     **options: Any,
 ) -> Tensor:
     """kernjit.linear, with gradients if it has plain weights and only these options."""
+    # These change nothing, so they must not cost a caller who always passes them its gradient.
+    idle = _IDLE if options.get("norm_weight") is not None else _IDLE | {"norm_eps": options.get("norm_eps")}
+    options = {name: value for name, value in options.items() if name not in idle or value != idle[name]}
     arguments = _LINEAR.arguments(
         options, x=x, weight=weight, bias=bias, activation=activation, gated=gated, residual=residual
     )

@@ -74,7 +74,7 @@ inline constexpr auto kOwnArguments = std::to_array<Argument>({
     {KJ_MEMBER(activation), .slot = kActivationCode, .words = kActivationWords},
     {KJ_MEMBER(residual), .slot = kResidualInput},
     {KJ_MEMBER(out), .slot = kOut, .access = write, .required = true,
-     .in_place_on = {kResidualInput, kNoSlot}},
+     .in_place_on = {kResidualInput, kEpilogueTensors}},
     {KJ_OPTION(tf32, KJ_TF32), .slot = kTf32},
     {KJ_OPTION(allow_winograd_4x4, KJ_ALLOW_WINOGRAD_4X4), .slot = kAllows4x4},
 });

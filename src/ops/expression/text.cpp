@@ -125,7 +125,8 @@ void check_tokens(Tokens tokens, const Words& variables) {
                                  text_from(tokens[i - 1], token).find('\n') == std::string_view::npos;
     if (token.starts_with("//") && follows_operand && reads_as_code(token, variables)) {
       refuse(
-          "{} is a comment in C++. To divide, write / with ints on both sides, as in key / int(size); "
+          "{} is a comment in C++. To divide without a fraction, write / with ints on both sides, as in "
+          "int(a) / int(b); "
           "to keep it a comment, write /* */",
           quote(token));
     }

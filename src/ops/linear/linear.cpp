@@ -117,7 +117,7 @@ void LinearOp::complete(Problem& problem) const {
 
 // The program that runs prepared weights may be the one that prepares them.
 std::vector<ProblemRange> LinearOp::companions(const ProblemRange& range, const Choice& /*choice*/) const {
-  return weights::preparing(range.smallest.compiled[kForm], range.smallest.compiled[kDtype]);
+  return weights::preparing(range.smallest.compiled[kForm]);
 }
 
 }  // namespace kjit::linear

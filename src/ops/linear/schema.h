@@ -89,7 +89,7 @@ inline constexpr auto kOwnArguments = std::to_array<Argument>({
     {KJ_OPTION(gated, KJ_GATED), .slot = kGated},
     {KJ_MEMBER(residual), .slot = kResidual},
     {KJ_MEMBER(out), .slot = kOut, .access = write, .required = true, .dtypes = kOutDtypes,
-     .in_place_on = {kResidual, kNoSlot}},
+     .in_place_on = {kResidual, kEpilogueTensors}},
     {KJ_MEMBER(weight_scale), .slot = kWeightScale, .dtypes = {KJ_F32}},
     {KJ_MEMBER(x_scale), .slot = kXScale, .dtypes = {KJ_F32}},
     {KJ_OPTION(interleaved, KJ_GATE_INTERLEAVED), .slot = kInterleaved},

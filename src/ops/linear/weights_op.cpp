@@ -148,7 +148,7 @@ kj_tensor prepared_view(void* data, kj_linear_form form, int64_t rows, int64_t i
   return kj_contiguous(data, KJ_U8, 2, shape.data());
 }
 
-std::vector<ProblemRange> preparing(int32_t form, kj_dtype dtype) {
+std::vector<ProblemRange> preparing(int32_t form) {
   std::vector<ProblemRange> ranges;
   const auto add = [&](kj_dtype scales, int32_t layout) {
     const Problem smallest{&linear_weights_op(), {scales, layout, form}, {1, 1}};
@@ -157,8 +157,7 @@ std::vector<ProblemRange> preparing(int32_t form, kj_dtype dtype) {
   if (form == device::kMxfp4) add(KJ_F32, device::kMxfp4Blocks);
   if (form == device::kPlain || form == device::kMxfp4) return ranges;
   for (const int32_t layout : {device::kGptq, device::kGptqV2, device::kAwq}) {
-    add(KJ_F16, layout);
-    if (dtype != KJ_F16) add(dtype, layout);
+    for (const kj_dtype scales : kFloats.members()) add(scales, layout);
   }
   return ranges;
 }

@@ -17,7 +17,7 @@ inline constexpr std::array<std::string_view, 5> kLayoutWords{"none", "gptq", "g
 // The bytes of prepared weights, as a matrix.
 kj_tensor prepared_view(void* data, kj_linear_form form, int64_t rows, int64_t in_features);
 
-// What a program may prepare this form from, for activations of this dtype. Nothing, for plain weights.
-std::vector<ProblemRange> preparing(int32_t form, kj_dtype dtype);
+// What a program may prepare this form from. Nothing, for plain weights.
+std::vector<ProblemRange> preparing(int32_t form);
 
 }  // namespace kjit::linear::weights
