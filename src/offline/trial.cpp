@@ -77,7 +77,7 @@ Trial::Trial(Device& device, const Op& op, const Example& example, uint64_t seed
     std::optional<ExampleTensor>& tensor = example_.tensors[operand];
     if (!tensor) continue;
     Buffer& buffer = buffers_[home_of(operand)];
-    if (!tensor->in_place) {
+    if (!buffer.memory) {  // an output in place may come before or after its input
       const Placement placement = place(*tensor);
       buffer = {device.allocate(placement.bytes), std::vector(placement.bytes, kPoison), placement.origin};
     }
