@@ -163,7 +163,7 @@ class Row : public RowAccess<Config, kRowTensors> {
   KJ_DEVICE void store_result(u32 col, bool held, Floats<N> y, const Scale& scale) const {
     if constexpr (Config::kQuantization != epilogue::kUnquantized) {
       epilogue::quantize_columns<Out, Config::kQuantization>(
-          y, col, held, {static_scale_, scale.amax, in<float>(kDynamicScales), this->args_.inner_stride});
+          y, col, held, {static_scale_, scale.amax, dynamic_scales(), this->args_.inner_stride});
     }
     if (held) this->template store<kReuse, Phase::aligned>(in<Out>(kOut), col, y);
   }
@@ -175,7 +175,7 @@ class Row : public RowAccess<Config, kRowTensors> {
     if (Config::kCentred && mean != nullptr)
       mean[this->row_] = scale.mean * (unit_ == kShrink ? 1.0F / kShrink : 1.0F);
     if (rstd != nullptr) rstd[this->row_] = scale.rstd * unit_;
-    if constexpr (kNeedsAmax) *in<float>(kDynamicScales) = epilogue::dynamic_scale<Out>(scale.amax);
+    if constexpr (kNeedsAmax) *dynamic_scales() = epilogue::dynamic_scale<Out>(scale.amax);
   }
 
  private:
@@ -205,6 +205,10 @@ class Row : public RowAccess<Config, kRowTensors> {
 
   KJ_DEVICE const epilogue::UserInputs& user_inputs() const {
     return static_cast<const Args&>(this->args_).epilogue;
+  }
+
+  KJ_DEVICE float* dynamic_scales() const {
+    return Config::kQuantization == epilogue::kStatic ? nullptr : in<float>(kDynamicScales);
   }
 
   KJ_DEVICE float eps() const { return this->args_.scalar * unit_ * unit_; }

@@ -74,7 +74,10 @@ class Row : public RowAccess<Config, kTensors> {
 
  private:
   KJ_DEVICE const X* x() const { return this->template row_in<X>(kX); }
-  KJ_DEVICE float* scales() const { return this->template row_in<float>(kDynamicScales); }
+  KJ_DEVICE float* scales() const {
+    return Config::kQuantization == epilogue::kStatic ? nullptr
+                                                      : this->template row_in<float>(kDynamicScales);
+  }
 
   float static_scale_ = 0.0F;
 };

@@ -12,7 +12,7 @@ READS_TENSORS = {
     "tensors": ["i32 first[]", "f32 bias[][]"],
 }
 EPILOGUE = {"epilogue": "value * gain + tilt", "arguments": ["tilt", "gain"]}
-EPILOGUE_OF_TENSORS = {"epilogue": "keep ? value * gain : 0.5", "tensors": ["bool keep", "f32 gain"]}
+EPILOGUE_OF_TENSORS = {"epilogue": "keep ? value * gain : 0.5", "tensors": ["f32 gain", "bool keep"]}
 
 
 def cases(wanted=lambda parameter: True):
@@ -43,12 +43,12 @@ def _tables(device, rows):
     def values(**given):
         return {name: {name: value} for name, value in given.items()}
 
-    def epilogues(cols):
+    def epilogues(shape):
         plain = {
             "epilogue": kernjit.Expression(**EPILOGUE),
             "epilogue_arguments": {"gain": 2.0, "tilt": 0.25},
         }
-        tensors = {"gain": normal(cols), "keep": normal(cols) > 0}
+        tensors = {"keep": normal(shape[-1]) > 0, "gain": normal(*shape)}
         reading = {"epilogue": kernjit.Expression(**EPILOGUE_OF_TENSORS), "epilogue_tensors": tensors}
         return {"epilogue": plain, "epilogue_arguments": plain, "epilogue_tensors": reading}
 
@@ -65,7 +65,7 @@ def _tables(device, rows):
         "dynamic_scales": {"dynamic_scales": normal(rows, 1), **quantized},
         "group_size": {"group_size": 64, "dynamic_scales": normal(rows, 2), **quantized},
     }
-    norm |= quantizations | epilogues(128)
+    norm |= quantizations | epilogues(row)
     forward = {"x": normal(*row), "weight": normal(*cols), "out": normal(*row)}, norm
     softmax = {"x": normal(*row), "out": normal(*row)}, like(mask=cols) | values(scale=0.5)
     saved = {"grad_out": row, "x": row, "weight": cols, "rstd": each, "grad_x": row}
@@ -116,7 +116,7 @@ def _tables(device, rows):
     pair = {name: normal(*shape) for name, shape in pair.items()}
     group_norm = like(weight=(4,), bias=(4,), add=(rows, 4), mean=(rows, 2), rstd=(rows, 2))
     conv = like(bias=(4,), residual=(rows, 4, 3, 3)) | values(activation="silu")
-    conv |= epilogues(3) | {
+    conv |= epilogues((rows, 4, 3, 3)) | {
         "stride": {"stride": [2, 1], "out": normal(rows, 4, 2, 3)},
         "padding": {"padding": [1, 0, 0, 2], "out": normal(rows, 4, 4, 5)},
         "dilation": {"dilation": [1, 2], "out": normal(rows, 4, 3, 1)},
@@ -126,7 +126,7 @@ def _tables(device, rows):
     added = normed | {"norm_residual": normal(rows, 32)}
     fp8_weight = {"weight": normal(128, 32).to(torch.float8_e4m3fn), "weight_scale": normal(128)}
     fp8_x = {"x": normal(rows, 32).to(torch.float8_e4m3fn), "x_scale": normal(rows, 1)}
-    linear = like(bias=cols, residual=row) | values(activation="gelu") | quantizations | epilogues(128)
+    linear = like(bias=cols, residual=row) | values(activation="gelu") | quantizations | epilogues(row)
     linear |= {name: gated | {name: 0.5} for name in ("gate_limit", "gate_alpha", "up_offset")}
     linear |= {name: normed | {name: 0.5} for name in ("norm_eps", "norm_weight_offset")}
     linear |= {

@@ -44,7 +44,7 @@ def test_an_argument_reaches_the_plain_function(name, option, monkeypatch):
     for keyword, value in arguments.items():
         if isinstance(value, kernjit.Expression):
             assert seen[keyword].id == value.id
-        elif keyword == "expression_tensors":
+        elif keyword.endswith("_tensors"):
             assert all(seen[keyword][name] is tensor for name, tensor in value.items())
         else:
             assert seen[keyword] is value if torch.is_tensor(value) else seen[keyword] == value
@@ -65,7 +65,7 @@ def check_under_inductor(name, option, device):
     for rows in (11, 13):
         arguments = sample(name, option, device, rows)
         with torch.compiler.set_stance("default" if rows == 11 else "fail_on_recompile"):
-            call(flattened(arguments) if "expression" in arguments else arguments)
+            call(flattened(arguments))
         assert_wrote_as_the_plain_function(name, arguments, sample(name, option, device, rows))
 
 
@@ -85,14 +85,18 @@ def test_each_option_under_inductor(device, name, option):
     [case if case[0] == "rms_norm" else pytest.param(*case, marks=pytest.mark.sweep) for case in IN_PLACE],
 )
 def test_in_place_under_inductor(device, name, output, partner):
-    def in_place(function, arguments):
-        function(**{**arguments, output: arguments[partner]})
+    def target(arguments):
+        return arguments[partner]["gain"] if partner == "epilogue_tensors" else arguments[partner]
+
+    def through_op(arguments):
+        op_of(name)(**flattened({**arguments, output: target(arguments)}))
 
     got, wanted = (sample(name, output, device) | sample(name, partner, device) for _ in range(2))
-    before = got[partner].clone()
-    compiled(in_place)(op_of(name), got)
-    in_place(getattr(kernjit, name), wanted)
-    assert not torch.equal(got[partner], before)
+    before = target(got).clone()
+    compiled(through_op)(got)
+    getattr(kernjit, name)(**{**wanted, output: target(wanted)})
+    assert not torch.equal(target(got), before)
+    assert torch.equal(target(got), target(wanted))
     assert all(torch.equal(got[key], wanted[key]) for key in got if torch.is_tensor(got[key]))
 
 
