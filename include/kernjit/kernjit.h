@@ -233,8 +233,13 @@ enum {
   KJ_EXACT_WORKSPACE = 1 << 12,
   /* Linear: the first half of the weight's rows are gates, and the rest are their ups. */
   KJ_GATED = 1 << 13,
-  /* Linear, with KJ_GATED: the rows alternate instead, a gate and then its up. */
-  KJ_GATE_INTERLEAVED = 1 << 14
+  /* Linear, with KJ_GATED: the rows alternate instead, a gate and then its up.
+   * RoPE: neighbouring columns are paired, as in GPT-J, and not the two halves. */
+  KJ_INTERLEAVED = 1 << 14,
+  /* RoPE: the rotated columns are the last of a head, as in MLA, and not the first. */
+  KJ_ROTATE_LAST = 1 << 15,
+  /* RoPE: the three positions take the frequencies in turn, as in Qwen3-VL, and not in runs. */
+  KJ_INTERLEAVED_SECTIONS = 1 << 16
 };
 
 #define KJ_DEFAULT_EPS 1e-5
@@ -778,6 +783,82 @@ KJ_API kj_status kj_linear_describe_weights(kj_runtime* runtime, const kj_linear
  * checkpoint's tensors may be freed. */
 KJ_API kj_status kj_linear_prepare_weights(kj_runtime* runtime, const kj_linear_checkpoint* checkpoint,
                                            const kj_linear_weights* weights);
+
+/* What lies between the QKV projection and attention, leaving out the steps whose tensors are null: an
+ * RMSNorm of each head, the rotation of q and k, and the write of k and v into a paged cache. */
+typedef struct kj_rope_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* q;             /* [tokens, heads, head_dim]; only the last stride must be 1 */
+  const kj_tensor* k;             /* [tokens, kv_heads, its own head_dim]; q's dtype */
+  const kj_tensor* v;             /* likewise, for v_cache */
+  const kj_tensor* q_out;         /* like q; may be q itself */
+  const kj_tensor* k_out;         /* like k; may be k itself */
+  const kj_tensor* cos;           /* [table rows, rotary width / 2]; any float dtype */
+  const kj_tensor* sin;           /* like cos */
+  const kj_tensor* positions;     /* i32 or i64, [tokens] or [3, tokens]; null for 0, 1, 2 and so on */
+  int64_t sections[3];            /* with three positions: the frequencies that each has */
+  const kj_tensor* q_norm_weight; /* any float dtype. It normalizes as many of the first columns as it has. */
+  const kj_tensor* k_norm_weight; /* likewise */
+  double norm_eps;
+  double norm_weight_offset;
+  const kj_tensor* k_cache; /* output: [pages, kv_heads, page_size, k's head_dim]; a float dtype or e4m3 */
+  const kj_tensor* v_cache; /* output: likewise */
+  const kj_tensor* slots;   /* i32 or i64, [tokens]: page * page_size + place. One out of range is skipped. */
+  const kj_tensor* k_scale; /* for e4m3: f32, one or [kv_heads], which the values are divided by */
+  const kj_tensor* v_scale;
+} kj_rope_args;
+
+static inline void kj_rope_args_init(kj_rope_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  args->norm_eps = KJ_DEFAULT_EPS;
+}
+
+KJ_API kj_status kj_rope(kj_runtime* runtime, const kj_rope_args* args);
+KJ_API kj_status kj_rope_workspace_size(kj_runtime* runtime, const kj_rope_args* args, size_t* size);
+
+/* Draws a token for each row from softmax(logits / temperature), cut to top_k, then to top_p, then to min_p.
+ * The same seed and offset give the same draw. A row that holds NaN, or only -inf, gives token 0. */
+typedef struct kj_sample_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* logits;    /* [rows, vocabulary]; any float dtype */
+  const kj_tensor* out;       /* i32 or i64, [rows] */
+  const kj_tensor* log_probs; /* output: f32, [rows]: the token's, under softmax(logits) */
+  double temperature;         /* 0 for greedy */
+  int64_t top_k;              /* 0 for all */
+  double top_p;
+  double min_p;
+  int64_t seeds; /* row r has this plus r */
+  int64_t offsets;
+  /* Each of these is [rows], and takes the place of that number: f32 for a double, else i32 or i64. */
+  const kj_tensor* row_temperature;
+  const kj_tensor* row_top_k;
+  const kj_tensor* row_top_p;
+  const kj_tensor* row_min_p;
+  const kj_tensor* row_seeds;
+  const kj_tensor* row_offsets;
+} kj_sample_args;
+
+static inline void kj_sample_args_init(kj_sample_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  args->temperature = args->top_p = 1;
+}
+
+KJ_API kj_status kj_sample(kj_runtime* runtime, const kj_sample_args* args);
+KJ_API kj_status kj_sample_workspace_size(kj_runtime* runtime, const kj_sample_args* args, size_t* size);
 
 /* ---- Your own kernels ---- */
 

@@ -153,6 +153,42 @@ struct LinearOptions {
   kj_options options = 0;
 };
 
+struct RopeOptions {
+  std::optional<Tensor> k{};
+  std::optional<Tensor> v{};
+  std::optional<Tensor> k_out{};
+  std::optional<Tensor> cos{};
+  std::optional<Tensor> sin{};
+  std::optional<Tensor> positions{};
+  std::array<int64_t, 3> sections{0, 0, 0};
+  std::optional<Tensor> q_norm_weight{};
+  std::optional<Tensor> k_norm_weight{};
+  double norm_eps = 1e-05;
+  double norm_weight_offset = 0;
+  std::optional<Tensor> k_cache{};
+  std::optional<Tensor> v_cache{};
+  std::optional<Tensor> slots{};
+  std::optional<Tensor> k_scale{};
+  std::optional<Tensor> v_scale{};
+  kj_options options = 0;
+};
+
+struct SampleOptions {
+  std::optional<Tensor> log_probs{};
+  double temperature = 1;
+  int64_t top_k = 0;
+  double top_p = 1;
+  double min_p = 0;
+  int64_t seeds = 0;
+  int64_t offsets = 0;
+  std::optional<Tensor> row_temperature{};
+  std::optional<Tensor> row_top_k{};
+  std::optional<Tensor> row_top_p{};
+  std::optional<Tensor> row_min_p{};
+  std::optional<Tensor> row_seeds{};
+  std::optional<Tensor> row_offsets{};
+};
+
 namespace detail {
 
 inline kj_rms_norm_args rms_norm_args(const Queue& queue, const Tensor& x, const Tensor& out,
@@ -371,6 +407,51 @@ inline kj_linear_args linear_args(const Queue& queue, const Tensor& x, const Lin
   return args;
 }
 
+inline kj_rope_args rope_args(const Queue& queue, const Tensor& q, const Tensor& q_out,
+                              const RopeOptions& options) {
+  auto args = queued<kj_rope_args>(queue, options.options);
+  args.q = &q;
+  args.q_out = &q_out;
+  args.k = pointer(options.k);
+  args.v = pointer(options.v);
+  args.k_out = pointer(options.k_out);
+  args.cos = pointer(options.cos);
+  args.sin = pointer(options.sin);
+  args.positions = pointer(options.positions);
+  std::copy(options.sections.begin(), options.sections.end(), args.sections);
+  args.q_norm_weight = pointer(options.q_norm_weight);
+  args.k_norm_weight = pointer(options.k_norm_weight);
+  args.norm_eps = options.norm_eps;
+  args.norm_weight_offset = options.norm_weight_offset;
+  args.k_cache = pointer(options.k_cache);
+  args.v_cache = pointer(options.v_cache);
+  args.slots = pointer(options.slots);
+  args.k_scale = pointer(options.k_scale);
+  args.v_scale = pointer(options.v_scale);
+  return args;
+}
+
+inline kj_sample_args sample_args(const Queue& queue, const Tensor& logits, const Tensor& out,
+                                  const SampleOptions& options) {
+  auto args = queued<kj_sample_args>(queue);
+  args.logits = &logits;
+  args.out = &out;
+  args.log_probs = pointer(options.log_probs);
+  args.temperature = options.temperature;
+  args.top_k = options.top_k;
+  args.top_p = options.top_p;
+  args.min_p = options.min_p;
+  args.seeds = options.seeds;
+  args.offsets = options.offsets;
+  args.row_temperature = pointer(options.row_temperature);
+  args.row_top_k = pointer(options.row_top_k);
+  args.row_top_p = pointer(options.row_top_p);
+  args.row_min_p = pointer(options.row_min_p);
+  args.row_seeds = pointer(options.row_seeds);
+  args.row_offsets = pointer(options.row_offsets);
+  return args;
+}
+
 class Ops : public Handle {
  public:
   using Handle::Handle;
@@ -481,6 +562,23 @@ class Ops : public Handle {
   [[nodiscard]] size_t linear_workspace_size(const Queue& queue, const Tensor& x, const LinearWeights& weight,
                                              const Tensor& out, const LinearOptions& options = {}) const {
     return query(kj_linear_workspace_size, linear_args(queue, x, weight, out, options));
+  }
+
+  void rope(const Queue& queue, const Tensor& q, const Tensor& q_out, const RopeOptions& options = {}) const {
+    run(kj_rope, rope_args(queue, q, q_out, options));
+  }
+  [[nodiscard]] size_t rope_workspace_size(const Queue& queue, const Tensor& q, const Tensor& q_out,
+                                           const RopeOptions& options = {}) const {
+    return query(kj_rope_workspace_size, rope_args(queue, q, q_out, options));
+  }
+
+  void sample(const Queue& queue, const Tensor& logits, const Tensor& out,
+              const SampleOptions& options = {}) const {
+    run(kj_sample, sample_args(queue, logits, out, options));
+  }
+  [[nodiscard]] size_t sample_workspace_size(const Queue& queue, const Tensor& logits, const Tensor& out,
+                                             const SampleOptions& options = {}) const {
+    return query(kj_sample_workspace_size, sample_args(queue, logits, out, options));
   }
 };
 

@@ -27,6 +27,8 @@ from kernjit._native import (
     quantize,
     rms_norm,
     rms_norm_backward,
+    rope,
+    sample,
     softmax,
     wait,
 )
@@ -56,6 +58,8 @@ __all__ = [
     "quantize",
     "rms_norm",
     "rms_norm_backward",
+    "rope",
+    "sample",
     "softmax",
     "wait",
 ]

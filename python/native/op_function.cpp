@@ -31,6 +31,10 @@ class Filler {
   void set(const Parameter& parameter, std::string_view name, nb::handle value) {
     const Argument& row = *parameter.row;
     const Label label{op_, name};
+    if (row.has_tensor_form && nb::hasattr(value, "__dlpack__")) {
+      const Argument& tensor_form = *std::next(&row);
+      return point(tensor_form, frame_.input({name, tensor_form.dtypes}, value));
+    }
     switch (row.type) {
       case Argument::Type::tensor: return set_tensor(parameter, name, value);
       case Argument::Type::option:

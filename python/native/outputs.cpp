@@ -57,6 +57,17 @@ OutputShape projected_tokens(const kj_tensor& x, const void* args) {
   return shape;
 }
 
+// Keys that go to a cache need no other place.
+OutputShape rotated_keys(const kj_tensor& k, const void* args) {
+  OutputShape shape = same_shape(k, args);
+  shape.is_wanted = static_cast<const kj_rope_args*>(args)->k_cache == nullptr;
+  return shape;
+}
+
+OutputShape token_ids(const kj_tensor& logits, const void* /*args*/) {
+  return {{logits.rank > 0 ? logits.shape[0] : 0}, 1, AxisOrder::row_major, KJ_I64};
+}
+
 OutputShape quantized_rows(const kj_tensor& x, const void* args) {
   OutputShape shape = same_shape(x, args);
   shape.dtype = KJ_E4M3FN;
@@ -110,6 +121,16 @@ FunctionNotes notes_for(std::string_view function) {
        "`weight` is [out_features, in_features], or PreparedWeights. With `norm_weight`, an RMSNorm comes "
        "first.",
        {{"out", "x", projected_tokens}}},
+      {"rope",
+       "Normalizes each head, rotates q and k, and writes k and v into a paged cache. Each step is "
+       "optional.\n\n"
+       "With `k_cache`, `k_out` is None unless it is given.",
+       {{"q_out", "q", same_shape}, {"k_out", "k", rotated_keys}}},
+      {"sample",
+       "A token id for each row of logits. A temperature of 0 is greedy.\n\n"
+       "Each setting is a number, or a tensor with one for each row. The same seed and offset give the same "
+       "draw.",
+       {{"out", "logits", token_ids}}},
       {"quantize",
        "x / scale in fp8 or int8, with a scale for each row or for each `group_size` columns.\n\n"
        "`out` is float8_e4m3fn unless it is given. With `static_scale`, `dynamic_scales` is None.",

@@ -10,6 +10,8 @@
 #include "ops/norm_backward/schema.h"
 #include "ops/quantize/schema.h"
 #include "ops/registry.h"
+#include "ops/rope/schema.h"
+#include "ops/sample/schema.h"
 #include "ops/softmax/schema.h"
 
 KJ_DEFINE_OP(rms_norm, FillFromSchema)
@@ -21,6 +23,8 @@ KJ_DEFINE_OP(group_norm, FillFromSchema)
 KJ_DEFINE_OP(attention, FillFromSchema)
 KJ_DEFINE_OP(merge_attention, FillFromSchema)
 KJ_DEFINE_OP(quantize, FillFromSchema)
+KJ_DEFINE_OP(rope, FillFromSchema)
+KJ_DEFINE_OP(sample, FillFromSchema)
 // conv_api.cpp and linear_api.cpp define the ops that also read prepared weights.
 
 namespace kjit {
@@ -49,6 +53,8 @@ constexpr std::array kEntries{
     KJ_ENTRY(conv2d),
     KJ_ENTRY(quantize),
     KJ_ENTRY(linear),
+    KJ_ENTRY(rope),
+    KJ_ENTRY(sample),
 };
 
 }  // namespace

@@ -68,6 +68,7 @@ struct Argument {
   std::span<const std::string_view> words{};  // Python's for the values from 0 up
   std::string_view constant{};                // the bool of the kernels' Config that a compiled option sets
   std::string_view alias{};                   // a second keyword
+  bool has_tensor_form = false;               // of a number: Python passes a tensor for it on to the next row
 
   [[nodiscard]] constexpr bool is_tensor() const { return type == Type::tensor; }
   [[nodiscard]] constexpr bool has_operands() const {

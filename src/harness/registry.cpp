@@ -16,6 +16,8 @@ std::unique_ptr<OpHarness> harness_of(const Op& op) {
   if (&op == &quantize_op()) return quantize_harness(op);
   if (&op == &linear_op()) return linear_harness(op);
   if (&op == &linear_weights_op()) return linear_weights_harness(op);
+  if (&op == &rope_op()) return rope_harness(op);
+  if (&op == &sample_op()) return sample_harness(op);
   return user_harness(op);
 }
 

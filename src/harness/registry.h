@@ -16,6 +16,8 @@ std::unique_ptr<OpHarness> conv2d_weights_harness(const Op& op);
 std::unique_ptr<OpHarness> quantize_harness(const Op& op);
 std::unique_ptr<OpHarness> linear_harness(const Op& op);
 std::unique_ptr<OpHarness> linear_weights_harness(const Op& op);
+std::unique_ptr<OpHarness> rope_harness(const Op& op);
+std::unique_ptr<OpHarness> sample_harness(const Op& op);
 std::unique_ptr<OpHarness> user_harness(const Op& op);
 
 }  // namespace kjit

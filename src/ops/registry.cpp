@@ -33,7 +33,9 @@ OpList built_in_ops() {
                               &merge_attention_op(),
                               &quantize_op(),
                               &linear_op(),
-                              &linear_weights_op()};
+                              &linear_weights_op(),
+                              &rope_op(),
+                              &sample_op()};
   return ops;
 }
 

@@ -17,6 +17,8 @@ const Op& conv2d_weights_op();
 const Op& quantize_op();
 const Op& linear_op();
 const Op& linear_weights_op();
+const Op& rope_op();
+const Op& sample_op();
 
 // An op listed here gets every command, table, workload and test that is written against Op.
 OpList built_in_ops();

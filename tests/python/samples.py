@@ -139,7 +139,28 @@ def _tables(device, rows):
         "norm_residual_out": added | {"norm_residual_out": normal(rows, 32)},
     }
     to_fp8 = {"x": normal(*row), "out": normal(*row).to(torch.float8_e4m3fn)}
+    table = {"cos": normal(20, 4), "sin": normal(20, 4)}
+    keys = {"k": normal(rows, 1, 16), "k_out": normal(rows, 1, 16)}
+    cached = keys | {"v": normal(rows, 1, 8), "slots": ints(*range(1, rows + 1))}
+    cached |= {"k_cache": normal(4, 1, 4, 16), "v_cache": normal(4, 1, 4, 8)}
+    narrow = cached | {name: cached[name].to(torch.float8_e4m3fn) for name in ("k_cache", "v_cache")}
+    three = {"positions": ints(*range(3 * rows)).view(3, rows), "sections": [2, 1, 1]}
+    head_norm = {"q_norm_weight": normal(16)}
+    rope = dict.fromkeys(keys, keys) | dict.fromkeys(cached.keys() - keys.keys(), cached)
+    rope |= {name: head_norm | {name: 0.5} for name in ("norm_eps", "norm_weight_offset")}
+    rope |= {name: narrow | {name: normal(1).abs()} for name in ("k_scale", "v_scale")}
+    rope |= dict.fromkeys(("sections", "interleaved_sections"), three) | values(
+        positions=ints(*range(3, rows + 3))
+    )
+    rope |= {"q_norm_weight": head_norm, "k_norm_weight": keys | {"k_norm_weight": normal(16)}}
+    settings = {"temperature": 0.5, "top_k": 3, "top_p": 0.5, "min_p": 0.25, "seeds": 7, "offsets": 9}
+    by_row = {f"row_{name}": torch.full(each, value, device=device) for name, value in settings.items()}
     return {
+        "rope": ({"q": normal(rows, 2, 16), **table, "q_out": normal(rows, 2, 16)}, rope),
+        "sample": (
+            {"logits": normal(*row), "out": normal(*each).long()},
+            values(**settings, **by_row) | like(log_probs=each),
+        ),
         "linear": ({"x": normal(rows, 32), "weight": normal(128, 32), "out": normal(*row)}, linear),
         "quantize": (
             to_fp8 | {"dynamic_scales": normal(rows, 1)},

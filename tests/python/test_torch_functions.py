@@ -22,7 +22,7 @@ CASES = [
 def inputs_of(name, option, device="cpu"):
     arguments = sample(name, option, device)
     dtype = arguments.pop("out").dtype
-    return arguments if dtype == torch.float32 else arguments | {"out_dtype": dtype}
+    return arguments if dtype in (torch.float32, torch.int64) else arguments | {"out_dtype": dtype}
 
 
 class Recorder:

@@ -27,6 +27,9 @@ def type_of(parameter: Parameter, function: Function) -> str:
         kind = f"Literal{json.dumps(parameter.words)}"
     else:
         kind = TYPES[parameter.kind] + (" | PreparedWeights" if parameter.takes_prepared else "")
+        kind += (
+            " | _Tensor" if any(one.name == f"row_{parameter.name}" for one in function.parameters) else ""
+        )
     takes_none = parameter.default is None and (parameter.has_default or not parameter.required)
     return f"{kind} | None" if takes_none else kind
 

@@ -99,4 +99,4 @@ class Route:
                 )
             made = outputs()
             call_out_op(self.name, {**arguments, **made})
-        return made["out"] if len(made) == 1 else tuple(made.values())
+        return next(iter(made.values())) if len(made) == 1 else tuple(made.values())

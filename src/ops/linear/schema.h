@@ -92,7 +92,7 @@ inline constexpr auto kOwnArguments = std::to_array<Argument>({
      .in_place_on = {kResidual, kEpilogueTensors}},
     {KJ_MEMBER(weight_scale), .slot = kWeightScale, .dtypes = {KJ_F32}},
     {KJ_MEMBER(x_scale), .slot = kXScale, .dtypes = {KJ_F32}},
-    {KJ_OPTION(interleaved, KJ_GATE_INTERLEAVED), .slot = kInterleaved},
+    {KJ_OPTION(interleaved, KJ_INTERLEAVED), .slot = kInterleaved},
     {KJ_MEMBER(gate_limit), .slot = kGateLimit, .default_value = 0},
     {KJ_MEMBER(gate_alpha), .slot = kGateAlpha, .default_value = 1},
     {KJ_MEMBER(up_offset), .slot = kUpOffset, .default_value = 0},
