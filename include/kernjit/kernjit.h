@@ -233,13 +233,15 @@ enum {
   KJ_EXACT_WORKSPACE = 1 << 12,
   /* Linear: the first half of the weight's rows are gates, and the rest are their ups. */
   KJ_GATED = 1 << 13,
-  /* Linear, with KJ_GATED: the rows alternate instead, a gate and then its up.
+  /* Experts, and linear with KJ_GATED: the rows alternate instead, a gate and then its up.
    * RoPE: neighbouring columns are paired, as in GPT-J, and not the two halves. */
   KJ_INTERLEAVED = 1 << 14,
   /* RoPE: the rotated columns are the last of a head, as in MLA, and not the first. */
   KJ_ROTATE_LAST = 1 << 15,
   /* RoPE: the three positions take the frequencies in turn, as in Qwen3-VL, and not in runs. */
-  KJ_INTERLEAVED_SECTIONS = 1 << 16
+  KJ_INTERLEAVED_SECTIONS = 1 << 16,
+  /* Experts: a token's weights are divided by their sum. */
+  KJ_RENORMALIZE = 1 << 17
 };
 
 #define KJ_DEFAULT_EPS 1e-5
@@ -783,6 +785,59 @@ KJ_API kj_status kj_linear_describe_weights(kj_runtime* runtime, const kj_linear
  * checkpoint's tensors may be freed. */
 KJ_API kj_status kj_linear_prepare_weights(kj_runtime* runtime, const kj_linear_checkpoint* checkpoint,
                                            const kj_linear_weights* weights);
+
+typedef int64_t kj_scoring;
+enum { KJ_SCORING_SOFTMAX = 0, KJ_SCORING_SIGMOID = 1 };
+
+/* A mixture of gated MLPs, over the experts that each token is routed to and that this call holds:
+ *
+ *   out = residual + sum of weight * down(activation(gate(x)) * up(x))
+ *
+ * Give router_logits and top_k, or else expert_ids and expert_weights. It needs the workspace.
+ */
+typedef struct kj_experts_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* x;                        /* [tokens, hidden]; a float dtype */
+  const kj_tensor* gate_up;                  /* [held experts, 2 * inner, hidden], dense; x's dtype or e4m3 */
+  const kj_linear_weights* prepared_gate_up; /* in its place: the rows of all held experts */
+  const kj_tensor* down;                     /* [held experts, hidden, inner], in the same format */
+  const kj_linear_weights* prepared_down;
+  const kj_tensor* out;           /* like x; may be x or residual itself */
+  const kj_tensor* residual;      /* like x */
+  const kj_tensor* router_logits; /* [tokens, experts]; any float dtype */
+  int64_t top_k;
+  kj_scoring scoring;
+  const kj_tensor* router_bias; /* f32, [experts]: added to the scores for the choice alone */
+  int64_t groups; /* if not 0, only the best top_groups of so many runs of experts are chosen from */
+  int64_t top_groups;
+  double routed_scale;             /* multiplies each weight */
+  const kj_tensor* expert_ids;     /* i32 or i64, [tokens, top_k]; one that is not held is skipped */
+  const kj_tensor* expert_weights; /* f32, likewise */
+  int64_t first_expert;            /* the id of the first that is held */
+  kj_activation activation;        /* these four are as for kj_linear */
+  double gate_limit;
+  double gate_alpha;
+  double up_offset;
+  const kj_tensor* gate_up_bias;  /* [held experts, 2 * inner], dense; any float dtype */
+  const kj_tensor* down_bias;     /* [held experts, hidden], likewise */
+  const kj_tensor* gate_up_scale; /* for e4m3: dense f32; a weight_scale of kj_linear for each held expert */
+  const kj_tensor* down_scale;
+} kj_experts_args;
+
+static inline void kj_experts_args_init(kj_experts_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  args->routed_scale = args->gate_alpha = 1;
+}
+
+KJ_API kj_status kj_experts(kj_runtime* runtime, const kj_experts_args* args);
+KJ_API kj_status kj_experts_workspace_size(kj_runtime* runtime, const kj_experts_args* args, size_t* size);
 
 /* What lies between the QKV projection and attention, leaving out the steps whose tensors are null: an
  * RMSNorm of each head, the rotation of q and k, and the write of k and v into a paged cache. */

@@ -153,6 +153,29 @@ struct LinearOptions {
   kj_options options = 0;
 };
 
+struct ExpertsOptions {
+  std::optional<Tensor> residual{};
+  std::optional<Tensor> router_logits{};
+  int64_t top_k = 0;
+  int64_t scoring = 0;
+  std::optional<Tensor> router_bias{};
+  int64_t groups = 0;
+  int64_t top_groups = 0;
+  double routed_scale = 1;
+  std::optional<Tensor> expert_ids{};
+  std::optional<Tensor> expert_weights{};
+  int64_t first_expert = 0;
+  kj_activation activation = KJ_ACTIVATION_NONE;
+  double gate_limit = 0;
+  double gate_alpha = 1;
+  double up_offset = 0;
+  std::optional<Tensor> gate_up_bias{};
+  std::optional<Tensor> down_bias{};
+  std::optional<Tensor> gate_up_scale{};
+  std::optional<Tensor> down_scale{};
+  kj_options options = 0;
+};
+
 struct RopeOptions {
   std::optional<Tensor> k{};
   std::optional<Tensor> v{};
@@ -407,6 +430,38 @@ inline kj_linear_args linear_args(const Queue& queue, const Tensor& x, const Lin
   return args;
 }
 
+inline kj_experts_args experts_args(const Queue& queue, const Tensor& x, const LinearWeights& gate_up,
+                                    const LinearWeights& down, const Tensor& out,
+                                    const ExpertsOptions& options) {
+  auto args = queued<kj_experts_args>(queue, options.options);
+  args.x = &x;
+  args.gate_up = gate_up.plain();
+  args.prepared_gate_up = gate_up.prepared();
+  args.down = down.plain();
+  args.prepared_down = down.prepared();
+  args.out = &out;
+  args.residual = pointer(options.residual);
+  args.router_logits = pointer(options.router_logits);
+  args.top_k = options.top_k;
+  args.scoring = options.scoring;
+  args.router_bias = pointer(options.router_bias);
+  args.groups = options.groups;
+  args.top_groups = options.top_groups;
+  args.routed_scale = options.routed_scale;
+  args.expert_ids = pointer(options.expert_ids);
+  args.expert_weights = pointer(options.expert_weights);
+  args.first_expert = options.first_expert;
+  args.activation = options.activation;
+  args.gate_limit = options.gate_limit;
+  args.gate_alpha = options.gate_alpha;
+  args.up_offset = options.up_offset;
+  args.gate_up_bias = pointer(options.gate_up_bias);
+  args.down_bias = pointer(options.down_bias);
+  args.gate_up_scale = pointer(options.gate_up_scale);
+  args.down_scale = pointer(options.down_scale);
+  return args;
+}
+
 inline kj_rope_args rope_args(const Queue& queue, const Tensor& q, const Tensor& q_out,
                               const RopeOptions& options) {
   auto args = queued<kj_rope_args>(queue, options.options);
@@ -562,6 +617,16 @@ class Ops : public Handle {
   [[nodiscard]] size_t linear_workspace_size(const Queue& queue, const Tensor& x, const LinearWeights& weight,
                                              const Tensor& out, const LinearOptions& options = {}) const {
     return query(kj_linear_workspace_size, linear_args(queue, x, weight, out, options));
+  }
+
+  void experts(const Queue& queue, const Tensor& x, const LinearWeights& gate_up, const LinearWeights& down,
+               const Tensor& out, const ExpertsOptions& options = {}) const {
+    run(kj_experts, experts_args(queue, x, gate_up, down, out, options));
+  }
+  [[nodiscard]] size_t experts_workspace_size(const Queue& queue, const Tensor& x,
+                                              const LinearWeights& gate_up, const LinearWeights& down,
+                                              const Tensor& out, const ExpertsOptions& options = {}) const {
+    return query(kj_experts_workspace_size, experts_args(queue, x, gate_up, down, out, options));
   }
 
   void rope(const Queue& queue, const Tensor& q, const Tensor& q_out, const RopeOptions& options = {}) const {

@@ -63,8 +63,10 @@ class Filler {
     if (row.is_output()) return point(row, frame_.output({name, row.dtypes}, value));
     if (row.required && value.is_none()) refuse_value({op_, name}, value, "a tensor");
     if (const Argument* other = parameter.other_type) {
-      if (const void* prepared = read_prepared(frame_, op_, *other, value, prepared_))
+      if (const void* prepared = read_prepared(frame_, op_, *other, value, prepared_.at(prepared_count_))) {
+        ++prepared_count_;
         return point(*other, prepared);
+      }
     }
     point(row, frame_.input({name, row.dtypes}, value));
   }
@@ -75,7 +77,8 @@ class Filler {
   const kj_expression* expression_ = nullptr;
   ExpressionValues expression_values_;
   ExpressionTensors expression_tensors_;  // a mapping may make its values anew, so they are held here
-  WeightsDescriptor prepared_;
+  std::array<WeightsDescriptor, 2> prepared_;
+  size_t prepared_count_ = 0;
 };
 
 }  // namespace

@@ -121,6 +121,10 @@ FunctionNotes notes_for(std::string_view function) {
        "`weight` is [out_features, in_features], or PreparedWeights. With `norm_weight`, an RMSNorm comes "
        "first.",
        {{"out", "x", projected_tokens}}},
+      {"experts",
+       "A mixture of gated MLPs: routing, both grouped GEMMs, and each token's weighted sum.\n\n"
+       "Give `router_logits` and `top_k`, or else `expert_ids` and `expert_weights`.",
+       {kOut}},
       {"rope",
        "Normalizes each head, rotates q and k, and writes k and v into a paged cache. Each step is "
        "optional.\n\n"

@@ -1,10 +1,12 @@
 #include "capi/op_api.h"
+#include "ops/experts/schema.h"
 #include "ops/linear/weights_op.h"
 #include "ops/registry.h"
 
 namespace kjit::linear {
 namespace {
 
+constexpr int64_t kMaxStackedRows = 1 << 27;  // of all experts
 constexpr size_t kFirstCheckpointSize = KJ_SIZE_THROUGH(kj_linear_checkpoint, zeros);
 constexpr size_t kFirstWeightsSize = KJ_SIZE_THROUGH(kj_linear_weights, shape);
 
@@ -18,9 +20,9 @@ kj_linear_weights checked_weights(const kj_linear_weights* given) {
   const kj_linear_weights prepared = read_struct(given, "prepared", kFirstWeightsSize, converted);
   if (prepared.form < 1 || prepared.form >= std::ssize(kFormWords))
     refuse("prepared: form {} is not one that kernjit {} knows", prepared.form, KERNJIT_VERSION);
-  if (std::ranges::min(prepared.shape) < 1 || prepared.shape[0] > 2 * kMaxFeatures ||
+  if (std::ranges::min(prepared.shape) < 1 || prepared.shape[0] > kMaxStackedRows ||
       prepared.shape[1] > kMaxFeatures)
-    refuse("prepared: shape {} is not within 1 to 2^21 rows of 1 to 2^20 features",
+    refuse("prepared: shape {} is not within 1 to 2^27 rows of 1 to 2^20 features",
            format_extents(prepared.shape));
   const kj_tensor bytes = tensor_of(prepared);
   if (prepared.size < static_cast<size_t>(element_count(bytes))) {
@@ -44,6 +46,24 @@ struct FillCall {
     call.tensors[kWeight] = &(bytes = tensor_of(prepared));
     call.scalars[kFormCode].integer = prepared.form;
     call.scalars[kPreparedFeatures].integer = prepared.shape[1];
+  }
+};
+
+struct FillExperts {
+  std::array<kj_tensor, 2> bytes;
+
+  void operator()(const kj_experts_args& args, Call& call) {
+    FillFromSchema()(args, call);
+    for (const size_t nth : {0, 1}) {
+      const kj_linear_weights* given = nth == 0 ? args.prepared_gate_up : args.prepared_down;
+      if (given == nullptr) continue;
+      if (call.tensors[experts::kGateUp + nth] != nullptr)
+        refuse("give {0} or prepared_{0}, not both", nth == 0 ? "gate_up" : "down");
+      const kj_linear_weights prepared = checked_weights(given);
+      call.tensors[experts::kGateUp + nth] = &(bytes[nth] = tensor_of(prepared));
+      call.scalars[experts::kFormCodes + nth].integer = prepared.form;
+      call.scalars[experts::kPreparedFeatures + nth].integer = prepared.shape[1];
+    }
   }
 };
 
@@ -77,6 +97,7 @@ void prepare_weights(Runtime& runtime, kj_device device, Call call, const kj_lin
 }  // namespace kjit::linear
 
 KJ_DEFINE_OP(linear, linear::FillCall)
+KJ_DEFINE_OP(experts, linear::FillExperts)
 
 kj_status kj_linear_describe_weights(kj_runtime* runtime, const kj_linear_checkpoint* checkpoint,
                                      kj_linear_weights* weights) {

@@ -3,6 +3,7 @@
 #include "capi/op_api.h"
 #include "ops/attention/schema.h"
 #include "ops/conv/schema.h"
+#include "ops/experts/schema.h"
 #include "ops/group_norm/schema.h"
 #include "ops/linear/schema.h"
 #include "ops/merge_attention/schema.h"
@@ -53,6 +54,7 @@ constexpr std::array kEntries{
     KJ_ENTRY(conv2d),
     KJ_ENTRY(quantize),
     KJ_ENTRY(linear),
+    KJ_ENTRY(experts),
     KJ_ENTRY(rope),
     KJ_ENTRY(sample),
 };

@@ -108,16 +108,7 @@ class Maker {
     const device::PreparedRow row{has_[kForm], has_[kInFeatures]};
     example_.scalars[kFormCode].integer = row.form;
     example_.scalars[kPreparedFeatures].integer = row.in_features;
-    ExampleTensor& weight =
-        add(kWeight, {weights::prepared_view(nullptr, row.form, weight_rows_of(problem_), row.in_features)});
-    weight.value_of = [row, deviation = weight_deviation()](int64_t position, double) {
-      const int64_t byte = position % row.bytes();
-      if (byte < row.code_bytes()) return scrambled(position) & 0xFF;
-      if (row.form == device::kMxfp4) return 127 + std::ilogb(deviation / 3) + scrambled(position) % 2;
-      const uint32_t bits = scrambled(position / 4);
-      const auto scale = static_cast<float>(deviation * (1 + bits % 256 / 256.0) / 10);
-      return ((std::bit_cast<uint32_t>(scale) & ~0xFU) | bits >> 28) >> byte % 4 * 8 & 0xFF;
-    };
+    add(kWeight, example_prepared(row, weight_rows_of(problem_)));
   }
 
   void add_norm() {
@@ -172,6 +163,19 @@ class Maker {
 };
 
 }  // namespace
+
+ExampleTensor example_prepared(const device::PreparedRow& row, int64_t rows) {
+  ExampleTensor weight{weights::prepared_view(nullptr, row.form, rows, row.in_features)};
+  weight.value_of = [row, deviation = 1 / std::sqrt(row.in_features)](int64_t position, double) {
+    const int64_t byte = position % row.bytes();
+    if (byte < row.code_bytes()) return scrambled(position) & 0xFF;
+    if (row.form == device::kMxfp4) return 127 + std::ilogb(deviation / 3) + scrambled(position) % 2;
+    const uint32_t bits = scrambled(position / 4);
+    const auto scale = static_cast<float>(deviation * (1 + bits % 256 / 256.0) / 10);
+    return ((std::bit_cast<uint32_t>(scale) & ~0xFU) | bits >> 28) >> byte % 4 * 8 & 0xFF;
+  };
+  return weight;
+}
 
 void LinearHarness::apply_shape(std::span<const int64_t> shape, Problem& problem) const {
   if (shape.size() != 3) refuse("{} is not tokens x in_features x out_features", format_extents(shape));

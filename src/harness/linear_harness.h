@@ -16,6 +16,13 @@ class LinearHarness final : public OpHarness {
   [[nodiscard]] Work work(const Problem& problem) const override;
 };
 
+// Random weights in a prepared form, whose sums over a row of normal values stay near 1.
+ExampleTensor example_prepared(const device::PreparedRow& row, int64_t rows);
+// Weight k of the prepared row with these bytes.
+double prepared_weight(const device::PreparedRow& row, const double* bytes, int64_t k);
+// `terms` are gate_limit, gate_alpha and up_offset.
+double gated(kj_activation activation, const Scalar* terms, double gate, double up);
+
 // Where a prepared row has the code of weight k, counted in nibbles.
 constexpr int64_t nibble_of(int64_t k) {
   const int64_t word = k / 128 * 16 + k % 32 / 8 * 4 + k % 128 / 32;

@@ -9,22 +9,6 @@
 namespace kjit::linear {
 namespace {
 
-double prepared_weight(const device::PreparedRow& row, const double* bytes, int64_t k) {
-  const auto byte_at = [&](int64_t at) { return static_cast<uint32_t>(bytes[at]); };
-  const uint32_t code = byte_at(nibble_of(k) / 2) >> nibble_of(k) % 2 * 4 & 0xF;
-  const int64_t group = k / row.group();
-  if (row.form == device::kMxfp4) {
-    constexpr std::array kMagnitudes{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
-    const auto exponent = static_cast<int>(byte_at(row.code_bytes() + group));
-    return exponent == 255
-               ? NAN
-               : std::ldexp(code < 8 ? kMagnitudes[code] : -kMagnitudes[code - 8], exponent - 127);
-  }
-  uint32_t entry = 0;
-  for (int i = 0; i < 4; ++i) entry |= byte_at(row.code_bytes() + 4 * group + i) << 8 * i;
-  return (static_cast<double>(code) - (entry & 0xF)) * std::bit_cast<float>(entry & ~0xFU);
-}
-
 class Reference {
  public:
   Reference(const Call& call, const Problem& problem, Values& values)
@@ -51,9 +35,10 @@ class Reference {
                                     at(kBias, row, 0));
         };
         const int64_t position = token * columns + column;
-        values_[kOut][position] =
-            at(kResidual, position, 0) + (has_[kGated] != 0 ? gated(sum(0, first), sum(1, second))
-                                                            : activated(has_[kActivation], sum(0, first)));
+        values_[kOut][position] = at(kResidual, position, 0) +
+                                  (has_[kGated] != 0 ? gated(has_[kActivation], &call_.scalars[kGateLimit],
+                                                             sum(0, first), sum(1, second))
+                                                     : activated(has_[kActivation], sum(0, first)));
       }
     }
   }
@@ -96,13 +81,6 @@ class Reference {
     return weights;
   }
 
-  [[nodiscard]] double gated(double gate, double up) const {
-    const double limit = call_.scalars[kGateLimit].real == 0 ? HUGE_VAL : call_.scalars[kGateLimit].real;
-    const double alpha = call_.scalars[kGateAlpha].real;
-    return activated(has_[kActivation], alpha * std::min(gate, limit)) / alpha *
-           (std::clamp(up, -limit, limit) + call_.scalars[kUpOffset].real);
-  }
-
   const Call& call_;
   const Problem& problem_;
   const decltype(Problem::compiled)& has_;
@@ -111,6 +89,29 @@ class Reference {
 };
 
 }  // namespace
+
+double prepared_weight(const device::PreparedRow& row, const double* bytes, int64_t k) {
+  const auto byte_at = [&](int64_t at) { return static_cast<uint32_t>(bytes[at]); };
+  const uint32_t code = byte_at(nibble_of(k) / 2) >> nibble_of(k) % 2 * 4 & 0xF;
+  const int64_t group = k / row.group();
+  if (row.form == device::kMxfp4) {
+    constexpr std::array kMagnitudes{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+    const auto exponent = static_cast<int>(byte_at(row.code_bytes() + group));
+    return exponent == 255
+               ? NAN
+               : std::ldexp(code < 8 ? kMagnitudes[code] : -kMagnitudes[code - 8], exponent - 127);
+  }
+  uint32_t entry = 0;
+  for (int i = 0; i < 4; ++i) entry |= byte_at(row.code_bytes() + 4 * group + i) << 8 * i;
+  return (static_cast<double>(code) - (entry & 0xF)) * std::bit_cast<float>(entry & ~0xFU);
+}
+
+double gated(kj_activation activation, const Scalar* terms, double gate, double up) {
+  const double limit = terms[0].real == 0 ? HUGE_VAL : terms[0].real;
+  const double alpha = terms[1].real;
+  return activated(activation, alpha * std::min(gate, limit)) / alpha *
+         (std::clamp(up, -limit, limit) + terms[2].real);
+}
 
 void LinearHarness::reference(const Call& call, Values& values, const RunOnDevice& run) const {
   Reference(call, CheckedCall(op_, call).problem, values).run();

@@ -18,6 +18,7 @@ std::unique_ptr<OpHarness> harness_of(const Op& op) {
   if (&op == &linear_weights_op()) return linear_weights_harness(op);
   if (&op == &rope_op()) return rope_harness(op);
   if (&op == &sample_op()) return sample_harness(op);
+  if (&op == &experts_op()) return experts_harness(op);
   return user_harness(op);
 }
 

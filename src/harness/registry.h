@@ -17,6 +17,7 @@ std::unique_ptr<OpHarness> quantize_harness(const Op& op);
 std::unique_ptr<OpHarness> linear_harness(const Op& op);
 std::unique_ptr<OpHarness> linear_weights_harness(const Op& op);
 std::unique_ptr<OpHarness> rope_harness(const Op& op);
+std::unique_ptr<OpHarness> experts_harness(const Op& op);
 std::unique_ptr<OpHarness> sample_harness(const Op& op);
 std::unique_ptr<OpHarness> user_harness(const Op& op);
 

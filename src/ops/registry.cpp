@@ -34,6 +34,7 @@ OpList built_in_ops() {
                               &quantize_op(),
                               &linear_op(),
                               &linear_weights_op(),
+                              &experts_op(),
                               &rope_op(),
                               &sample_op()};
   return ops;

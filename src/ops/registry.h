@@ -17,6 +17,7 @@ const Op& conv2d_weights_op();
 const Op& quantize_op();
 const Op& linear_op();
 const Op& linear_weights_op();
+const Op& experts_op();
 const Op& rope_op();
 const Op& sample_op();
 

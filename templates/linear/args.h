@@ -53,6 +53,9 @@ struct GemmArgs {
   u32 work_tiles;
   u32 split_k;
   float* partials;  // [split_k][tokens][gate and up][out_features, in runs of 4], or null
+  // Of a grouped GEMM, whose weights are one matrix for each expert: the expert of each kBlockM tokens, or
+  // -1.
+  const int* tile_experts;
   Scales x_scales;
   Scales weight_scales;
   const void* bias;

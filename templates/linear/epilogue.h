@@ -25,18 +25,19 @@ class OutputRun {
   using Sums = Floats<4>[kHalves<Config>];
 
   KJ_DEVICE void load(const GemmArgs& args, u32 token, u32 column) {
+    const int expert = expert_of<Config>(args, token);
     KJ_UNROLL
     for (int half = 0; half < kHalves<Config>; ++half) {
-      bias_[half] = load_for_rows(static_cast<const Bias*>(args.bias), column, half);
+      bias_[half] = load_for_rows(static_cast<const Bias*>(args.bias), expert, column, half);
       channel_scales_[half] =
-          load_for_rows(reinterpret_cast<const ChannelScale*>(args.weight_scales.data), column, half);
+          load_for_rows(reinterpret_cast<const ChannelScale*>(args.weight_scales.data), expert, column, half);
     }
     if constexpr (kPresent<Residual>)
       residual_ = load_run(row_in<const Residual>(args.residual, token) + column, count_from(column));
     if constexpr (Config::kUserEpilogue)
       user_.load(args.user, epilogue::position_of(args.user, token), column, count_from(column));
     token_scale_ = Config::kXScaling == kTokenScales ? scale_at(args.x_scales, token, 0) : 1.0F;
-    tensor_scale_ = Config::kWeightScaling == kTensorScale ? *args.weight_scales.data : 1.0F;
+    tensor_scale_ = Config::kWeightScaling == kTensorScale ? args.weight_scales.data[expert] : 1.0F;
     out_scale_ = kQuantized ? *args.static_scale : 1.0F;
   }
 
@@ -72,9 +73,9 @@ class OutputRun {
 
   // From a tensor with an element for each row of the weights.
   template <class T>
-  static KJ_DEVICE Vector<T, 4> load_for_rows(const T* all, u32 column, int half) {
+  static KJ_DEVICE Vector<T, 4> load_for_rows(const T* all, int expert, u32 column, int half) {
     if constexpr (kPresent<T>) {
-      const T* first = all + weight_row_of<Config>(column, half);
+      const T* first = all + weight_row_of<Config>(expert, column, half);
       return Config::kInterleaved ? Vector<T, 4>::gather(first, 2, count_from(column))
                                   : load_run(first, count_from(column));
     } else {

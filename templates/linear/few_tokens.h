@@ -66,6 +66,9 @@ class FewTokens {
   }
 
   KJ_DEVICE void run() {
+    if constexpr (Config::kGrouped) pdl_wait();
+    expert_ = expert_of<Config>(args_, first_token_);
+    if (expert_ < 0) return;
     Stage ring[Config::kStages] = {};
     for_each_stage(Layout::warp(), [&](int stage, int step) { request_weights(ring[stage], step); });
     pdl_wait();
@@ -121,7 +124,7 @@ class FewTokens {
     KJ_UNROLL
     for (int i = 0; i < 2 * kTiles; ++i) {
       stage.weights[i / 2][i % 2].template load<Reuse::last_use>(
-          args_, weight_row_in_tile<Config, Config::kBlockN>(first_column_, Layout::row(i)), step,
+          args_, weight_row_in_tile<Config, Config::kBlockN>(expert_, first_column_, Layout::row(i)), step,
           Layout::lane_in_row());
     }
   }
@@ -226,6 +229,7 @@ class FewTokens {
   Storage& storage_;
   u32 first_token_;
   u32 first_column_;
+  int expert_ = 0;
 };
 
 }  // namespace kj::linear

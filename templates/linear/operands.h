@@ -17,18 +17,29 @@ inline constexpr int kSteps = (Config::kInFeatures + kStepK - 1) / kStepK;
 template <class Config>
 inline constexpr int kHalves = Config::kGated ? 2 : 1;
 
+// Under kGrouped the kernel before writes this, so it comes after the PDL wait. Negative for unused tokens.
 template <class Config>
-KJ_DEVICE u32 weight_row_of(u32 column, int half) {
-  return Config::kInterleaved ? 2 * column + half : column + half * Config::kOutFeatures;
+KJ_DEVICE int expert_of(const GemmArgs& args, u32 token) {
+  if constexpr (Config::kGrouped) {
+    return args.tile_experts[token / Config::kBlockM];
+  } else {
+    return 0;
+  }
+}
+
+template <class Config>
+KJ_DEVICE u32 weight_row_of(int expert, u32 column, int half) {
+  return expert * kHalves<Config> * Config::kOutFeatures +
+         (Config::kInterleaved ? 2 * column + half : column + half * Config::kOutFeatures);
 }
 
 // For row n of a tile. Of each kSpan of those, the first half are gates and the rest their ups. Past the last
 // column, that one repeats.
 template <class Config, int kSpan>
-KJ_DEVICE u32 weight_row_in_tile(u32 first_column, u32 n) {
+KJ_DEVICE u32 weight_row_in_tile(int expert, u32 first_column, u32 n) {
   constexpr u32 kColumns = kSpan / kHalves<Config>;
   const u32 column = first_column + n / kSpan * kColumns + n % kColumns;
-  return weight_row_of<Config>(lesser<u32>(column, Config::kOutFeatures - 1), n % kSpan / kColumns);
+  return weight_row_of<Config>(expert, lesser<u32>(column, Config::kOutFeatures - 1), n % kSpan / kColumns);
 }
 
 template <class T>

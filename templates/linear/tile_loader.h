@@ -11,7 +11,10 @@ class TileLoader : public WorkTile<Config> {
  public:
   using Args = GemmArgs;
 
-  static KJ_DEVICE bool exists(const Args& args) { return block_index() < args.work_tiles; }
+  static KJ_DEVICE bool exists(const Args& args) {
+    if constexpr (Config::kGrouped) pdl_wait();
+    return block_index() < args.work_tiles && WorkTile<Config>::at(args, block_index()).expert >= 0;
+  }
 
   explicit KJ_DEVICE TileLoader(const Args& args)
       : WorkTile<Config>(WorkTile<Config>::at(args, block_index())),
@@ -31,7 +34,7 @@ class TileLoader : public WorkTile<Config> {
   }
 
   KJ_DEVICE auto b(int step, int n, int k) const {
-    const u32 row = weight_row_in_tile<Config, Config::kGateSpan>(this->first_column, n);
+    const u32 row = weight_row_in_tile<Config, Config::kGateSpan>(this->expert, this->first_column, n);
     if constexpr (kLiesReady<typename Config::Weight>) {
       return address_in(args_.weight, row, step * kBlockK + k);
     } else {

@@ -1,5 +1,5 @@
-// The Loader of gemm/warp_specialized.h. The weights' map is [gate and up][out_features][in_features], and
-// its box is half a tile. TMA fills what lies outside with zeros.
+// The Loader of gemm/warp_specialized.h. The weights' map is [experts][gate and
+// up][out_features][in_features], and its box is half a tile. TMA fills what lies outside with zeros.
 //
 // Weights of another type than x go through the producer warpgroup's registers, which dequantizes them.
 #pragma once
@@ -24,7 +24,7 @@ class TmaLoader : public gemm::LoaderDefaults {
   static constexpr int kAPitch = 8;
   static constexpr int kAMmaPitch = 64;
   static constexpr int kBlocks = Config::kCluster;
-  static constexpr bool kConstantB = true;
+  static constexpr bool kConstantB = !Config::kGrouped;
   static constexpr bool kConvertsB = !kSame<typename Config::Weight, T>;
   static constexpr bool kScalesSteps =
       sizeof(T) == 1 && (Config::kXScaling == kGroupScales || Config::kWeightScaling == kBlockScales);
@@ -45,7 +45,7 @@ class TmaLoader : public gemm::LoaderDefaults {
     KJ_NO_UNROLL
     for (u32 index = block_x() / kBlocks; index < args.rest.work_tiles; index += gridDim.x / kBlocks) {
       const auto tile = WorkTile::template at<kBlocks>(args.rest, index, block_x() % kBlocks);
-      visit(WorkTile{tile, tile.template steps_of<kBlockK>(args.rest)});
+      if (tile.expert >= 0) visit(WorkTile{tile, tile.template steps_of<kBlockK>(args.rest)});
     }
   }
 
@@ -61,12 +61,12 @@ class TmaLoader : public gemm::LoaderDefaults {
     if constexpr (kBlocks == 2) {
       const int half = block_x() % 2;
       tma_multicast<kBlocks>(to->at[half * kHalfN], args.weight, full, step * kBlockK, column_of(half),
-                             Config::kGated ? half : 0, 0);
+                             Config::kGated ? half : 0, work.expert);
     } else {
       KJ_UNROLL
       for (int half = 0; half < 2; ++half) {
         tma_load(to->at[half * kHalfN], args.weight, full, step * kBlockK, column_of(half),
-                 Config::kGated ? half : 0, 0);
+                 Config::kGated ? half : 0, work.expert);
       }
     }
   }
@@ -125,7 +125,7 @@ class TmaLoader : public gemm::LoaderDefaults {
 
  private:
   static KJ_DEVICE u32 row_of(const WorkTile& work, int n) {
-    return weight_row_in_tile<Config, Config::kBlockN>(work.first_column, n);
+    return weight_row_in_tile<Config, Config::kBlockN>(work.expert, work.first_column, n);
   }
 };
 

@@ -11,6 +11,7 @@ struct WorkTile {
   u32 first_token;
   u32 first_column;
   u32 split;
+  int expert;  // negative for a tile that no token is in
 
   // Tiles go down a band of tokens before they go across, so that those which run at once share both operands
   // in L2. The kBlocks of a cluster have one index, and neighbouring tokens.
@@ -23,7 +24,8 @@ struct WorkTile {
     u32 in_band = take_axis(index, kBand * ceil_div(Config::kOutFeatures, kColumns));
     const u32 top = index * kBand;
     const u32 down = top + take_axis(in_band, lesser(kBand, ceil_div(args.tokens, kTokens) - top));
-    return {down * kTokens + block_in_cluster * Config::kBlockM, in_band * kColumns, split};
+    const u32 first_token = down * kTokens + block_in_cluster * Config::kBlockM;
+    return {first_token, in_band * kColumns, split, expert_of<Config>(args, first_token)};
   }
 
   // Splits meet between whole steps of kStepK.

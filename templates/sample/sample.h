@@ -33,15 +33,15 @@ class Sampler {
       : args_(args), row_(row), logits_(static_cast<const X*>(args.logits) + row * args.row_stride) {}
 
   KJ_DEVICE void run() {
-    const Tally best = pass([](Tally& tally, float logit, u32 token) {
-      tally.offer(logit, token);
+    const Tally row = pass([](Tally& tally, float logit, u32 token) {
+      tally.best.absorb({logit, token});
       tally.count += is_nan(logit) ? 1.0F : 0.0F;
     });
-    top_ = best.score;
-    const bool is_sound = best.count == 0 && top_ >= -kLargest<f32>;
+    top_ = row.best.score;
+    const bool is_sound = row.count == 0 && top_ >= -kLargest<f32>;
     const float temperature = setting(args_.temperature);
     sharpness_ = 1.0F / temperature;
-    u32 token = is_sound ? best.token : 0;
+    u32 token = is_sound ? row.best.index : 0;
     if (is_sound && top_ <= kLargest<f32> && sharpness_ >= 0 && sharpness_ <= kLargest<f32>) token = draw();
 
     float log_prob = float_from_bits(0x7FC00000);
@@ -77,13 +77,13 @@ class Sampler {
       const Tally drawn = pass([&](Tally& tally, float logit, u32 token) {
         if (!(logit > floor)) return;
         if (first && cuts_p) tally.mass += exponential(scaled(logit));
-        if (scaled(logit) >= least) tally.offer(scaled(logit) + gumbel(random.of(token)), token);
+        if (scaled(logit) >= least) tally.best.absorb({scaled(logit) + gumbel(random.of(token)), token});
       });
       if (first) kept_mass = drawn.mass;
-      floor = logit_of(drawn.token);
-      if (floor == top_ || !(cuts_k || cuts_p)) return drawn.token;
+      floor = logit_of(drawn.best.index);
+      if (floor == top_ || !(cuts_k || cuts_p)) return drawn.best.index;
       const Tally above = tally_above(floor);
-      if (above.count < top_k && (!cuts_p || above.mass < top_p * kept_mass)) return drawn.token;
+      if (above.count < top_k && (!cuts_p || above.mass < top_p * kept_mass)) return drawn.best.index;
     }
   }
 

@@ -1,43 +1,28 @@
 // What one pass over a row finds, and how the row's blocks agree on it.
 #pragma once
 
-#include "device/reduce.h"
+#include "device/argmax.h"
 #include "device/vector.h"
 
 namespace kj::sample {
 
-// A Partial of device/reduce.h: the token with the best score, the first among equals, and two sums.
+// A Partial of device/reduce.h.
 struct Tally {
-  float score;
-  u32 token;
+  ArgMax best;
   float mass;
-  float count;  // exact, since a vocabulary is under 2^24
+  float count;  // exact, since a vocabulary has at most 2^24 tokens
 
-  static KJ_DEVICE Tally empty() { return {float_from_bits(0xFF800000), ~0U, 0, 0}; }
-
-  KJ_DEVICE void offer(float other_score, u32 other_token) {
-    if (other_score > score || (other_score == score && other_token < token)) {
-      score = other_score;
-      token = other_token;
-    }
-  }
+  static KJ_DEVICE Tally empty() { return {ArgMax::empty(), 0, 0}; }
 
   KJ_DEVICE void absorb(const Tally& other) {
-    offer(other.score, other.token);
+    best.absorb(other.best);
     mass += other.mass;
     count += other.count;
   }
 
   template <int kLanes, bool kEven>
   KJ_DEVICE Tally across_lanes() const {
-    Tally own = *this;
-    if constexpr (kLanes > 1) {
-      constexpr int kHalf = kLanes / 2;
-      own.absorb({exchange<kHalf>(score), bits_of(exchange<kHalf>(float_from_bits(token))),
-                  exchange<kHalf>(mass), exchange<kHalf>(count)});
-      return own.across_lanes<kHalf, kEven>();
-    }
-    return own;
+    return {best.across_lanes<kLanes>(), lane_sum<kLanes>(mass), lane_sum<kLanes>(count)};
   }
 };
 

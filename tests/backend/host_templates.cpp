@@ -14,6 +14,8 @@
 #include "conv/stage.h"
 #include "copy/copy.h"
 #include "epilogue/probe.h"
+#include "experts/permute.h"
+#include "experts/route.h"
 #include "gemm/multistage.h"
 #include "gemm/simt.h"
 #include "group_norm/cluster.h"

@@ -37,8 +37,9 @@ TEST_CASE("every two options conform together" * doctest::test_suite("options"))
 // Extents are the fields that a tensor's shape decides. Alignment is what a query with null pointers cannot
 // see.
 TEST_CASE("a workspace query covers smaller calls, however aligned" * doctest::test_suite("cases")) {
-  const Words extents{"cols",  "channels",    "in_channels", "out_channels", "kernel_height", "kernel_width",
-                      "width", "value_width", "heads",       "kv_heads",     "in_features",   "out_features"};
+  const Words extents{"cols",         "channels",     "in_channels", "out_channels", "kernel_height",
+                      "kernel_width", "width",        "value_width", "heads",        "kv_heads",
+                      "in_features",  "out_features", "hidden",      "inner"};
   const Target& target = device().target();
   std::mt19937_64 random(1);
   const auto up_to = [&](const Field& field, int64_t most) {

@@ -155,7 +155,28 @@ def _tables(device, rows):
     rope |= {"q_norm_weight": head_norm, "k_norm_weight": keys | {"k_norm_weight": normal(16)}}
     settings = {"temperature": 0.5, "top_k": 3, "top_p": 0.5, "min_p": 0.25, "seeds": 7, "offsets": 9}
     by_row = {f"row_{name}": torch.full(each, value, device=device) for name, value in settings.items()}
+    mixture = {
+        "x": normal(rows, 16),
+        "gate_up": normal(4, 32, 16),
+        "down": normal(4, 16, 16),
+        "out": normal(rows, 16),
+    }
+    mixture |= {"activation": "silu", "router_logits": normal(rows, 6), "top_k": 2}
+    routed = {"expert_ids": ints(*range(2 * rows)).view(rows, 2) % 5, "expert_weights": normal(rows, 2)}
+    grouped = {"groups": 3, "top_groups": 2}
+    biased = {"gate_up_bias": normal(4, 32), "down_bias": normal(4, 16)}
+    scaled = {"gate_up_scale": normal(4), "down_scale": normal(4)}
+    experts = like(residual=(rows, 16), router_bias=(6,)) | values(
+        scoring="sigmoid", routed_scale=0.5, first_expert=1
+    )
+    experts |= values(gate_limit=0.5, gate_alpha=0.5, up_offset=0.5)
+    experts |= dict.fromkeys(routed, routed | {"router_logits": None}) | dict.fromkeys(grouped, grouped)
+    experts |= dict.fromkeys(biased, biased)
+    experts |= dict.fromkeys(
+        scaled, scaled | {name: mixture[name].to(torch.float8_e4m3fn) for name in ("gate_up", "down")}
+    )
     return {
+        "experts": (mixture, experts),
         "rope": ({"q": normal(rows, 2, 16), **table, "q_out": normal(rows, 2, 16)}, rope),
         "sample": (
             {"logits": normal(*row), "out": normal(*each).long()},

@@ -1,7 +1,7 @@
 """kernjit for PyTorch: custom ops that compile and differentiate, and swapping them into a model."""
 
 from kernjit.torch._attention import attention, merge_attention
-from kernjit.torch._decoding import rope, sample
+from kernjit.torch._decoding import experts, rope, sample
 from kernjit.torch._images import conv2d, group_norm
 from kernjit.torch._linear import linear, quantize
 from kernjit.torch._patch import PatchReport, patch
@@ -14,6 +14,7 @@ __all__ = [
     "add_rms_norm_",
     "attention",
     "conv2d",
+    "experts",
     "group_norm",
     "layer_norm",
     "linear",

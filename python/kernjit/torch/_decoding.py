@@ -1,14 +1,16 @@
-"""RoPE and sampling. Neither has a gradient."""
+"""RoPE, experts and sampling. None has a gradient."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+import kernjit
 from kernjit.torch._route import Route
 from kernjit.torch._rows import dense_like
 
 _ROPE = Route("rope")
+_EXPERTS = Route("experts")
 _SAMPLE = Route("sample")
 
 
@@ -29,6 +31,18 @@ def rope(
     outputs = {name: tensor for name, tensor in written.items() if tensor is not None}
     _ROPE(arguments, lambda: outputs)
     return q_out, k_out
+
+
+def experts(
+    x: Tensor,
+    gate_up: Tensor | kernjit.PreparedWeights,
+    down: Tensor | kernjit.PreparedWeights,
+    **options: Any,
+) -> Tensor:
+    """kernjit.experts, without `out`."""
+    return _EXPERTS(
+        _EXPERTS.arguments(options, x=x, gate_up=gate_up, down=down), lambda: {"out": dense_like(x)}
+    )
 
 
 def sample(logits: Tensor, **options: Any) -> Tensor:

@@ -20,11 +20,15 @@ from kernjit.torch._operands import Arguments, call
 _TYPES = {"flag": "bool", "float": "float", "int": "SymInt", "word": "str", "input": "Tensor"}
 # For each keyword that takes an Expression, the attributes that hold its text.
 _TEXTS = {"expression": ("score_mod", "mask_mod"), "epilogue": ("epilogue",)}
-_PREPARED = ["str? prepared_form=None", "str? prepared_dtype=None", "SymInt[]? prepared_shape=None"]
+_PREPARED = {"form": "str", "dtype": "str", "shape": "SymInt[]"}
 
 
 def _source_keywords(keyword: str) -> tuple[str, ...]:
     return (*_TEXTS[keyword], f"{keyword}_names", f"{keyword}_declarations")
+
+
+def _prepared_keywords(keyword: str) -> list[str]:
+    return [f"{'prepared' if keyword == 'weight' else keyword}_{part}" for part in _PREPARED]
 
 
 def _declarations(parameter: Parameter, alias_set: str) -> list[str]:
@@ -66,8 +70,9 @@ def _schema_of(function: Function) -> str:
     for parameter in function.parameters:
         if parameter not in positional:
             parts += _declarations(parameter, alias_sets.get(parameter.name, ""))
-    if any(one.takes_prepared for one in function.parameters):
-        parts += _PREPARED
+    for parameter in (one for one in function.parameters if one.takes_prepared):
+        described = zip(_PREPARED.values(), _prepared_keywords(parameter.name), strict=True)
+        parts += [f"{kind}? {keyword}=None" for kind, keyword in described]
     return f"{function.name}_out({', '.join(parts)}) -> ()"
 
 
@@ -112,9 +117,8 @@ def flattened(arguments: Arguments) -> Arguments:
     for keyword, value in arguments.items():
         if isinstance(value, kernjit.PreparedWeights):
             flat[keyword] = value.buffer
-            flat.update(
-                prepared_form=value.form, prepared_dtype=value.dtype, prepared_shape=list(value.shape)
-            )
+            description = value.form, value.dtype, list(value.shape)
+            flat.update(dict(zip(_prepared_keywords(keyword), description, strict=True)))
         else:
             flat[keyword] = value
     for keyword in _TEXTS:
@@ -148,12 +152,12 @@ def _restore_expression(arguments: Arguments, keyword: str) -> None:
 
 
 def _restore_prepared(arguments: Arguments, keyword: str) -> None:
-    description = [arguments.pop(f"prepared_{part}", None) for part in ("form", "dtype", "shape")]
+    description = [arguments.pop(part, None) for part in _prepared_keywords(keyword)]
     if None not in description:
         arguments[keyword] = kernjit.PreparedWeights(arguments[keyword], *description)
     elif any(part is not None for part in description):
         raise kernjit.InvalidArgument(
-            "prepared weights need prepared_form, prepared_dtype and prepared_shape"
+            "prepared weights need {}, {} and {}".format(*_prepared_keywords(keyword))
         )
 
 

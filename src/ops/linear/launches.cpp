@@ -1,4 +1,5 @@
 // A call's launches, and the workspace that they hand their results on in.
+#include "ops/common/kernel_chain.h"
 #include "ops/linear/plan.h"
 #include "ops/quantize/schema.h"
 #include "ops/registry.h"
@@ -34,7 +35,7 @@ struct Workspace {
   }
 };
 
-class Launcher final : LaunchSink {
+class Launcher {
  public:
   Launcher(CheckedCall& checked, const Choice& choice, LaunchSink& sink)
       : call_(checked.call),
@@ -66,80 +67,27 @@ class Launcher final : LaunchSink {
     return static_cast<std::byte*>(call_.workspace) + offset;
   }
 
-  // Each kernel after the call's first may overlap the end of the one before.
-  void submit_as(int kernel, Launch launch) {
-    launch.kernel = kernel;
-    launch.dependent = std::exchange(follows_, true);
-    sink_.submit(launch);
-  }
-
-  // As the sink of `quantize`.
-  void submit(Launch launch) override { submit_as(places_.quantize, launch); }
-  [[nodiscard]] int multiprocessors() const override { return sink_.multiprocessors(); }
-
   void submit_helper(int kernel, int64_t blocks) {
-    submit_as(kernel, {.blocks = blocks_in_lines(blocks),
-                       .threads = device::kHelperThreads,
-                       .args = &args_,
-                       .args_size = sizeof args_});
+    sink_.next(kernel).submit({.blocks = blocks_in_lines(blocks),
+                               .threads = device::kHelperThreads,
+                               .args = &args_,
+                               .args_size = sizeof args_});
   }
 
   // Where the tiles alone would leave the GPU idle, split-K gives each to several blocks.
   [[nodiscard]] int64_t splits_for(int64_t blocks) const {
     if (places_.finish == KernelPlaces::kAbsent) return 1;
-    const int64_t wanted = multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
+    const int64_t wanted = sink_.multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
     return std::max<int64_t>(std::min(wanted / blocks, workspace_.partial_bytes / workspace_.split_bytes), 1);
   }
 
   void multiply() {
-    const auto& params = choice_.params;
-    const int64_t cluster = given_or(params[kCluster], 1);
-    const int64_t tiles = ceil_div(args_.tokens, cluster * params[kBlockM]) *
-                          ceil_div(problem_.compiled[kOutFeatures], params[kBlockN] / halves_of(problem_));
-    args_.split_k = splits_for(tiles * cluster);
-    args_.work_tiles = tiles * args_.split_k;
+    args_.split_k =
+        splits_for(tiles_of(problem_, choice_, args_.tokens) * given_or(choice_.params[kCluster], 1));
     if (args_.split_k > 1)
       args_.partials =
           static_cast<float*>(workspace_at(workspace_.normalized_bytes + workspace_.unquantized_bytes));
-
-    const Block block = block_of(problem_, choice_);
-    Launch launch{.blocks = blocks_in_lines(args_.work_tiles),
-                  .threads = static_cast<uint32_t>(block.threads),
-                  .args = &args_,
-                  .args_size = sizeof args_,
-                  .cluster = static_cast<uint32_t>(cluster),
-                  .shared_bytes = static_cast<uint32_t>(block.shared_bytes)};
-    if (kind_of(choice_) != Kind::hopper) return submit_as(0, launch);
-
-    device::HopperArgs all{.rest = args_};
-    const std::array mappings = hopper_mappings(all);
-    launch.blocks =
-        blocks_in_lines(cluster * std::clamp<int64_t>(multiprocessors() / cluster, 1, args_.work_tiles));
-    launch.args = &all;
-    launch.args_size = sizeof all;
-    launch.mappings = std::span(mappings).first(converts_weights(problem_) ? 1 : 2);
-    submit_as(0, launch);
-  }
-
-  [[nodiscard]] std::array<TensorMapping, 2> hopper_mappings(device::HopperArgs& all) const {
-    const auto& has = problem_.compiled;
-    const int64_t size = element_size(problem_);
-    const int64_t block_k = 128 / size;
-    const int64_t x = args_.x.stride;
-    const int64_t row = args_.weight.stride;
-    const bool interleaved = has[kInterleaved] != 0;
-    return {{{&all.x,
-              args_.x.data,
-              size,
-              {has[kInFeatures], args_.tokens, 1, 1},
-              {x, x, x},
-              {block_k, choice_.params[kBlockM], 1, 1}},
-             {&all.weight,
-              args_.weight.data,
-              size,
-              {has[kInFeatures], has[kOutFeatures], halves_of(problem_), 1},
-              {interleaved ? 2 * row : row, interleaved ? row : has[kOutFeatures] * row, row},
-              {block_k, choice_.params[kBlockN] / 2, 1, 1}}}};
+    launch_gemm({problem_, choice_}, args_, 1, sink_.next(0));
   }
 
   void quantize_into(const device::Rows& out) {
@@ -165,17 +113,16 @@ class Launcher final : LaunchSink {
     call.tensors[quantize::kDynamicScales] = &tensors[2];
     call.scalars[quantize::kGroupSize].integer = group;
     CheckedCall checked(quantize_op(), call);
-    quantize_op().launch(checked, quantizing(problem_).choice, *this);
+    quantize_op().launch(checked, quantizing(problem_).choice, sink_.next(places_.quantize));
   }
 
   const Call& call_;
   const Problem& problem_;
   const Choice& choice_;
-  LaunchSink& sink_;
+  KernelChain sink_;
   const KernelPlaces places_;
   const Workspace workspace_;
   device::GemmArgs args_;
-  bool follows_ = false;
 };
 
 }  // namespace

@@ -7,7 +7,6 @@
 namespace kjit::linear {
 namespace {
 
-constexpr std::array<std::string_view, 4> kWeightScalingWords{"none", "tensor", "channel", "block"};
 constexpr std::array<std::string_view, 3> kXScalingWords{"none", "token", "group"};
 
 constexpr std::array kFields{

@@ -19,6 +19,8 @@ inline constexpr int64_t kMaxOutputs = int64_t{1} << 34;  // kernels count tiles
 inline constexpr std::array<std::string_view, 5> kFormWords{"plain", "int4_g32", "int4_g64", "int4_g128",
                                                             "mxfp4"};
 
+inline constexpr std::array<std::string_view, 4> kWeightScalingWords{"none", "tensor", "channel", "block"};
+
 inline bool is_prepared(const Problem& problem) { return problem.compiled[kForm] != device::kPlain; }
 inline bool has_norm(const Problem& problem) { return problem.compiled[kNormDtype] != kNoDtype; }
 inline bool has_dynamic_scales(const Problem& problem) { return problem.compiled[kQuantization] > kStatic; }
@@ -35,6 +37,9 @@ inline kj_dtype usual_out_dtype(kj_dtype x) { return kE4m3.has(x) ? KJ_BF16 : x;
 void require_consistent(const Problem& problem);
 // Whether the rows of x and the weights can be whole vectors at all.
 bool may_be_aligned(const Problem& problem);
+
+// From gate_limit, gate_alpha and up_offset, in that order. Empty if all have their defaults.
+std::optional<device::GateTerms> gate_terms_of(const Scalar* numbers);
 
 std::span<const Variant> all_variants();
 

@@ -183,16 +183,9 @@ class CallReader {
 
   void read_activation() {
     has_[kActivation] = checked_activation(call_.scalars[kActivationCode].integer);
-    const double limit = call_.scalars[kGateLimit].real;
-    const double alpha = call_.scalars[kGateAlpha].real;
-    const double offset = call_.scalars[kUpOffset].real;
-    if (limit == 0 && alpha == 1 && offset == 0) return;
-    if (!(limit >= 0)) refuse("gate_limit: {} is not positive, or 0 for none", limit);
-    if (!(alpha >= FLT_MIN && alpha <= FLT_MAX)) refuse("gate_alpha: {} is not a positive f32 value", alpha);
-    require_finite("up_offset", offset);
-    has_[kGateTerms] = 1;
-    args_.gate = {limit == 0 || limit > FLT_MAX ? HUGE_VALF : static_cast<float>(limit),
-                  static_cast<float>(alpha), static_cast<float>(1 / alpha), static_cast<float>(offset)};
+    const std::optional<device::GateTerms> terms = gate_terms_of(&call_.scalars[kGateLimit]);
+    has_[kGateTerms] = static_cast<int32_t>(terms.has_value());
+    args_.gate = terms.value_or(device::GateTerms{});
   }
 
   void read_output() {
@@ -260,6 +253,17 @@ class CallReader {
 };
 
 }  // namespace
+
+std::optional<device::GateTerms> gate_terms_of(const Scalar* numbers) {
+  const auto [limit, alpha, offset] = std::array{numbers[0].real, numbers[1].real, numbers[2].real};
+  if (limit == 0 && alpha == 1 && offset == 0) return std::nullopt;
+  if (!(limit >= 0)) refuse("gate_limit: {} is not positive, or 0 for none", limit);
+  if (!(alpha >= FLT_MIN && alpha <= FLT_MAX)) refuse("gate_alpha: {} is not a positive f32 value", alpha);
+  require_finite("up_offset", offset);
+  return device::GateTerms{limit == 0 || limit > FLT_MAX ? HUGE_VALF : static_cast<float>(limit),
+                           static_cast<float>(alpha), static_cast<float>(1 / alpha),
+                           static_cast<float>(offset)};
+}
 
 void LinearOp::validate(CheckedCall& checked) const { CallReader(checked).read(); }
 

@@ -41,6 +41,12 @@ inline bool converts_weights(const Problem& problem) {
   return problem.compiled[kWeightDtype] != problem.compiled[kDtype];
 }
 
+// ---- gemm_launch.cpp ----
+// Of the output, where a cluster's count as one.
+int64_t tiles_of(const Problem& problem, const Choice& choice, int64_t tokens);
+// Everything in `args` but work_tiles is set. The weights are `experts` matrices, one after another.
+void launch_gemm(const Solution& solution, device::GemmArgs args, int64_t experts, LaunchSink& sink);
+
 // Positions in Op::kernels, or kAbsent. The GEMM is the first.
 struct KernelPlaces {
   static constexpr int kAbsent = 0;

@@ -63,6 +63,7 @@ enum Compiled : uint8_t {
   kQuantization,
   kTf32,
   kBatchInvariant,
+  kGrouped,  // no field: only `experts` sets it
   kCompiledFields
 };
 enum Size : uint8_t { kTokens };

@@ -63,6 +63,7 @@ void add_output(const Problem& problem, KernelSpec& spec) {
                                          {"Bias", element_type(problem, kBiasDtype)},
                                          {"kActivation", has[kActivation]},
                                          {"kGated", has[kGated] != 0},
+                                         {"kGrouped", has[kGrouped] != 0},
                                          {"kInterleaved", has[kInterleaved] != 0},
                                          {"kGateTerms", has[kGateTerms] != 0},
                                          {"Residual", element_type(problem, kResidualDtype)}});

@@ -1,6 +1,6 @@
 """Random calls against PyTorch in fp64. An op joins with a generator: a function of a Case, listed here."""
 
-from differential import attention, decoding, images, linear, merge, rows
+from differential import attention, decoding, experts, images, linear, merge, rows
 
 GENERATORS = {
     "rms_norm": rows.rms_norm,
@@ -17,6 +17,7 @@ GENERATORS = {
     "linear": linear.linear,
     "prepare_linear": linear.prepare_linear,
     "quantize": linear.quantize,
+    "experts": experts.experts,
     "rope": decoding.rope,
     "sample": decoding.sample,
 }
