@@ -12,7 +12,8 @@ add_example(example-gated-residual gated_residual.cpp "first image 5.0, second i
 
 function(add_decode_loop name target)
   set(workload ${CMAKE_CURRENT_SOURCE_DIR}/decode_loop/workload.json)
-  add_example(${name} decode_loop/decode_loop.cpp "mean positions 20.0 15.0 10.0, with 0 compiles and 0 generic"
+  add_example(${name} decode_loop/decode_loop.cpp
+    "tokens 41 31 21, mean positions 20.0 15.0 10.0, with 0 compiles and 0 generic"
     ${workload} ${name}-kernels)
   add_test(NAME ${name}-warm COMMAND kernjit_command warm ${workload} --target ${target} --output ${name}-kernels)
   set_tests_properties(${name}-warm PROPERTIES FIXTURES_SETUP ${name})

@@ -52,8 +52,17 @@ void read_attention(const JsonNode& config, int64_t model_width, Problems& probl
     cached.update({{"width", *rank + width("qk_rope_head_dim")}, {"value_width", *rank}, {"kv_heads", 1}});
   }
   if (serving.kv_dtype) cached["kv_dtype"] = dtype_name(*serving.kv_dtype);
-  if (add(fresh, {{"ragged", {false, true}}}) && attending.causal)
-    add(cached, {{"page_size", serving.page_size}});
+  if (!add(fresh, {{"ragged", {false, true}}}) || !attending.causal) return;
+  add(cached, {{"page_size", serving.page_size}, {"ragged", {false, true}}});
+  // With one query the causal mask changes nothing, so callers leave it out.
+  const auto add_decoding = [&](Json fields) {
+    fields.update(options_of(config, attending));
+    fields["causal"] = false;
+    problems.add_attention(config, fields, serving.max_tokens, 1, std::nullopt);
+  };
+  cached["page_size"] = serving.page_size;
+  add_decoding(fresh);
+  add_decoding(cached);
 }
 
 }  // namespace kjit::model

@@ -1,5 +1,6 @@
 // A transformer's linear layers. Each comes alone, and fused with the steps around it.
 #include "models/weight_format.h"
+#include "ops/experts/experts.h"
 
 namespace kjit::model {
 namespace {
@@ -95,9 +96,41 @@ class Layers {
     add_layer({inner, width_, bias, Layer::Place::before_residual}, format_);
   }
 
+  // Engines shard the head, or give each rank all of it.
   void add_head(int64_t vocabulary) {
-    add_layer({width_, of_a_rank(vocabulary), false, Layer::Place::after_norm, {{"out_dtype", "f32"}}},
-              format_.covers_head ? format_ : WeightFormat{});
+    for (const int64_t rows : {of_a_rank(vocabulary), vocabulary}) {
+      add_layer({width_, rows, false, Layer::Place::after_norm, {{"out_dtype", "f32"}}},
+                format_.covers_head ? format_ : WeightFormat{});
+    }
+  }
+
+  // Each rank has some of the experts, whole.
+  void add_experts(int64_t count, int64_t inner) {
+    const bool clamped = first_of(config_, {"swiglu_limit"}).has_value();
+    add_layer({width_, count, clamped, Layer::Place::after_norm}, {});
+    const std::string_view activation = activation_of(config_, family_, problems_);
+    const int64_t top_k = dimension(config_, {"num_experts_per_tok", "top_k_experts"}).value_or(1);
+    const std::optional<JsonNode> scoring = first_of(config_, {"scoring_func"});
+    Json fields = format_.weights;
+    const int64_t step = fields.value("weight_scale", Json()) == "block" ? 128 : experts::kWidthStep;
+    if (activation.empty() || count > experts::kMaxExperts || top_k > experts::kMaxTopK ||
+        (width_ | inner) % step != 0 || std::max(width_, inner) > experts::kMaxWidth) {
+      return problems_.note(
+          config_, "the experts are left out: `experts` does not take their sizes or their activation");
+    }
+    fields.update({{"hidden", width_},
+                   {"inner", inner},
+                   {"top_k", top_k},
+                   {"held_experts", of_a_rank(count)},
+                   {"routed_experts", count},
+                   {"scoring", scoring && scoring->string() == "sigmoid" ? "sigmoid" : "softmax"},
+                   {"activation", activation},
+                   {"interleaved", clamped},
+                   {"gate_terms", clamped}});
+    const Most tokens = problems_.serving.max_tokens;
+    problems_.add("experts", fields,
+                  {{"tokens", tokens ? Most(std::min(*tokens, experts::kMaxTokens)) : tokens}});
+    if (clamped) problems_.give_own_dtype({"bias_dtype"});
   }
 
  private:
@@ -128,9 +161,7 @@ class Layers {
   void add_each_fusion(const Layer& layer, const Json& plain, const Json& dtype, bool fuses_norm) {
     Json fused = plain;
     fused.update(layer.epilogue);
-    // Across ranks an all-reduce comes before the residual add.
-    if (layer.place == Layer::Place::before_residual && problems_.serving.tensor_parallel == 1)
-      fused["residual_dtype"] = dtype;
+    if (layer.place == Layer::Place::before_residual) fused["residual_dtype"] = dtype;
     for (Json fields : {plain, fused}) {
       const auto add = [&] {
         return problems_.add_linear(config_, layer.in_features,
@@ -165,11 +196,18 @@ void read_linear_layers(const JsonNode& config, const Family& family, int64_t mo
   Layers layers(config, family, model_width, problems);
   layers.add_attention();
   layers.add_mlp(*inner);
-  if (first_of(config,
-               {"moe_intermediate_size", "num_local_experts", "mamba_num_heads", "linear_value_head_dim"}))
+  // Dense models of a family with experts have null or 0 here.
+  if (const auto count = first_of(config, {"num_experts", "num_local_experts", "n_routed_experts"});
+      count && count->integer(0, kLargestDimension) > 0) {
+    layers.add_experts(
+        count->integer(1, kLargestDimension),
+        dimension(config, {"moe_intermediate_size", "expert_intermediate_size"}).value_or(*inner));
+  }
+  if (first_of(config, {"n_shared_experts", "shared_expert_intermediate_size", "mamba_num_heads",
+                        "linear_value_head_dim"}))
     problems.note(config,
-                  "the linear layers of routers, experts and state-space blocks are left out; record a run "
-                  "to cover them");
+                  "the linear layers of shared experts and state-space blocks are left out; record a run to "
+                  "cover them");
   if (const std::optional<int64_t> vocabulary = dimension(config, {"vocab_size"}))
     layers.add_head(*vocabulary);
 }

@@ -83,7 +83,9 @@ Json& Problems::add_norm(Family::Norm norm, int64_t cols, Most rows) {
 
 // Engines pass the heads as a dense tensor, as a slice of a fused QKV buffer, or as that with a batch axis.
 void Problems::add_head_norm(const JsonNode& config, int64_t head_dim, Most tokens) {
-  add_norm(Family::Norm::rms, head_dim, times(tokens, heads_of_a_rank(config)))["outer_dims"] = {1, 2, 3};
+  Json& norm = add_norm(Family::Norm::rms, head_dim, times(tokens, heads_of_a_rank(config)));
+  norm["outer_dims"] = {1, 2, 3};
+  if (!weight_offset) norm["round_before_weight"] = {false, true};
 }
 
 bool Problems::add_attention(const JsonNode& config, const Json& fields, Most batch, Most queries,

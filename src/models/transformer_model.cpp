@@ -1,5 +1,6 @@
 // The problems of language models and other transformers.
 #include "models/model_problems.h"
+#include "ops/rope/rope.h"
 
 namespace kjit::model {
 namespace {
@@ -36,6 +37,28 @@ void add_query_and_key_norms(const JsonNode& config, const Family& family, int64
   }
 }
 
+void add_rope(const JsonNode& config, const Family& family, int64_t width, Problems& problems) {
+  const JsonNode own = first_of(config, {"rope_parameters", "rope_scaling"}).value_or(config);
+  if (!has_heads(config) ||
+      (!first_of(config, {"rope_theta", "rope_parameters"}) && family.norm != Family::Norm::rms))
+    return;
+  const int64_t head_dim = head_dim_of(config, width);
+  const bool is_plain = !first_of(config, {"kv_lora_rank", "partial_rotary_factor", "rotary_pct",
+                                           "global_head_dim", "relative_attention_num_buckets"}) &&
+                        !first_of(own, {"partial_rotary_factor", "mrope_section"});
+  if (!is_plain || head_dim < 2 || head_dim % 2 != 0 || head_dim > rope::kMaxHeadDim)
+    return problems.note(
+        config,
+        "rope is left out, since it does not rotate whole heads by one position; record a run to cover it");
+  const int64_t normalized = family.heads == Family::Heads::normed_each ? head_dim : 0;
+  problems.add("rope", {{"head_dim", head_dim}, {"q_norm_dim", normalized}, {"k_norm_dim", normalized}}, {});
+  if (problems.serving.kv_dtype && *problems.serving.kv_dtype != KJ_E5M2) {
+    problems.list.back()["cache_dtype"] = dtype_name(*problems.serving.kv_dtype);
+  } else {
+    problems.give_own_dtype({"cache_dtype"});
+  }
+}
+
 }  // namespace
 
 void read_transformer(const JsonNode& config, const Family& family, Problems& problems) {
@@ -46,9 +69,13 @@ void read_transformer(const JsonNode& config, const Family& family, Problems& pr
   problems.add_norm(family.norm, width, tokens);
   problems.add_norm(family.norm, width, tokens);
   problems.give_own_dtype({"residual_dtype"});
+  // As transformers' own modules round, which a patched model keeps.
+  if (family.norm == Family::Norm::rms && !family.weight_offset)
+    problems.add_norm(family.norm, width, tokens)["round_before_weight"] = true;
   add_state_space_norms(config, tokens, problems);
   if (const std::optional<int64_t> vocabulary = dimension(config, {"vocab_size"})) {
     problems.add_rows("softmax", *vocabulary, tokens).update({{"dtype", "f32"}, {"log", {false, true}}});
+    problems.add("sample", {{"dtype", "f32"}, {"cols", *vocabulary}}, {});
   }
   for (const std::string_view latent : {"q_lora_rank", "kv_lora_rank"}) {
     if (const std::optional<int64_t> rank = dimension(config, {latent})) {
@@ -57,6 +84,7 @@ void read_transformer(const JsonNode& config, const Family& family, Problems& pr
   }
   add_query_and_key_norms(config, family, width, problems);
   read_attention(config, width, problems);
+  add_rope(config, family, width, problems);
   read_linear_layers(config, family, width, problems);
 }
 

@@ -22,8 +22,10 @@ std::optional<WeightFormat> int4_format(const JsonNode& config) {
 
 std::optional<WeightFormat> fp8_format(const std::optional<JsonNode>& block, bool by_channel,
                                        bool is_static) {
+  // Merged layers with a scale each have one for each row.
   if (!block) {
-    return WeightFormat{{{"weight_dtype", "e4m3fn"}, {"weight_scale", by_channel ? "channel" : "tensor"}},
+    return WeightFormat{{{"weight_dtype", "e4m3fn"},
+                         {"weight_scale", by_channel ? Json("channel") : Json{"tensor", "channel"}}},
                         "token",
                         is_static ? "static" : "per_token"};
   }
