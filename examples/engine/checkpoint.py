@@ -102,7 +102,7 @@ class Checkpoint:
         if weight.dtype != torch.float8_e4m3fn:
             raise Unsupported(f"{key} scales a weight in {weight.dtype}, and only float8_e4m3fn is read")
         scale = self._read(key).float()
-        by_block = scale.dim() == 2 and scale.shape[1] > 1 or "weight_block_size" in self._quantization
+        by_block = (scale.dim() == 2 and scale.shape[1] > 1) or "weight_block_size" in self._quantization
         if by_block and weight.shape[0] % BLOCK != 0:
             raise Unsupported(f"{key}: a rank's {weight.shape[0]} rows are not whole blocks of {BLOCK}")
         scale = self.shard.of(scale if by_block else scale.reshape(-1, 1), axis)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
-from model import PAGE_SIZE, PDL, Batch, Model
 from torch import Tensor
 
 import kernjit
+from model import PAGE_SIZE, PDL, Batch, Model
 
 FLOAT_SETTINGS = ("temperature", "top_p", "min_p")
 

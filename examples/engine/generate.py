@@ -7,12 +7,12 @@ import time
 
 import torch
 import torch.distributed
-from checkpoint import Checkpoint, Shard, Unsupported
-from engine import Engine, Request
-from model import PAGE_SIZE, Model
 from transformers import AutoTokenizer, TextStreamer
 
 import kernjit
+from checkpoint import Checkpoint, Shard, Unsupported
+from engine import Engine, Request
+from model import PAGE_SIZE, Model
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 

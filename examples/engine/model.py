@@ -6,11 +6,11 @@ from typing import Any
 import torch
 import torch.distributed
 import torch.nn.functional as F
-from checkpoint import FEATURES, ROWS, Checkpoint, Matrix, Unsupported, stacked
 from torch import Tensor
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 import kernjit
+from checkpoint import FEATURES, ROWS, Checkpoint, Matrix, Unsupported, stacked
 
 PAGE_SIZE = 16
 PDL: dict[str, Any] = {"dependent_launch": True}

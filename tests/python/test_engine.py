@@ -4,12 +4,13 @@ import os
 import sys
 
 import pytest
-import tiny_models
 import torch
 import transformers
 from differential.checkpoints import pack_int4
-from manual import ROOT
 from safetensors.torch import load_file, save_file
+
+import tiny_models
+from manual import ROOT
 
 on_the_cpu = pytest.mark.parametrize("device", ["cpu"], indirect=True)
 

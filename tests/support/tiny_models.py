@@ -5,9 +5,9 @@ import sys
 
 import torch
 import transformers
-from manual import ROOT
 
 import kernjit
+from manual import ROOT
 
 sys.path.insert(0, str(ROOT / "examples/engine"))
 

@@ -43,7 +43,7 @@ class EveryVariant {
       launch(device(), op(), trial.call(), solution.choice, runtime().load(device(), solution));
       const std::string failure = trial.judge().failure;
       CHECK_MESSAGE(failure.empty(), failure);
-      inspect(trial.result(operand(op(), "out")));
+      inspect(trial.result(operand(op(), op().name() == "rope" ? "q_out" : "out")));
     }
   }
 

@@ -52,7 +52,8 @@ TEST_CASE("a faulty workload is refused with its path") {
 TEST_CASE("a decoder gives its norm, with and without the fused add") {
   CHECK(
       lines_of(model_of(R"("model_type": "llama", "hidden_size": 96, "torch_dtype": "bfloat16")").workload) ==
-      "rms_norm dtype=bf16 cols=96 rows=1..100\nrms_norm dtype=bf16 cols=96 rows=1..100 residual_dtype=bf16");
+      "rms_norm dtype=bf16 cols=96 rows=1..100\nrms_norm dtype=bf16 cols=96 rows=1..100 residual_dtype=bf16\n"
+      "rms_norm dtype=bf16 cols=96 rows=1..100 round_before_weight=true");
   CHECK_CONTAINS(
       lines_of(
           model_of(R"("model_type": "gpt2", "n_embd": 80, "layer_norm_epsilon": 1e-5, "dtype": "float16")")
