@@ -43,7 +43,7 @@ class Matrix:
 
 
 def stacked(parts: list[Matrix]) -> Matrix:
-    """One matrix with the rows of all. A prepared row holds its own scales, so buffers just follow each other."""
+    """One matrix with the rows of all. A prepared row holds its own scales, so buffers can be joined."""
 
     def joined(tensors: list[Any]) -> Any:
         return None if tensors[0] is None else torch.cat(tensors)
@@ -67,7 +67,7 @@ class Checkpoint:
         self.dtype = dtype or self.config.dtype or torch.float32
         self.device, self.shard = device, shard
         self._quantization = getattr(self.config, "quantization_config", None) or {}
-        files = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
+        files: list[Any] = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
         self._files = {key: file for file in files for key in file.keys()}  # noqa: SIM118
         if not self._files:
             raise Unsupported(f"{name} has no .safetensors files")

@@ -1,9 +1,10 @@
-"""Continuous batching over a paged cache, with chunked prefill, and CUDA graphs for the steps that only decode."""
+"""Continuous batching over a paged cache, with chunked prefill, and CUDA graphs for decoding."""
 
 import itertools
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,7 +47,7 @@ PADDING = (Request([0], 1), range(1))
 
 
 class Step:
-    """A batch of one size. Its inputs are views of one buffer, so one copy fills them and a graph can read them."""
+    """A batch of one size. Its inputs are views of one buffer, which one copy fills and a graph can read."""
 
     def __init__(self, model: Model, chunks: Chunks) -> None:
         self.model = model
@@ -99,10 +100,10 @@ class Step:
         sampled: list[int] = self.sampled.tolist()
         return sampled
 
-    def capture(self) -> None:
+    def capture(self, pool: Any) -> None:
         """After a run, which has loaded the kernels."""
         self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph):
+        with torch.cuda.graph(self.graph, pool):
             self._launch()
 
 
@@ -113,6 +114,7 @@ class Engine:
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
         self.graphs: dict[int, Step] = {}  # by batch size
+        self.pool: Any = None  # their memory, which they share
 
     def add(self, request: Request) -> None:
         most = min(self.model.max_length, self.model.pages * PAGE_SIZE)
@@ -121,6 +123,10 @@ class Engine:
                 f"a request has {len(request.tokens)} tokens and asks for {request.max_tokens}; "
                 f"it needs one of each, and at most {most} in all"
             )
+        if not 0 <= min(request.tokens) <= max(request.tokens) < len(self.model.embedding):
+            raise ValueError(f"a request has a token outside the vocabulary of {len(self.model.embedding)}")
+        if max(abs(request.seed), abs(request.top_k)) >= 2**31:
+            raise ValueError("a request's seed and top_k must be under 2**31")
         self.waiting.append(request)
 
     def stream(self) -> Iterator[tuple[Request, int]]:
@@ -168,5 +174,6 @@ class Engine:
             return self.graphs[size].run(padded)
         step = self.graphs[size] = Step(self.model, padded)
         sampled = step.run(padded)
-        step.capture()
+        self.pool = self.pool or torch.cuda.graph_pool_handle()
+        step.capture(self.pool)
         return sampled

@@ -81,7 +81,8 @@ def generate(options: argparse.Namespace, device: torch.device, shard: Shard) ->
     if shard.rank != 0:
         return
     printer.end()
-    rate = f", then {(len(times) - 2) / (times[-1] - times[1]):.1f} tokens a second" if len(times) > 2 else ""
+    steady = times[2:]  # the second step captures the graph
+    rate = f", then {(len(steady) - 1) / (steady[-1] - steady[0]):.1f} tokens a second" if steady[1:] else ""
     compiles = kernjit.counters()["compiles"]
     print(f"first token in {times[1] - times[0]:.2f} s{rate}; {compiles} kernels compiled", file=sys.stderr)
 

@@ -144,7 +144,13 @@ class Experts(Block):
 
 def rotary_table(checkpoint: Checkpoint, length: int) -> dict[str, Tensor]:
     """transformers knows every scaling scheme. Its table has each frequency twice."""
-    both = LlamaRotaryEmbedding(checkpoint.config)(torch.empty(0), torch.arange(length)[None])
+    rotary = LlamaRotaryEmbedding(checkpoint.config)
+    first = rotary.inv_freq.clone()
+    both = rotary(torch.empty(0), torch.arange(length)[None])
+    if not torch.equal(rotary.inv_freq, first):
+        raise Unsupported(
+            f"its RoPE changes with a sequence's length, so no one table serves {length} tokens"
+        )
     cos, sin = (table[0].chunk(2, 1)[0].contiguous().to(checkpoint.device) for table in both)
     return {"cos": cos, "sin": sin}
 

@@ -127,7 +127,7 @@ def test_a_model_gives_problems_that_are_a_workload(machine):
     assert {
         (problem["width"], problem["heads"], problem["page_size"])
         for problem in report["problems"]
-        if "heads" in problem
+        if problem["op"] == "attention"
     } == {(64, 4, 0), (64, 4, 16)}
     again = machine.json(
         "warm", machine.write("w.json", {"format": 1, "problems": report["problems"]}), *words

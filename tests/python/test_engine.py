@@ -72,6 +72,14 @@ def test_act_order_is_refused(tmp_path):
         tiny_models.check_engine(tmp_path, None, [])
 
 
+def test_a_rope_that_follows_the_length_is_refused(tmp_path):
+    tiny_models.save(tmp_path, "llama")
+    scaling = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 1e4}
+    tiny_models.edit_config(tmp_path, max_position_embeddings=16, rope_parameters=scaling)
+    with pytest.raises(Exception, match="RoPE changes with a sequence's length"):
+        tiny_models.check_engine(tmp_path, None, [])
+
+
 @pytest.mark.sweep
 def test_two_ranks_compile_nothing_after_warming_the_model(machine):
     folder = machine.directory / "model"

@@ -12,6 +12,7 @@ from kernjit.torch._rows import dense_like
 _ROPE = Route("rope")
 _EXPERTS = Route("experts")
 _SAMPLE = Route("sample")
+_SETTINGS = ("temperature", "top_k", "top_p", "min_p", "seeds", "offsets")
 
 
 def rope(
@@ -48,7 +49,7 @@ def experts(
 def sample(logits: Tensor, **options: Any) -> Tensor:
     """kernjit.sample, without `out` and `log_probs`."""
     settings = {
-        f"row_{name}" if isinstance(value, Tensor) and not name.startswith("row_") else name: value
+        f"row_{name}" if isinstance(value, Tensor) and name in _SETTINGS else name: value
         for name, value in options.items()
     }
     arguments = _SAMPLE.arguments(settings, logits=logits.detach())

@@ -102,6 +102,7 @@ class CallReader {
     require_dtype_of(checked_, kDown, kGateUp);
     has_[kForm] = static_cast<int32_t>(number(kFormCodes));
     has_[kWeightDtype] = dtype_of(call_, kDown);
+    if (kFloats.has(has_[kWeightDtype]) && has_[kDtype] != KJ_F32) require_dtype_of(checked_, kGateUp, kX);
     const int64_t hidden = has_[kHidden];
     const auto down = shape_of_weight(kDown, std::max<int64_t>(call_.tensors[kDown]->shape[0] / hidden, 1));
     const auto [experts, rows, inner] = down;
@@ -166,11 +167,13 @@ class CallReader {
     const int64_t top_groups = number(kTopGroups);
     if ((groups != 0 || top_groups != 0) &&
         (top_groups < 1 || top_groups > groups || groups > kMaxTopK || experts % groups != 0))
-      refuse("groups: {} of {} are not some of up to 32 equal groups of {} experts", top_groups, groups,
-             experts);
+      refuse(
+          "groups is {} and top_groups {}; groups must divide the {} experts and be at most 32, and "
+          "top_groups be from 1 to that",
+          groups, top_groups, experts);
     const int64_t most = std::min(groups == 0 ? experts : experts / groups * top_groups, kMaxTopK);
     if (number(kTopKCount) < 1 || number(kTopKCount) > most)
-      refuse("top_k: {} is not from 1 to {}", number(kTopKCount), most);
+      refuse("top_k: router_logits need one from 1 to {}, and it is {}", most, number(kTopKCount));
     if (number(kScoringCode) < 0 || number(kScoringCode) >= std::ssize(kScoringWords))
       refuse("scoring: {} is not a kj_scoring", number(kScoringCode));
     require_shape(checked_, kRouterBias, "[experts]", {&experts, 1});

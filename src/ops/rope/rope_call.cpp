@@ -134,7 +134,8 @@ class CallReader {
 
   void read_positions() {
     const int64_t tokens = args_.tokens;
-    const bool three = has(kPositions) && call_.tensors[kPositions]->rank == 2;
+    const bool three =
+        has(kPositions) && call_.tensors[kPositions]->rank == 2 && call_.tensors[kPositions]->shape[0] == 3;
     const std::array counts{call_.scalars[kSectionCounts].integer, call_.scalars[kSectionCounts + 1].integer,
                             call_.scalars[kSectionCounts + 2].integer};
     require_shape(checked_, kPositions, "[tokens] or [3, tokens]",
