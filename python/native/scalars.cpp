@@ -10,7 +10,7 @@ namespace {
 
 int64_t read_integer(Label label, nb::handle given) {
   int64_t value = 0;
-  if (!nb::try_cast(given, value)) refuse_value(label, given, "a signed int of 64 bits");
+  if (!nb::try_cast(given, value)) refuse_value(label, given, "an int of 64 bits with a sign");
   return value;
 }
 

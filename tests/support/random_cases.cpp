@@ -255,14 +255,14 @@ void check_case(const Case& one) {
     launch(device(), op, call, one.solution.choice, kernels);
     const std::string failure = trial.judge().failure;
     CHECK_MESSAGE(failure.empty(), failure);
-    std::vector<double> all;
+    std::vector<uint64_t> all;  // as bits, since what a cache is not given stays NaN
     for (size_t i = 0; i < kMaxOperands; ++i) {
-      all.insert(all.end(), trial.result(i).begin(), trial.result(i).end());
+      for (const double value : trial.result(i)) all.push_back(std::bit_cast<uint64_t>(value));
     }
     return all;
   };
   Call call = trial.call();
-  const std::vector<double> first = run(call);
+  const std::vector<uint64_t> first = run(call);
   call.options |= KJ_DEPENDENT_LAUNCH;
   CHECK_MESSAGE(run(call) == first, "a second run gave other bits");
   if (call.workspace == nullptr || op.needs_workspace()) return;
