@@ -124,7 +124,7 @@ def check_gradient(name, option, device):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("name", "option"), CASES)
+@pytest.mark.parametrize(("name", "option"), [case for case in CASES if case[0] != "sample"])  # it gives ints
 def test_a_gradient_is_right_or_refused(device, name, option):
     check_gradient(name, option, device)
 
