@@ -109,7 +109,8 @@ std::vector<Choice> ExpertsOp::recipes(const Problem& problem, const Target& tar
 }
 
 std::vector<KernelSpec> ExpertsOp::kernels(const Solution& solution) const {
-  const auto& [problem, choice] = solution;
+  const Problem& problem = solution.problem;
+  const Choice& choice = solution.choice;
   const auto& has = problem.compiled;
   const auto over_rows = [&](std::string_view name, std::string_view type) {
     return KernelSpec{format("experts_{}_{}_{}", name, dtype_name(has[kDtype]), has[kHidden]),
