@@ -43,6 +43,15 @@ inline void require_dense(const CheckedCall& checked, size_t operand) {
          format_extents(shape_of(*tensor)), format_extents(strides_of(*tensor)));
 }
 
+// For an operand that is there and has an axis.
+inline void require_unit_last_stride(const CheckedCall& checked, size_t operand) {
+  const kj_tensor& tensor = *checked.call.tensors[operand];
+  const int64_t stride = strides_of(tensor).back();
+  if (stride == 1 || shape_of(tensor).back() == 1 || checked.facts[operand].empty) return;
+  refuse("{}: the last axis has stride {}, and only 1 is allowed; make it contiguous",
+         checked.operands[operand].name, stride);
+}
+
 // For a scalar that a kernel takes as an f32.
 inline void require_finite(std::string_view name, double value) {
   if (!(std::abs(value) <= FLT_MAX)) refuse("{}: {} is not a finite f32 value", name, value);

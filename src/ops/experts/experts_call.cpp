@@ -55,9 +55,7 @@ class CallReader {
 
   [[nodiscard]] kj::linear::Rows rows_of(size_t operand) const {
     const kj_tensor& tensor = *call_.tensors[operand];
-    if (tensor.strides[1] != 1 && tensor.shape[1] != 1 && tensor.shape[0] != 0)
-      refuse("{}: the last axis has stride {}, and only 1 is allowed; make it contiguous", name_of(operand),
-             tensor.strides[1]);
+    require_unit_last_stride(checked_, operand);
     return {tensor.data, tensor.shape[0] > 1 ? tensor.strides[0] : 0};
   }
 

@@ -55,10 +55,7 @@ class CallReader {
   // Refuses a last stride that is not 1, and notes how its rows are aligned.
   const kj_tensor& rows_of(size_t operand) {
     const kj_tensor& tensor = *call_.tensors[operand];
-    if (strides_of(tensor).back() != 1 && shape_of(tensor).back() > 1 && !checked_.facts[operand].empty) {
-      refuse("{}: the last axis has stride {}, and only 1 is allowed; make it contiguous", name_of(operand),
-             strides_of(tensor).back());
-    }
+    require_unit_last_stride(checked_, operand);
     element_bits_ |= address_of(tensor) / dtype_size(tensor.dtype);
     for (int axis = 0; axis + 1 < tensor.rank; ++axis)
       element_bits_ |= tensor.shape[axis] > 1 ? tensor.strides[axis] : 0;

@@ -51,9 +51,7 @@ class SampleOp final : public Op {
         logits.shape[1] > kMaxVocabulary)
       refuse("logits: shape {} is not [rows, vocabulary], with up to 2^24 of each",
              format_extents(shape_of(logits)));
-    if (logits.strides[1] != 1 && logits.shape[1] != 1 && logits.shape[0] != 0)
-      refuse("logits: the last axis has stride {}, and only 1 is allowed; make it contiguous",
-             logits.strides[1]);
+    require_unit_last_stride(checked, kLogits);
     for_each_bit(checked.present & ~(1U << kLogits),
                  [&](int operand) { require_shape(checked, operand, "[rows]", shape_of(logits).first(1)); });
     if (call.scalars[kTopK].integer < -1)
