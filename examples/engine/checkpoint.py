@@ -1,5 +1,6 @@
 """Reads a Hugging Face checkpoint into the tensors that kernjit takes, for one tensor-parallel rank."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ import kernjit
 FAMILIES = ("llama", "qwen3", "qwen3_moe")
 BLOCK = 128  # of fp8 scales
 ROWS, FEATURES = 0, 1  # the axes that a layer can be sharded along
+
+Readers = dict[str, Callable[[str], Tensor]]  # for each tensor's key, what reads it by that key
 
 
 class Unsupported(Exception):
@@ -57,26 +60,33 @@ def stacked(parts: list[Matrix]) -> Matrix:
     return Matrix(joined(weights), joined([part.scale for part in parts]), biases)
 
 
+def open_files(name: str) -> tuple[Any, Readers]:
+    """The config and the tensors of a model on the Hub or in a folder."""
+    wanted = ["*.json", "*.safetensors"]
+    folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=wanted))
+    config = AutoConfig.from_pretrained(folder)
+    if config.model_type not in FAMILIES or getattr(config, "use_sliding_window", False):
+        raise Unsupported(f"{name} is not one of {', '.join(FAMILIES)}, with full attention")
+    files: list[Any] = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
+    if not files:
+        raise Unsupported(f"{name} has no .safetensors files")
+    return config, {key: file.get_tensor for file in files for key in file.keys()}  # noqa: SIM118
+
+
 class Checkpoint:
-    def __init__(self, name: str, dtype: torch.dtype | None, device: torch.device, shard: Shard) -> None:
-        wanted = ["*.json", "*.safetensors"]
-        folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=wanted))
-        self.config = AutoConfig.from_pretrained(folder)
-        if self.config.model_type not in FAMILIES or getattr(self.config, "use_sliding_window", False):
-            raise Unsupported(f"{name} is not one of {', '.join(FAMILIES)}, with full attention")
-        self.dtype = dtype or self.config.dtype or torch.float32
+    def __init__(
+        self, config: Any, readers: Readers, dtype: torch.dtype | None, device: torch.device, shard: Shard
+    ) -> None:
+        self.config, self._readers = config, readers
+        self.dtype = dtype or config.dtype or torch.float32
         self.device, self.shard = device, shard
-        self._quantization = getattr(self.config, "quantization_config", None) or {}
-        files: list[Any] = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
-        self._files = {key: file for file in files for key in file.keys()}  # noqa: SIM118
-        if not self._files:
-            raise Unsupported(f"{name} has no .safetensors files")
+        self._quantization = getattr(config, "quantization_config", None) or {}
 
     def __contains__(self, key: str) -> bool:
-        return key in self._files
+        return key in self._readers
 
     def _read(self, key: str, axis: int | None = None) -> Tensor:
-        return self.shard.of(self._files[key].get_tensor(key), axis).contiguous().to(self.device)
+        return self.shard.of(self._readers[key](key), axis).contiguous().to(self.device)
 
     def floats(self, key: str, axis: int | None = None) -> Tensor:
         # A copy, since what is mapped from the file need not be aligned.

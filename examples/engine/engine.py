@@ -87,14 +87,14 @@ class Step:
             row[: len(request.pages)] = torch.tensor(request.pages, dtype=torch.int32)
         return columns | {"pages": pages.flatten()}
 
-    def _launch(self) -> None:
+    def launch(self) -> None:
         self.logits = self.model(self.batch)
         self.sampled = kernjit.sample(self.logits, **self.settings, **PDL)
 
     def run(self, chunks: Chunks) -> list[int]:
         self.buffer.copy_(torch.cat(list(self._columns(chunks).values())))
         if self.graph is None:
-            self._launch()
+            self.launch()
         else:
             self.graph.replay()
         sampled: list[int] = self.sampled.tolist()
@@ -104,7 +104,7 @@ class Step:
         """After a run, which has loaded the kernels."""
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph, pool):
-            self._launch()
+            self.launch()
 
 
 class Engine:

@@ -10,7 +10,7 @@ import torch.distributed
 from transformers import AutoTokenizer, TextStreamer
 
 import kernjit
-from checkpoint import Checkpoint, Shard, Unsupported
+from checkpoint import Checkpoint, Shard, Unsupported, open_files
 from engine import Engine, Request
 from model import PAGE_SIZE, Model
 
@@ -55,7 +55,7 @@ def join_ranks() -> tuple[torch.device, Shard]:
 
 
 def generate(options: argparse.Namespace, device: torch.device, shard: Shard) -> None:
-    checkpoint = Checkpoint(options.model, DTYPES.get(options.dtype), device, shard)
+    checkpoint = Checkpoint(*open_files(options.model), DTYPES.get(options.dtype), device, shard)
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     text = options.prompt
     if options.chat:

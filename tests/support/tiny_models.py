@@ -42,7 +42,7 @@ def edit_config(folder, **changes):
 def check_engine(folder, reference, prompts, shard=None):
     """The first prompt takes several steps, and too few pages keep the last one waiting."""
     import engine
-    from checkpoint import Checkpoint, Shard
+    from checkpoint import Checkpoint, Shard, open_files
     from model import Model
 
     class Recorded(Model):
@@ -53,7 +53,7 @@ def check_engine(folder, reference, prompts, shard=None):
 
     seen = []
     model = Recorded(
-        Checkpoint(str(folder), torch.float32, torch.device("cpu"), shard or Shard()), pages=3, max_length=32
+        Checkpoint(*open_files(str(folder)), torch.float32, torch.device("cpu"), shard or Shard()), pages=3, max_length=32
     )
     runner = engine.Engine(model, step_tokens=8)
     requests = [engine.Request(list(prompt), max_tokens=3) for prompt in prompts]
