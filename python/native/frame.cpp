@@ -191,9 +191,10 @@ NewTensor Frame::make(std::string_view name, nb::handle like, kj_dtype dtype, st
   return {std::move(made), view};
 }
 
-void Frame::run(const OpEntry& op, ArgsHeader& args) {
+void Frame::run(const OpEntry& op, ArgsHeader& args, bool may_ask) {
   args.device = device_;
   args.stream = stream_;
+  if (!may_ask) return launch(op.run, &args);
   args.options |= KJ_EXACT_WORKSPACE;
   const PlainTorch* plain = type_of(first_).plain;
   bool launched = false;

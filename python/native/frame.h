@@ -63,7 +63,7 @@ class Frame {
     after_launch();
   }
   // `args` starts the op's struct. The op gets the workspace that it asks for.
-  void run(const OpEntry& op, ArgsHeader& args);
+  void run(const OpEntry& op, ArgsHeader& args, bool may_ask);
 
  private:
   struct Written {

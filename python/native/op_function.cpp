@@ -31,7 +31,8 @@ class Filler {
   void set(const Parameter& parameter, std::string_view name, nb::handle value) {
     const Argument& row = *parameter.row;
     const Label label{op_, name};
-    if (row.has_tensor_form && nb::hasattr(value, "__dlpack__")) {
+    const bool is_number = PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr());
+    if (row.has_tensor_form && !is_number && nb::hasattr(value, "__dlpack__")) {
       const Argument& tensor_form = *std::next(&row);
       return point(tensor_form, frame_.input({name, tensor_form.dtypes}, value));
     }
@@ -86,6 +87,7 @@ class Filler {
 OpFunction::OpFunction(std::string_view name, const OpEntry& entry, kj_options fixed)
     : entry_(&entry), fixed_(fixed), signature_(name, entry.schema) {
   const FunctionNotes notes = notes_for(name);
+  least_width_for_workspace_ = notes.least_width_for_workspace;
   for (const Returned& returned : notes.returned)
     results_.push_back(
         {signature_.place_of(returned.name), signature_.place_of(returned.like), returned.shape});
@@ -160,7 +162,8 @@ nb::object OpFunction::operator()(PyObject* const* arguments, size_t positional,
   if (!returned.is_valid()) throw nb::python_error();
   for (size_t i = 0; results_.size() > 1 && i < results_.size(); ++i)
     PyTuple_SET_ITEM(returned.ptr(), i, given_or_made(results_[i]).release().ptr());
-  frame.run(*entry_, args.header());
+  const kj_tensor& x = *frame.first();
+  frame.run(*entry_, args.header(), x.rank == 0 || x.shape[x.rank - 1] >= least_width_for_workspace_);
   return returned;
 }
 

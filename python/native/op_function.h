@@ -34,6 +34,7 @@ class OpFunction {
   Signature signature_;
   std::vector<Result> results_;
   uint64_t expression_inputs_ = 0;  // a bit for each such parameter
+  int64_t least_width_for_workspace_ = 0;
   std::string doc_;
 };
 

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "ops/conv/conv.h"
 #include "ops/linear/linear.h"
+#include "ops/rows/row_problem.h"
 
 namespace kjit::python {
 namespace {
@@ -91,10 +92,16 @@ FunctionNotes notes_for(std::string_view function) {
   constexpr Returned kGradX{"grad_x", "grad_out", same_shape};
   constexpr Returned kGradWeight{"grad_weight", "weight", same_shape};
   const std::vector<FunctionNotes> all{
-      {"rms_norm", "x / sqrt(mean(x^2) + eps) * weight, over the last axis.", {kOut}},
-      {"layer_norm", "(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis.", {kOut}},
-      {"softmax", "The softmax of x * scale + mask, over the last axis.", {kOut}},
-      {"log_softmax", "The logarithm of the softmax of x * scale + mask, over the last axis.", {kOut}},
+      {"rms_norm", "x / sqrt(mean(x^2) + eps) * weight, over the last axis.", {kOut}, rows::kMinSplitCols},
+      {"layer_norm",
+       "(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis.",
+       {kOut},
+       rows::kMinSplitCols},
+      {"softmax", "The softmax of x * scale + mask, over the last axis.", {kOut}, rows::kMinSplitCols},
+      {"log_softmax",
+       "The logarithm of the softmax of x * scale + mask, over the last axis.",
+       {kOut},
+       rows::kMinSplitCols},
       {"rms_norm_backward",
        "The gradients of rms_norm. After a fused add, `x` is its residual_out.",
        {kGradX, kGradWeight}},

@@ -28,6 +28,8 @@ struct FunctionNotes {
   std::string_view name;
   std::string_view doc;
   std::vector<Returned> returned;  // several come as a tuple
+  // Where the first tensor's last axis is shorter, a call is spared the query, which would check it twice.
+  int64_t least_width_for_workspace = 0;
 };
 
 FunctionNotes notes_for(std::string_view function);

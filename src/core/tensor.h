@@ -75,6 +75,7 @@ inline bool same_shape(const kj_tensor& a, const kj_tensor& b) {
 
 // "[4, 4096]"
 std::string format_extents(std::span<const int64_t> extents);
+inline std::string shape_text(const kj_tensor& tensor) { return format_extents(shape_of(tensor)); }
 
 // Calls visit(offset) for each element in row-major order. Offsets count elements from `data`.
 template <class Visit>

@@ -49,7 +49,7 @@ class CallReader {
   [[nodiscard]] bool has(size_t operand) const { return call_.tensors[operand] != nullptr; }
   [[nodiscard]] std::string_view name_of(size_t operand) const { return checked_.operands[operand].name; }
   [[nodiscard]] std::string shape_text(size_t operand) const {
-    return format_extents(shape_of(*call_.tensors[operand]));
+    return kjit::shape_text(*call_.tensors[operand]);
   }
 
   // Refuses a last stride that is not 1, and notes how its rows are aligned.

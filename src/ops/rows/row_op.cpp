@@ -10,7 +10,6 @@ constexpr int64_t kMaxSplitBlocks = 64;
 // With more rows than this, a block to each fills any GPU. With fewer columns, one block reads a row at
 // once.
 constexpr int64_t kMaxSplitRows = 256;
-constexpr int64_t kMinSplitCols = 16385;
 constexpr size_t kPartialBytes = 16;  // of the largest Partial
 // AMD counts a grid's axis in threads, in 32 bits.
 constexpr uint64_t kMaxGroupsX = uint64_t{1} << 21;

@@ -6,6 +6,9 @@
 
 namespace kjit::rows {
 
+// Shorter rows are never split, and so take no workspace.
+inline constexpr int64_t kMinSplitCols = 16385;
+
 // The first places in Problem::compiled and Problem::sizes. An op's own follow.
 enum Compiled : uint8_t { kDtype, kCols, kAlign, kOuterDims, kBatchInvariant, kFirstOwnField };
 enum Size : uint8_t { kRows };

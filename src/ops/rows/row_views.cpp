@@ -8,7 +8,6 @@
 namespace kjit {
 namespace {
 
-std::string shape_text(const kj_tensor& tensor) { return format_extents(shape_of(tensor)); }
 int64_t last_extent(const kj_tensor& tensor) { return tensor.rank == 0 ? -1 : tensor.shape[tensor.rank - 1]; }
 
 bool broadcasts_to(const kj_tensor& tensor, const kj_tensor& first) {
