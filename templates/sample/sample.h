@@ -42,7 +42,8 @@ class Sampler {
     const float temperature = setting(args_.temperature);
     sharpness_ = 1.0F / temperature;
     u32 token = is_sound ? row.best.index : 0;
-    if (is_sound && top_ <= kLargest<f32> && sharpness_ >= 0 && sharpness_ <= kLargest<f32>) token = draw();
+    if (is_sound && top_ <= kLargest<f32> && sharpness_ >= 0 && sharpness_ <= kLargest<f32>)
+      token = draw(token);
 
     float log_prob = float_from_bits(0x7FC00000);
     if (args_.log_probs != nullptr && is_sound) {
@@ -59,7 +60,7 @@ class Sampler {
     }
   }
 
-  KJ_DEVICE u32 draw() {
+  KJ_DEVICE u32 draw(u32 likeliest) {
     const i64 stated_k = setting(args_.top_k, 0);
     const auto top_k =
         static_cast<float>(stated_k > 0 && stated_k < args_.vocabulary ? stated_k : args_.vocabulary);
@@ -70,14 +71,21 @@ class Sampler {
     const float least = min_p > 0 ? clamp(logarithm(min_p), kHopeless, 0.0F) : kHopeless;
     const RandomBits random(setting(args_.seeds, row_), setting(args_.offsets, 0));
 
+    // The likeliest token is always kept, so another must beat its noise. Noise is at most -log(v), which
+    // rules out nearly all with no logarithm taken. The margin is for rounding.
+    const float reach = 1.01F * exponential(-gumbel(uniform_of(random.of(likeliest))));
+
     // top_p is a share of what top_k keeps.
     float floor = cuts_k && cuts_p ? below_top(top_k) : float_from_bits(0xFF800000);
     float kept_mass = 0;
     for (bool first = true;; first = false) {
       const Tally drawn = pass([&](Tally& tally, float logit, u32 token) {
         if (!(logit > floor)) return;
-        if (first && cuts_p) tally.mass += exponential(scaled(logit));
-        if (scaled(logit) >= least) tally.best.absorb({scaled(logit) + gumbel(random.of(token)), token});
+        const float weight = exponential(scaled(logit));
+        const float v = uniform_of(random.of(token));
+        tally.mass += weight;
+        if (v <= weight * reach && scaled(logit) >= least)
+          tally.best.absorb({scaled(logit) + gumbel(v), token});
       });
       if (first) kept_mass = drawn.mass;
       floor = logit_of(drawn.best.index);
@@ -111,10 +119,12 @@ class Sampler {
     });
   }
 
-  // -log(-log(1 - v)) for a uniform v. Small v give the large noise that rare tokens win by, so they stay
-  // accurate.
-  static KJ_DEVICE float gumbel(u32 bits) {
-    const float v = lesser(fma(static_cast<float>(bits), 0x1p-32F, 0x1p-33F), 1 - 0x1p-24F);
+  static KJ_DEVICE float uniform_of(u32 bits) {
+    return lesser(fma(static_cast<float>(bits), 0x1p-32F, 0x1p-33F), 1 - 0x1p-24F);
+  }
+
+  // -log(-log(1 - v)). Small v give the large noise that rare tokens win by, so they stay accurate.
+  static KJ_DEVICE float gumbel(float v) {
     return -logarithm(v < 0x1p-6F ? v * fma(v, fma(v, 1.0F / 3, 0.5F), 1.0F) : -logarithm(1 - v));
   }
 
