@@ -60,6 +60,13 @@ KJ_DEVICE float tanh(float x) { return hyperbolic_tangent<f32>(x); }
 
 template <class T>
 KJ_DEVICE auto abs(T x) -> decltype(+x) {
+#ifdef __CUDA_ARCH__
+  // Of a difference, the compiler would make a test and a second subtraction.
+  if constexpr (kSame<T, int>) {
+    asm("abs.s32 %0, %0;" : "+r"(x));
+    return x;
+  }
+#endif
   return x < 0 ? -x : x;
 }
 
