@@ -1,6 +1,7 @@
 #include "offline/kernel_set.h"
 
 #include "core/error.h"
+#include "harness/harness.h"
 
 namespace kjit {
 namespace {
@@ -39,6 +40,12 @@ void KernelSet::add(const Solution& solution, const Target& target, const Proble
              kMaxKernelsPerRun);
     }
     kernels_.push_back({std::move(spec), target, serves});
+  }
+}
+
+void KernelSet::add_contest(const Problem& problem, std::span<const Choice> choices, const Target& target) {
+  for (const Problem& run : {problem, stand_in_for(problem)}) {
+    for (const Choice& choice : choices) add({run, choice}, target, {problem, problem});
   }
 }
 

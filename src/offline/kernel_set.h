@@ -22,8 +22,10 @@ struct WantedKernel {
 
 class KernelSet {
  public:
-  // Both refuse to grow past kMaxKernelsPerRun.
+  // All refuse to grow past kMaxKernelsPerRun.
   void add(const Solution& solution, const Target& target, const ProblemRange& serves);
+  // What a Stopwatch runs to check and to time these choices.
+  void add_contest(const Problem& problem, std::span<const Choice> choices, const Target& target);
   // Every kernel that the tables can pick for the workload, and the generic ones. A target that names
   // no GPU stands for every GPU of its arch that a table names, and for the rest.
   void add(const Workload& workload, const Tuning& tuning, const Target& target);

@@ -40,9 +40,7 @@ class Tuner {
       for (; !problems.empty() && kernels.kernels().size() < kKernelsPerWorkerAndBatch * run_.workers;
            problems = problems.subspan(1)) {
         const Contest contest = contest_for(problems.front());
-        for (const Choice& choice : contest.choices) {
-          kernels.add({contest.problem, choice}, run_.device.target, {contest.problem, contest.problem});
-        }
+        kernels.add_contest(contest.problem, contest.choices, run_.device.target);
         if (contest.choices.empty()) ++done_;
         if (!contest.choices.empty()) batch.push_back(contest);
       }

@@ -32,9 +32,7 @@ void compile_ahead(Runtime& runtime, const std::vector<Contest>& contests, const
                    size_t jobs) {
   if (!runtime.store().cache().writable() || !runtime.store().compiler(target.backend).exists()) return;
   KernelSet wanted;
-  for (const auto& [problem, choices] : contests) {
-    for (const Choice& choice : choices) wanted.add({problem, choice}, target, {problem, problem});
-  }
+  for (const auto& [problem, choices] : contests) wanted.add_contest(problem, choices, target);
   warm(runtime.store(), wanted, jobs, show_progress);
 }
 
