@@ -200,6 +200,12 @@ class Maker {
                            dice_.below(4) == 3 ? 1 : problem_.sizes[kSeqlenQ], keys};
     ExampleTensor& mask = example_.tensors[kMask].emplace(dense_example(kMaskDtypes[has_[kMaskKind]], shape));
     mask.mean = 1;
+    if (!varied_ && mask.view.dtype == KJ_BOOL) {
+      // What is timed is causal, as most bool masks are.
+      mask.value_of = [keys, queries = shape[2]](int64_t position, double /*drawn*/) {
+        return position % keys <= position / keys % queries + keys - queries ? 1.0 : 0.0;
+      };
+    }
     if (!varied_) return;
     // With whole tiles masked, and some where only one score is left.
     mask.value_of = [keys, first = dice_.below(2)](int64_t position, double drawn) {

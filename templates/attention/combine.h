@@ -1,7 +1,7 @@
 // Split-KV's second kernel: it weights each split's output by its share of the row's sum.
 #pragma once
 
-#include "attention/sequence.h"
+#include "attention/shared_splits.h"
 #include "device/reduce.h"
 #include "device/vector.h"
 
@@ -16,7 +16,9 @@ struct Combine {
   static KJ_DEVICE void run(const Args& args) {
     // The plan was complete before the kernel ahead of this one began, so it is read ahead of the wait.
     const Schedule& schedule = args.schedule;
-    const u32 tokens = schedule.plan != nullptr ? schedule.plan->split_tokens : args.q_tokens;
+    const u32 tokens = schedule.plan != nullptr
+                           ? schedule.plan->split_tokens
+                           : args.q_tokens - schedule.unsplit_sequences * args.max_seqlen_q;
     const u32 runs = tokens * args.heads * kRunsPerRow;
     // A few rows of many splits get more lanes each, if the grid has them to spare.
     if (schedule.splits > 2 * kAtOnce && runs * kCombineLanes <= schedule.combine_blocks * kThreads) {
@@ -64,13 +66,24 @@ struct Combine {
   // With no splits if it needs no combining.
   static KJ_DEVICE SplitToken token_at(const Args& args, u32 index) {
     if (args.schedule.plan != nullptr) return args.schedule.split_tokens[index];
-    // With cu_seqlens_q and no plan, only a lone sequence is split.
+    if (args.schedule.shared_splits != 0) {
+      const SplitShare share = find_split_share(args, [&](const SplitShare& one) {
+        return index - one.first_token(args) < static_cast<u32>(one.lengths.queries);
+      });
+      return token_of(args, share.lengths, share.split(args, 0), index - share.first_token(args));
+    }
+    // Otherwise, with cu_seqlens_q only a lone sequence is split.
+    index += args.schedule.unsplit_sequences * args.max_seqlen_q;
     const int token = args.cu_seqlens_q != nullptr ? index : index % args.max_seqlen_q;
     const Lengths lengths = lengths_of(args, args.cu_seqlens_q != nullptr ? 0 : index / args.max_seqlen_q);
-    const Split split = unplanned_split(args, lengths, 0);
-    const int query = token - lengths.first_query;
+    return token_of(args, lengths, unplanned_split(args, lengths, 0), token - lengths.first_query);
+  }
+
+  static KJ_DEVICE SplitToken token_of(const Args& args, const Lengths& lengths, const Split& split,
+                                       int query) {
     if (query < 0 || query >= lengths.queries || split.count == 1) return {};
-    return {lengths.batch, token, split.count, split.first_partial + query * args.heads * split.count};
+    return {lengths.batch, lengths.first_query + query, split.count,
+            split.first_partial + query * args.heads * split.count};
   }
 
   template <int kLanes>

@@ -58,9 +58,11 @@ class ClassifyMask {
   static KJ_DEVICE void run(const Args& args) {
     pdl_wait();
     const ClassifyMask tile(args);
-    // One look by each thread settles most mixed tiles, so a bias is hardly read here.
+    // One look by a few threads settles most mixed tiles, so a bias is hardly read here.
     const u32 vectors = tile.rows_ * tile.vectors_per_row_;
-    u32 seen = any_of_block(tile.look(thread_index() * greater(vectors / kThreads, 1U) % vectors));
+    u32 seen = any_of_block(thread_index() < kFirstLooks
+                                ? tile.look(thread_index() * greater(vectors / kFirstLooks, 1U) % vectors)
+                                : 0);
     if (seen != kBoth) {
       KJ_UNROLL_BY_4
       for (u32 index = thread_index(); index < vectors; index += kThreads) seen |= tile.look(index);
@@ -76,6 +78,7 @@ class ClassifyMask {
  private:
   // A finite bias does both to a score.
   enum Seen : u32 { kChanges = 1, kKeeps = 2, kBoth = 3 };
+  static constexpr u32 kFirstLooks = 128;
   static constexpr u32 kVector = 16 / sizeof(Mask);
 
   explicit KJ_DEVICE ClassifyMask(const Args& args) : args_(args) {

@@ -36,7 +36,8 @@ class PersistentScheduler {
       stride_ = 2 * args_.schedule.blocks - stride_;
       const Range consumers = take_part(index);
       const u32 dv_block = take_axis(index, kDvBlocks);
-      Work work = with_columns(unplanned(index), dv_block);
+      Work work = with_columns(
+          Tile::shares_splits(args_) ? Tile::of_shared_splits(args_, index) : unplanned(index), dv_block);
       work.sequence.first_row += consumers.begin * kConsumerRows;
       work.consumers = consumers.end - consumers.begin;
       if (work.exists()) return work;
@@ -79,7 +80,13 @@ class PersistentScheduler {
   KJ_DEVICE Tile unplanned(u32 index) const {
     const Schedule& schedule = args_.schedule;
     const TileOrder& order = schedule.order;
-    const u32 split = schedule.splits > 1 ? take_axis(index, schedule.splits) : 0;
+    u32 split = 0;
+    if (const u32 unsplit = schedule.unsplit_sequences * order.sequence_packs.value;
+        schedule.splits > 1 && index >= unsplit) {
+      index -= unsplit;
+      split = take_axis(index, schedule.splits);
+      index += unsplit;
+    }
     u32 nth_block = take_divided(index, order.group_tiles);
     const u32 in_group =
         take_divided(nth_block, index == order.last_group ? order.last_group_packs : order.group_packs);

@@ -9,7 +9,7 @@
 namespace kj::attention {
 
 inline constexpr int kPlanThreads = 256;
-inline constexpr int kClassifyThreads = 128;
+inline constexpr int kClassifyThreads = 512;
 inline constexpr int kCombineThreads = 128;
 inline constexpr int kCombineColumns = 8;  // of one thread
 inline constexpr int kCombineLanes = 8;    // the most that share the splits of those columns
@@ -112,6 +112,8 @@ struct Schedule {
   u32 work_tiles;
   u32 m_blocks;  // of one pack: in a sequence, or in all of them with cu_seqlens_q
   TileOrder order;
+  u32 unsplit_sequences;  // so many at the batch's start have one work tile for each pack
+  u32 shared_splits;      // if not 0, see shared_splits.h
 
   Plan* plan;
   PlannedTile* tiles;

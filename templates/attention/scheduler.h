@@ -19,6 +19,10 @@ struct SingleTileScheduler {
       return true;
     }
     if (index >= schedule.work_tiles) return false;
+    if (Work::shares_splits(args)) {
+      work = Work::of_shared_splits(args, index);
+      return work.exists();
+    }
     const u32 split = Config::kSplitKv ? take_axis(index, schedule.splits) : 0;
     // The last rows see the most keys, so they start first.
     const u32 m_block = schedule.m_blocks - 1 - take_axis(index, schedule.m_blocks);

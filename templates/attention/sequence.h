@@ -51,9 +51,11 @@ KJ_DEVICE Lengths lengths_of(const Args& args, int batch) {
 // Without a plan, all sequences have room for as many partials, and each uses what its real length calls for.
 KJ_DEVICE Split unplanned_split(const Args& args, const Lengths& lengths, u32 index) {
   const Schedule& schedule = args.schedule;
-  const u32 count = clamp(lengths.keys / schedule.least_keys, 1U, schedule.splits);
+  const u32 count = static_cast<u32>(lengths.batch) < schedule.unsplit_sequences
+                        ? 1
+                        : clamp(lengths.keys / schedule.least_keys, 1U, schedule.splits);
   return {static_cast<u16>(index), static_cast<u16>(count),
-          lengths.batch * schedule.splits * args.max_seqlen_q * args.heads};
+          (lengths.batch - schedule.unsplit_sequences) * schedule.splits * args.max_seqlen_q * args.heads};
 }
 
 template <class Config>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/mask_tiles.h"
+#include "attention/shared_splits.h"
 
 namespace kj::attention {
 
@@ -17,6 +18,18 @@ struct WorkTile {
 
   static KJ_DEVICE bool is_planned(const Args& args) {
     return Config::kVarlen && Config::kSplitKv && args.schedule.plan != nullptr;
+  }
+
+  static KJ_DEVICE bool shares_splits(const Args& args) {
+    return Config::kVarlen && Config::kSplitKv && args.schedule.shared_splits != 0;
+  }
+
+  // For an index below shared_splits * packs. The tile may not exist.
+  static KJ_DEVICE WorkTile of_shared_splits(const Args& args, u32 index) {
+    const u32 pack = take_axis(index, packs(args));
+    const SplitShare share =
+        find_split_share(args, [&](const SplitShare& one) { return index - one.first < one.count; });
+    return of(args, {share.lengths, 0, share.split(args, index - share.first)}, pack);
   }
 
   // For an index below plan.tiles * packs.

@@ -191,8 +191,9 @@ void add_recipes(const Problem& problem, std::vector<Choice>& recipes) {
     for (const int64_t keys : {kUnset, int64_t{80}, int64_t{96}, int64_t{160}, int64_t{176}}) {
       if (keys > problem.sizes[kSeqlenK] + 16 || (consumers == 1 && keys != kUnset)) continue;
       recipes.push_back(recipe(Kind::hopper, {consumers, kUnset, keys}));
-      // Three consumers hide each other's softmax, and without overlap have the registers for more keys.
-      if (consumers == 3)
+      // Three consumers hide each other's softmax, and without overlap have the registers for more keys. With
+      // one KV tile, there is nothing to overlap.
+      if (consumers == 3 || (consumers == 2 && keys == kUnset && problem.sizes[kSeqlenK] <= 256))
         recipes.push_back(recipe(Kind::hopper, {consumers, kUnset, keys, kUnset, kUnset, 0}));
     }
   }
@@ -235,10 +236,14 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   const int64_t sms = sink.multiprocessors();
   int64_t blocks = sms;
   const bool could_be_uneven = scheduler.most_splits() > 1 || scheduler.unsplit_tiles() > sms;
-  if (!could_be_uneven || !scheduler.plan(choice.params[kBlocksPerSm] * sms,
-                                          std::min<int64_t>(choice.params[kBlocksPerSm], 2) * sms)) {
-    scheduler.split_evenly(
-        even_splits(scheduler, sms, std::min(tiling.rows, args.max_seqlen_q * tiling.pack)));
+  const int64_t tiles_per_sm = choice.params[kBlocksPerSm];
+  const bool follows_lengths =
+      could_be_uneven && (scheduler.share_splits(sms) ||
+                          scheduler.plan(tiles_per_sm * sms, std::min<int64_t>(tiles_per_sm, 2) * sms));
+  if (!follows_lengths) {
+    if (has[kVarlen] != 0 || !scheduler.split_last_round(sms))
+      scheduler.split_evenly(
+          even_splits(scheduler, sms, std::min(tiling.rows, args.max_seqlen_q * tiling.pack)));
     // Where lengths differ and there is no plan, more blocks than fit let the GPU even out the load.
     if (has[kVarlen] == 0 || args.batch > 1) blocks *= choice.params[kBlocksPerSm];
     scheduler.order_for_persistent_grid(blocks,

@@ -55,8 +55,8 @@ std::vector<KernelSpec> with_helper_kernels(const Problem& problem, KernelSpec m
     all.push_back({"attention_plan", {"attention/plan.h"}, "kj::attention::Planner"});
   if (const kj_dtype mask = kMaskDtypes[has[kMaskKind]]; mask != kNoDtype) {
     all.push_back({format("attention_classify_{}", dtype_name(mask)),
-                   {"attention/mask_tiles.h"},
-                   "kj::attention::ClassifyMask<Config>",
+                   {"attention/classify_mask.h"},
+                   "kj::attention::MaskClassifier<Config>",
                    {{"Mask", KernelSpec::ElementType{mask}}}});
   }
   return all;
@@ -118,7 +118,7 @@ void Scheduler::classify_mask() {
                                narrow(shape_.pack),
                                narrow(shape_.keys)};
   const int slot = shape_.least_keys == kNoSplits ? kCombineKernel : kPlanKernel + problem_.compiled[kVarlen];
-  submit({.kernel = slot, .blocks = {narrow(tiles), 1}, .threads = device::kClassifyThreads});
+  submit({.kernel = slot, .blocks = {narrow(tiles), 1}, .threads = device::kClassifyThreads / 2});
 }
 
 // Each of a call's kernels waits for the one before it, and may start ahead of that.
@@ -129,6 +129,29 @@ void Scheduler::submit(Launch launch) {
     launch.args_size = sizeof args_;
   }
   sink_.submit(launch);
+}
+
+bool Scheduler::share_splits(int64_t tiles) {
+  constexpr int64_t kMostSequences = 16;
+  device::Schedule& schedule = args_.schedule;
+  const int64_t splits = tiles / tiles_per_block_;
+  const int64_t most_queries = args_.cu_seqlens_q != nullptr ? args_.q_tokens : args_.max_seqlen_q;
+  // With two splits for each sequence, none is longer than twice an even share.
+  if (problem_.compiled[kVarlen] == 0 || args_.batch == 1 ||
+      args_.batch > std::min(splits / 2, kMostSequences) || most_queries * shape_.pack > shape_.rows ||
+      schedule.splits == 1)
+    return false;
+  const int64_t most = std::min<int64_t>(splits - args_.batch + 1, schedule.splits);
+  const int64_t rows = int64_t{args_.q_tokens} * args_.heads;
+  if (rows * most * partial_bytes(problem_) > workspace_bytes_) return false;
+
+  schedule.splits = most;
+  schedule.shared_splits = splits;
+  schedule.terms.most_keys = static_cast<int>(keys_);
+  schedule.work_tiles = splits * tiles_per_block_;
+  combined_rows_ = rows;
+  place_partials(workspace_, rows * most);
+  return true;
 }
 
 bool Scheduler::plan(int64_t narrow_tiles, int64_t wide_tiles) {
@@ -181,6 +204,27 @@ void Scheduler::split_evenly(int64_t splits) {
   args_.schedule.work_tiles = unsplit_tiles_ * splits;
   combined_rows_ = int64_t{args_.q_tokens} * args_.heads;
   if (splits > 1) place_partials(workspace_, combined_rows_ * splits);
+}
+
+bool Scheduler::split_last_round(int64_t blocks) {
+  device::Schedule& schedule = args_.schedule;
+  if (args_.cu_seqlens_q != nullptr || schedule.m_blocks != 1 || shape_.dv_blocks != 1 ||
+      unsplit_tiles_ <= blocks)
+    return false;
+  const int64_t unsplit = unsplit_tiles_ / blocks * blocks / tiles_per_block_;
+  const int64_t rest = (args_.batch - unsplit) * tiles_per_block_;
+  const int64_t rows = (args_.batch - unsplit) * args_.max_seqlen_q * args_.heads;
+  if (rest == 0) return false;
+  const int64_t splits =
+      std::min({blocks / rest, most_splits(), workspace_bytes_ / (partial_bytes(problem_) * rows)});
+  if (splits < 2) return false;
+
+  schedule.splits = splits;
+  schedule.unsplit_sequences = unsplit;
+  schedule.work_tiles = unsplit * tiles_per_block_ + rest * splits;
+  combined_rows_ = rows;
+  place_partials(workspace_, rows * splits);
+  return true;
 }
 
 void Scheduler::order_for_persistent_grid(int64_t blocks, int64_t most_parts) {

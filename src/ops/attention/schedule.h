@@ -36,16 +36,21 @@ class Scheduler {
   // That the keys allow.
   [[nodiscard]] int64_t most_splits() const { return args_.schedule.splits; }
 
-  // Launches the plan kernel, if the lengths can differ and the workspace holds its lists. Split-KV then aims
-  // for so many work tiles if all have a few rows, or if all have many.
+  // Deals out so many work tiles among a few sequences with a few queries, if that is what the call has.
+  bool share_splits(int64_t tiles);
+  // Otherwise: launches the plan kernel, if the lengths can differ and the workspace holds its lists.
+  // Split-KV then aims for so many work tiles if all have a few rows, or if all have many.
   bool plan(int64_t narrow_tiles, int64_t wide_tiles);
   // Otherwise: the most splits that every sequence has room for, and taking so many.
   [[nodiscard]] int64_t most_even_splits() const;
   void split_evenly(int64_t splits);
-  // After that. A last round that would leave most blocks idle has its work tiles cut into parts.
+  // Or, where a sequence is one M block: splits only those that a persistent grid's last round would have, so
+  // that it fills that round. False, with nothing done, if there is no such round.
+  bool split_last_round(int64_t blocks);
+  // After either. A last round that would leave most blocks idle has its work tiles cut into parts.
   void order_for_persistent_grid(int64_t blocks, int64_t most_parts);
 
-  // After either: a bound, with a plan.
+  // After any of those: a bound, with a plan.
   [[nodiscard]] int64_t work_tiles() const { return args_.schedule.work_tiles; }
   // The variant's kernel, and the combine.
   void launch(Launch main);

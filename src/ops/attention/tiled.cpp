@@ -153,7 +153,8 @@ void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {
   Scheduler scheduler(checked, args, {tiling.rows, gqa_group_of(problem), choice.params[kBlockN], least_keys},
                       sink);
   const int64_t wanted = given_or(choice.params[kBlocksPerSm], 0) * sink.multiprocessors();
-  if (scheduler.most_splits() == 1 || !scheduler.plan(kPlannedWaves * wanted, wanted))
+  if (scheduler.most_splits() == 1 ||
+      !(scheduler.share_splits(wanted) || scheduler.plan(kPlannedWaves * wanted, wanted)))
     scheduler.split_evenly(
         std::clamp<int64_t>(wanted / scheduler.unsplit_tiles(), 1, scheduler.most_even_splits()));
   scheduler.launch({.blocks = blocks_in_lines(scheduler.work_tiles()),
