@@ -56,7 +56,8 @@ struct Call {
   }
 };
 
-// A tensor whose boxes TMA moves into swizzled tiles. Axes go from the fastest, which has stride 1.
+// A tensor whose boxes TMA moves to or from swizzled tiles, with rows of 128 or 64 bytes. Axes go from the
+// fastest, which has stride 1.
 struct TensorMapping {
   void* map;  // in the kernel's arguments: the back end encodes it there
   const void* data;
@@ -65,6 +66,7 @@ struct TensorMapping {
   std::array<int64_t, 3> strides;  // in elements
   std::array<int64_t, 4> box;
   std::array<int64_t, 4> steps{1, 1, 1, 1};  // between the elements of a box that are taken
+  bool fetches_ahead = false;                // a miss in L2 brings 256 bytes, and not 128
 };
 
 struct Launch {
@@ -73,8 +75,8 @@ struct Launch {
   uint32_t threads = 1;
   const void* args = nullptr;  // the kernel's one parameter, a struct
   size_t args_size = 0;
-  uint32_t cluster =
-      1;  // neighbouring blocks along x that run together; the kernel has the same number compiled in
+  uint32_t cluster = 1;       // neighbouring blocks along x that run together
+  bool sets_cluster = false;  // otherwise the kernel has that number compiled in
   bool dependent = false;     // it may start before the kernel ahead of it ends, and waits for that itself
   uint32_t shared_bytes = 0;  // as in its KernelSpec
   std::span<const TensorMapping> mappings{};

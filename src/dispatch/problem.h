@@ -64,12 +64,29 @@ struct Field {
   double (*derive)(const Problem&) = nullptr;
   // What `derive` gives is divided by the GPU's SM count, so that a rule on it fits GPUs of any size.
   bool per_sm = false;
+  // In place of `derive`, for a fact of whole waves on so many SMs. It goes up and down as a size grows.
+  double (*derive_for_sms)(const Problem&, int sms) = nullptr;
+  // For `tune --generalize`. A choice is sized for this axis, so a value between two measured ones goes with
+  // the larger.
+  bool rounds_up = false;
+  // Likewise: a rule measured with one value serves them all.
+  bool is_minor = false;
   // A second name that every reader takes. What a program reads back, such as JSON output, has `name`.
   std::string_view alias{};
 
   [[nodiscard]] constexpr Field aliased(std::string_view other) const {
     Field field = *this;
     field.alias = other;
+    return field;
+  }
+  [[nodiscard]] constexpr Field rounding_up() const {
+    Field field = *this;
+    field.rounds_up = true;
+    return field;
+  }
+  [[nodiscard]] constexpr Field as_minor() const {
+    Field field = *this;
+    field.is_minor = true;
     return field;
   }
   [[nodiscard]] constexpr Field following_batch() const {
@@ -89,6 +106,7 @@ struct Field {
   }
   [[nodiscard]] double value(const Problem& problem, int sms = 1) const {
     if (stage != Stage::derived) return static_cast<double>(get(problem));
+    if (derive_for_sms != nullptr) return derive_for_sms(problem, sms);
     return per_sm ? derive(problem) / sms : derive(problem);
   }
 

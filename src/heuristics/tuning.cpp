@@ -86,8 +86,10 @@ class Reach {
       const Condition* undecided = nullptr;
       bool up_to_gpu = false;
       const bool some = std::ranges::all_of(routes_[position].remaining, [&](const Condition* condition) {
-        if (condition->field->per_sm && gpu_size_ == GpuSize::any) return up_to_gpu = true;
-        const auto [low, high] = extremes(*condition->field, range, routes_[position].sms);
+        const Field& field = *condition->field;
+        if (field.derive_for_sms != nullptr || (field.per_sm && gpu_size_ == GpuSize::any))
+          return up_to_gpu = true;
+        const auto [low, high] = extremes(field, range, routes_[position].sms);
         if (!condition->holds_for_all(low, high)) undecided = condition;
         return condition->holds_for_some(low, high);
       });

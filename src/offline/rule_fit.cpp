@@ -68,7 +68,9 @@ Json values_like(const Field& field, int64_t value, int64_t plain) {
   if (field.type != Field::Type::dtype) return value_json(field, value);
   Json alike = Json::array();
   for (const kj_dtype other : field.dtypes.members()) {
-    if (dtype_size(other) == dtype_size(static_cast<kj_dtype>(value))) {
+    // u8 stands for 4-bit weights.
+    if (dtype_size(other) == dtype_size(static_cast<kj_dtype>(value)) &&
+        (other == KJ_U8) == (value == KJ_U8)) {
       alike.push_back(value_json(field, other));
     }
   }
@@ -85,7 +87,7 @@ Json conditions_of(const Problem& problem, bool generalize) {
   Json when = Json::object();
   for (const Field& field : problem.op->fields()) {
     if (field.stage != Field::Stage::compiled || is_axis(field)) continue;
-    if (generalize && is_extent(field) && !problem.op->general_axes().empty()) continue;
+    if (generalize && (field.is_minor || (is_extent(field) && !problem.op->general_axes().empty()))) continue;
     const int64_t value = field.get(problem);
     // A batch-invariant problem would pass over a rule that tested these.
     if (field.follows_batch && problem.op->is_batch_invariant(problem)) continue;
@@ -179,7 +181,8 @@ class Fitter {
                                size_t end) const {
     const auto value = [&](size_t slice) { return axis.value(slices[slice].front()->problem, sms_); };
     const auto border = [&](size_t slice) {
-      return axis.follows_batch ? std::sqrt(value(slice - 1) * value(slice)) : value(slice - 1);
+      return axis.follows_batch && !axis.rounds_up ? std::sqrt(value(slice - 1) * value(slice))
+                                                   : value(slice - 1);
     };
     const auto before = [&](size_t slice) { return static_cast<int64_t>(border(slice)); };
     if (generalize_) {
@@ -187,7 +190,7 @@ class Fitter {
       constexpr int64_t kNarrow = 64;
       Json bounds = Json::object();
       const auto least = static_cast<int64_t>(value(0));
-      const bool is_width = !axis.follows_batch || (axis.stage == Field::Stage::derived && !axis.per_sm);
+      const bool is_width = !axis.follows_batch || (axis.derive != nullptr && !axis.per_sm);
       if (is_width && least > kNarrow) bounds["min"] = least / 2 + 1;
       if (end < slices.size())
         bounds["max"] = axis.per_sm ? Json(std::ceil(100 * border(end)) / 100) : Json(before(end));

@@ -83,6 +83,7 @@ template <class Config>
 struct Epilogue {
   // In NCHW, 8 pixels of 16 bits are only half a sector.
   static constexpr bool kPrefersRowPairs = !Config::kChannelsLast && sizeof(typename Config::Out) == 2;
+  static constexpr int kStagedChunks = 0;
 
   template <class WorkTile, int N>
   static KJ_DEVICE void store(const GemmArgs& args, const WorkTile& work, int row, int column, int step,

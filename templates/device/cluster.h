@@ -77,6 +77,22 @@ struct alignas(16) Mailbox {
 #ifdef __CUDA_ARCH__
 KJ_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 KJ_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// After it, each block sees what the others wrote to their shared memory before it.
+KJ_DEVICE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+  asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory");
+}
+
+// The four floats at the same place of another block's shared memory.
+KJ_DEVICE void load_from_block(float (&to)[4], u32 block, const float* own) {
+  asm volatile(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %4, %5; "
+      "ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [remote]; }"
+      : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
+      : "r"(shared_address(own)), "r"(block)
+      : "memory");
+}
 #else
 inline void cluster_arrive() {}
 inline void cluster_wait() { host::sync_cluster(); }

@@ -23,6 +23,11 @@ KJ_DEVICE void cp_async(void* destination, const void* source, bool present) {
   }
 }
 
+KJ_DEVICE void cp_async_word(void* destination, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(destination)), "l"(source)
+               : "memory");
+}
+
 // 16 bytes, which are zeros if `source` is null.
 KJ_DEVICE void cp_async(void* destination, const void* source) {
   cp_async<16>(destination, source, source != nullptr);

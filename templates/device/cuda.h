@@ -215,7 +215,13 @@ KJ_DEVICE u32 e4m3fn_pair_to_f16(u16 pair) {
 // One access of 1, 2, 4, 8 or 16 bytes, at an address aligned to that size.
 template <int kBytes, Reuse kReuse>
 KJ_DEVICE void load_words(u32* words, const void* address) {
-  if constexpr (kReuse == Reuse::last_use) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kReuse == Reuse::streamed) {
+    KJ_LOAD_WITH(".cs.L2::256B")
+    return;
+  }
+#endif
+  if constexpr (kReuse != Reuse::normal) {
     KJ_LOAD_WITH(".cs")
   } else {
     KJ_LOAD_WITH("")

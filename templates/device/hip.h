@@ -141,14 +141,14 @@ using Global = __attribute__((address_space(1))) T;
 template <class T, Reuse kReuse>
 KJ_DEVICE T load_global(const void* address) {
   const auto* source = (const Global<T>*)address;
-  if constexpr (kReuse == Reuse::last_use) return __builtin_nontemporal_load(source);
+  if constexpr (kReuse != Reuse::normal) return __builtin_nontemporal_load(source);
   return *source;
 }
 
 template <class T, Reuse kReuse>
 KJ_DEVICE void store_global(void* address, T value) {
   auto* destination = (Global<T>*)address;
-  if constexpr (kReuse == Reuse::last_use) return __builtin_nontemporal_store(value, destination);
+  if constexpr (kReuse != Reuse::normal) return __builtin_nontemporal_store(value, destination);
   *destination = value;
 }
 

@@ -23,6 +23,17 @@ KJ_DEVICE u32 fma_pair(u32 a, u32 b, u32 c) {
 #endif
 }
 
+// (word & kMask) | kBits. Left alone, the compiler takes two instructions for it.
+template <u32 kMask, u32 kBits>
+KJ_DEVICE u32 masked_or(u32 word) {
+#ifdef __CUDA_ARCH__
+  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(word) : "n"(kMask), "n"(kBits));
+  return word;
+#else
+  return (word & kMask) | kBits;
+#endif
+}
+
 // The same 16 bits in both halves.
 KJ_DEVICE constexpr u32 twice(u32 half) { return half * 0x10001; }
 

@@ -1,4 +1,4 @@
-// TMA: Hopper's asynchronous copies of a tensor's boxes to shared memory.
+// TMA: Hopper's asynchronous copies of a tensor's boxes to and from shared memory.
 #pragma once
 
 #include "device/pipeline.h"
@@ -12,13 +12,8 @@ struct alignas(1024) SwizzledTile {
   static constexpr int kColumns = 128 / sizeof(T);
   T at[kRows][kColumns];
 
-  // 16 bytes, to where TMA would have put them.
-  KJ_DEVICE void write(u32 row, u32 column, const Vector<T, kColumns / 8>& chunk) {
-    struct alignas(16) Aligned {
-      Vector<T, kColumns / 8> chunk;
-    };
-    reinterpret_cast<Aligned*>(at[row])[column / (kColumns / 8) ^ row % 8] = {chunk};
-  }
+  // Where TMA puts this element.
+  KJ_DEVICE T* address_of(u32 row, u32 column) { return &at[row][column ^ row % 8 * (kColumns / 8)]; }
 };
 
 // After plain stores to shared memory that wgmma or TMA will read.
@@ -66,6 +61,21 @@ KJ_DEVICE void tma_load(void* destination, const TensorMap& map, Mbarrier& barri
       "{%3, %4, %5, %6}], [%2], %7;" ::"r"(shared_address(destination)),
       "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y), "r"(z), "r"(w), "l"(evict_first())
       : "memory");
+}
+
+// Starts to copy a box the other way, as a group of its own. What lies outside the tensor is left out.
+KJ_DEVICE void tma_store(const void* source, const TensorMap& map, int x, int y, int z, int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
+      "cp.async.bulk.commit_group;" ::"r"(shared_address(source)),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
+// Until all of this thread's stores but the last kPending have read their shared memory.
+template <int kPending>
+KJ_DEVICE void tma_store_wait() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
 }
 
 }  // namespace kj

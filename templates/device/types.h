@@ -81,6 +81,7 @@ struct alignas(64) TensorMap {
 enum class Reuse {
   normal,
   last_use,  // nobody will read it again: first in line for eviction
+  streamed,  // the same, and the bytes after it are wanted next
 };
 
 }  // namespace kj

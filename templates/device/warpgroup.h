@@ -12,6 +12,14 @@ inline constexpr int kWarpgroupSize = kWarpgroupWarps * kWaveSize;
 KJ_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 KJ_DEVICE void sync_warp() { __syncwarp(); }
 
+// True in one lane. Unlike a test of the lane's index, it lets ptxas issue that lane's TMA with no loop over
+// the lanes. The whole warp must call it.
+KJ_DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
 // setmaxnreg, for a block of one producer warpgroup and kConsumers others. The whole warpgroup must call it,
 // in a kernel whose kBlocksPerSm is 1.
 template <int kConsumers, bool kProducer, int kProducerRegisters = 40>

@@ -14,7 +14,7 @@
 namespace kj::experts {
 
 inline constexpr int kThreads = 256;
-inline constexpr int kTokenLanes = 32;  // of Route
+inline constexpr int kTokenLanes = 32;  // of Route and Gather
 
 // The values of kj_scoring.
 enum Scoring { kSoftmax, kSigmoid };
@@ -39,8 +39,8 @@ struct Args {
   u32 tile_rows;
   u32 tiles;
   int* counts;  // of each held expert's pairs
-  int* rows;    // of each pair: its rank, and after Gather its row. Unset where its expert is not held.
-  int* tile_experts;
+  int* rows;    // of each pair: its rank, and after Gather its row. Then -1 where its expert is not held.
+  linear::TokenTile* token_tiles;
   linear::Rows x;
   void* sorted;  // [rows][hidden]: x, and then the second GEMM's output
   linear::Rows residual;

@@ -22,19 +22,8 @@ class Route {
     Route route(args.router, lesser(token, args.tokens - 1));
     if (args.router.groups != 0) route.keep_best_groups(args.router);
 
-    // Lane n ends with the nth choice.
-    u32 own_id = 0;
-    float own_weight = 0;
-    for (u32 nth = 0; nth < args.top_k; ++nth) {
-      const u32 id = route.best_of([](u32) { return true; }).index;
-      const float weight = route.take(id);
-      if (lane() == nth) own_id = id;
-      if (lane() == nth) own_weight = weight;
-    }
-    if (args.router.renormalizes) own_weight /= lane_sum<kTokenLanes>(own_weight) + 1e-20F;
-    if (token >= args.tokens || lane() >= args.top_k) return;
-    static_cast<u32*>(args.ids.data)[token * args.top_k + lane()] = own_id;
-    args.weights[token * args.top_k + lane()] = own_weight;
+    for (u32 nth = 0; nth < args.top_k; ++nth) route.take(route.best_of([](u32) { return true; }).index, nth);
+    route.store(args, token);
   }
 
  private:
@@ -79,15 +68,25 @@ class Route {
     return best.across_lanes<kTokenLanes>();
   }
 
-  // Gives its score.
-  KJ_DEVICE float take(u32 chosen) {
-    float score = 0;
+  KJ_DEVICE void take(u32 chosen, u32 nth) {
     for_each_expert([&](int i, u32 expert) {
       if (expert != chosen) return;
-      score = scores_[i];
+      places_[i] = nth + 1;
       keys_[i] = out_of_the_running();
     });
-    return lane_sum<kTokenLanes>(score);
+  }
+
+  // The whole wave must call it, also for tokens past the last.
+  KJ_DEVICE void store(const Args& args, u32 token) const {
+    float taken = 0;
+    for_each_expert([&](int i, u32 /*expert*/) { taken += places_[i] != 0 ? scores_[i] : 0.0F; });
+    const float total = args.router.renormalizes ? lane_sum<kTokenLanes>(taken) + 1e-20F : 1.0F;
+    for_each_expert([&](int i, u32 expert) {
+      if (token >= args.tokens || places_[i] == 0) return;
+      const u32 pair = token * args.top_k + places_[i] - 1;
+      static_cast<u32*>(args.ids.data)[pair] = expert;
+      args.weights[pair] = scores_[i] / total;
+    });
   }
 
   // A group counts by its best expert, or with a bias by its best two. Lane g has group g.
@@ -99,7 +98,7 @@ class Route {
       ArgMax best = best_of(is_member);
       if (router.bias != nullptr && size > 1)
         best.score += best_of([&](u32 expert) { return is_member(expert) && expert != best.index; }).score;
-      if (lane() == static_cast<u32>(group)) own_key = best.score;
+      if (lane() == static_cast<u32>(group)) own_key = is_nan(best.score) ? kLargest<f32> : best.score;
     }
     u32 kept = 0;
     for (int nth = 0; nth < router.top_groups; ++nth) {
@@ -114,6 +113,7 @@ class Route {
 
   Floats<kOwn> keys_{};
   Floats<kOwn> scores_{};
+  u32 places_[kOwn] = {};  // among the token's choices, from 1
 };
 
 }  // namespace kj::experts

@@ -8,48 +8,54 @@
 //   prefetch(args), for_each_tile(args, visit)    the block's WorkTiles, each with its `a_steps`
 //   load_a, load_b                      start a stage's TMA
 // and whatever it changes of LoaderDefaults.
+//
+// An Epilogue with kStagedChunks takes whole accumulators through stage(), whenever stages(args).
 #pragma once
 
 #include "device/cluster.h"
 #include "device/tma.h"
 #include "gemm/k_loop.h"
+#include "gemm/output_ring.h"
 
 namespace kj::gemm {
 
 struct LoaderDefaults {
-  // The blocks of a cluster, which have the same B. Each load_b then fills its part of a stage in all of
-  // them.
-  static constexpr int kBlocks = 1;
+  // The blocks of a cluster that have the same A, or the same B. Each load then fills its part of a stage in
+  // all of them.
+  static constexpr int kBlocksOfA = 1;
+  static constexpr int kBlocksOfB = 1;
   // No kernel just before writes B, so it is fetched before the PDL wait.
   static constexpr bool kConstantB = false;
-  // In place of load_b, the whole producer warpgroup fills two stages at a time through a Converter.
-  static constexpr bool kConvertsB = false;
   // If not 0, the accumulators go into plain f32 sums after so many of A's steps.
   static constexpr int kStepsPerPromotion = 0;
-  // They are then multiplied by row_scale, and by half_scale for each half of their columns.
-  static constexpr bool kScalesSteps = false;
+  // If not 0, they do so a part of the tile at a time, times row_scale and the half_scale of their half of
+  // the columns. It divides every tile's steps.
+  static constexpr int kStepsPerScale = 0;
+
+  // Whether a tile has no use for this row of A, and those after it.
+  template <class WorkTile>
+  static KJ_DEVICE bool is_padding(const WorkTile& /*work*/, int /*row*/) {
+    return false;
+  }
 };
 
 template <class Config, class Atom, class Loader, class Epilogue>
 class WarpSpecialized {
   static constexpr int kConsumers = Config::kBlockM > Atom::kM ? 2 : 1;
-  static constexpr int kProducerRegisters = Loader::kConvertsB ? 88 : 40;
+  static constexpr int kConsumerWarps = kConsumers * kWarpgroupWarps;
 
  public:
   using Args = typename Loader::Args;
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupSize;
   static constexpr int kBlocksPerSm = 1;
-  static constexpr int kBlocks = Loader::kBlocks;
+  static constexpr int kBlocks = Loader::kBlocksOfA * Loader::kBlocksOfB;
 
   static KJ_DEVICE void run(const Args& args) {
     auto& storage = large_shared<Storage, Config::kSharedBytes>();
-    if (thread_index() == 0) {
-      Loader::prefetch(args);
-      storage.a_pipeline.init(kConsumers * kWarpgroupWarps);
-      storage.b_pipeline.init(kBlocks * kConsumers * kWarpgroupWarps,
-                              Loader::kConvertsB ? kWarpgroupWarps : 1);
-      fence_mbarrier_init();
-    }
+    if (wave_index() == 0) storage.a_pipeline.init_by_warp(Loader::kBlocksOfA * kConsumerWarps);
+    if (wave_index() == 1) storage.b_pipeline.init_by_warp(Loader::kBlocksOfB * kConsumerWarps);
+    if (thread_index() == 2 * kWaveSize) Loader::prefetch(args);
+    fence_mbarrier_init();
     sync_block();
     if constexpr (kBlocks > 1) {
       cluster_arrive();
@@ -59,15 +65,12 @@ class WarpSpecialized {
 
     const int warpgroup = uniform(thread_index() / kWarpgroupSize);
     if (warpgroup == 0) {
-      set_max_registers<kConsumers, true, kProducerRegisters>();
-      if constexpr (Loader::kConvertsB) {
-        convert_b(args, storage);
-      } else {
-        if (thread_index() == 0) produce_a(args, storage);
-        if (thread_index() == kWaveSize) produce_b(args, storage);
-      }
+      set_max_registers<kConsumers, true>();
+      const int warp = uniform(wave_index());
+      if (warp == 0 && elect_one()) produce_a(args, storage);
+      if (warp == 1 && elect_one()) produce_b(args, storage);
     } else {
-      set_max_registers<kConsumers, false, kProducerRegisters>();
+      set_max_registers<kConsumers, false>();
       if constexpr (Loader::kConstantB) pdl_wait();
       Consumer(args, storage, warpgroup - 1).run();
     }
@@ -79,92 +82,67 @@ class WarpSpecialized {
   using WorkTile = typename Loader::WorkTile;
   static constexpr int kStepsPerA = Loader::kStepsPerA;
 
+  static constexpr bool kStagesOutput = Epilogue::kStagedChunks != 0;
+
   struct Storage {
     SwizzledTile<T, Loader::kARows> a[Loader::kAStages];
     SwizzledTile<T, Config::kBlockN> b[Config::kStages];
+    Choose<kStagesOutput, OutputChunk[kConsumerWarps][greater(Epilogue::kStagedChunks, 1)], none> out;
     Pipeline<Loader::kAStages> a_pipeline;
     Pipeline<Config::kStages> b_pipeline;
   };
 
-  static KJ_DEVICE void request_a(const Args& args, Storage& storage, const WorkTile& work, int step,
-                                  const PipelineState<Loader::kAStages>& state) {
-    auto& tile = storage.a[state.stage];
-    Mbarrier& full = storage.a_pipeline.wait_empty(state);
-    full.arrive_expect_tx(sizeof tile.at);
-    Loader::load_a(&tile, full, args, work, step);
+  template <int kSharers, int kStepsPerAStep, class Tile, int kStages, class Load>
+  static KJ_DEVICE void produce(const Args& args, Tile (&tiles)[kStages], Pipeline<kStages>& pipeline,
+                                Load load) {
+    PipelineState<kStages> state;
+    Loader::for_each_tile(args, [&](const WorkTile& work) {
+      KJ_NO_UNROLL
+      for (int step = work.a_steps.begin * kStepsPerAStep; step < work.a_steps.end * kStepsPerAStep;
+           ++step, state.advance()) {
+        Mbarrier& full = pipeline.wait_empty(state);
+        full.arrive_expect_tx(sizeof tiles->at);
+        load(&tiles[state.stage], full, work, step);
+      }
+    });
+    // A block must outlive the other blocks' arrivals at its barriers.
+    for (int stage = 0; kSharers > 1 && stage < kStages; ++stage, state.advance()) pipeline.wait_empty(state);
   }
 
   static KJ_DEVICE void produce_a(const Args& args, Storage& storage) {
     if constexpr (Loader::kConstantB) pdl_wait();
-    PipelineState<Loader::kAStages> state;
-    Loader::for_each_tile(args, [&](const WorkTile& work) {
-      KJ_NO_UNROLL
-      for (int step = work.a_steps.begin; step < work.a_steps.end; ++step, state.advance())
-        request_a(args, storage, work, step, state);
-    });
+    produce<Loader::kBlocksOfA, 1>(args, storage.a, storage.a_pipeline,
+                                   [&](auto* to, Mbarrier& full, const WorkTile& work, int step) {
+                                     Loader::load_a(to, full, args, work, step);
+                                   });
   }
 
   static KJ_DEVICE void produce_b(const Args& args, Storage& storage) {
-    PipelineState<Config::kStages> state;
-    Loader::for_each_tile(args, [&](const WorkTile& work) {
-      KJ_NO_UNROLL
-      for (int step = work.a_steps.begin * kStepsPerA; step < work.a_steps.end * kStepsPerA;
-           ++step, state.advance()) {
-        auto& tile = storage.b[state.stage];
-        Mbarrier& full = storage.b_pipeline.wait_empty(state);
-        full.arrive_expect_tx(sizeof tile.at);
-        Loader::load_b(&tile, full, args, work, step);
-      }
-    });
-    // A block must outlive the other blocks' arrivals at its barriers.
-    for (int stage = 0; kBlocks > 1 && stage < Config::kStages; ++stage, state.advance())
-      storage.b_pipeline.wait_empty(state);
-  }
-
-  // A has as many stages as B, and its first thread fetches those on the side.
-  static KJ_DEVICE void convert_b(const Args& args, Storage& storage) {
-    PipelineState<Config::kStages> state;
-    Loader::for_each_tile(args, [&](const WorkTile& work) {
-      typename Loader::Converter converter(args, work);
-      converter.request(work.a_steps.begin);
-      pdl_wait();
-      KJ_NO_UNROLL
-      for (int step = work.a_steps.begin; step < work.a_steps.end; step += 2) {
-        u32 stages[2];
-        KJ_UNROLL
-        for (int i = 0; i < 2; ++i, state.advance()) {
-          if (thread_index() == 0) request_a(args, storage, work, step + i, state);
-          storage.b_pipeline.wait_empty(state);
-          stages[i] = state.stage;
-        }
-        converter.convert(storage.b[stages[0]], storage.b[stages[1]]);
-        fence_proxy_async();
-        sync_warp();
-        if (lane_index() < 2) storage.b_pipeline.full[lane_index() == 0 ? stages[0] : stages[1]].arrive();
-        // Not before the fence, which would wait for these loads.
-        if (step + 2 < work.a_steps.end) converter.request(step + 2);
-      }
-    });
+    produce<Loader::kBlocksOfB, kStepsPerA>(args, storage.b, storage.b_pipeline,
+                                            [&](auto* to, Mbarrier& full, const WorkTile& work, int step) {
+                                              Loader::load_b(to, full, args, work, step);
+                                            });
   }
 
   class Consumer {
    public:
     KJ_DEVICE Consumer(const Args& args, Storage& storage, int index)
-        : args_(args), storage_(storage), first_mma_(index * kMmaM) {}
+        : args_(args), storage_(storage), first_mma_(index * kMmaM), ring_(own_chunks(storage)) {}
 
     KJ_DEVICE void run() {
       Loader::for_each_tile(args_, [&](const WorkTile& work) {
-        if constexpr (constexpr int kAtOnce = Loader::kStepsPerPromotion; kAtOnce != 0) {
+        if (Loader::is_padding(work, first_mma_ * Atom::kM)) return sit_out(work);
+        if constexpr (Loader::kStepsPerScale != 0) {
+          Accumulators promoted = {};
+          multiply_scaled(promoted, work);
+          store(work, promoted);
+        } else if constexpr (constexpr int kAtOnce = Loader::kStepsPerPromotion; kAtOnce != 0) {
           Accumulators promoted = {};
           KJ_NO_UNROLL
           for (int step = work.a_steps.begin; step < work.a_steps.end; step += kAtOnce) {
-            if constexpr (Loader::kScalesSteps) {
-              add_scaled_step(promoted, work, step);
-            } else {
-              multiply(lesser(work.a_steps.end - step, kAtOnce));
-              KJ_UNROLL
-              for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc_[m]);
-            }
+            multiply(lesser(work.a_steps.end - step, kAtOnce));
+            KJ_UNROLL
+            for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc_[m]);
           }
           store(work, promoted);
         } else {
@@ -172,32 +150,97 @@ class WarpSpecialized {
           store(work, acc_);
         }
       });
+      if constexpr (kStagesOutput) ring_.drain();
     }
 
    private:
     static constexpr int kMmaM = Config::kBlockM / kConsumers / Atom::kM;
-    using Accumulators = float[kMmaM][Layout::values_in(Config::kBlockN)];
+    static constexpr int kValues = Layout::values_in(Config::kBlockN);
+    static constexpr int kRowBytes = sizeof(Storage::a[0].at[0]);
+    using Accumulators = float[kMmaM][kValues];
+    // Under kStepsPerScale a tile goes in parts, so that a large tile needs only one small second
+    // accumulator.
+    static constexpr int kPartsN = Config::kBlockN > 192 ? 2 : 1;
+    static constexpr int kPartValues = kValues / kPartsN;
 
-    // The scales travel while the step's MMAs run.
-    KJ_DEVICE void add_scaled_step(Accumulators& promoted, const WorkTile& work, int step) {
-      constexpr int kValues = Layout::values_in(Config::kBlockN);
-      const float of_halves[] = {Loader::half_scale(args_, work, step, 0),
-                                 Loader::half_scale(args_, work, step, 1)};
+    struct StepScales {
       float of_rows[kMmaM][Layout::kRowsPerLane];
+      float of_halves[2];
+    };
+
+    static KJ_DEVICE OutputChunk* own_chunks(Storage& storage) {
+      if constexpr (kStagesOutput) return storage.out[wave_index() - kWarpgroupWarps];
+      return nullptr;
+    }
+
+    // Hands back each stage unread.
+    KJ_DEVICE void sit_out(const WorkTile& work) {
+      KJ_NO_UNROLL
+      for (int step = work.a_steps.begin; kStepsPerA == 1 && step < work.a_steps.end; ++step) {
+        storage_.a_pipeline.wait_full(a_state_);
+        storage_.b_pipeline.wait_full(b_state_);
+        release(a_state_, b_state_);
+      }
+    }
+
+    // One consumer's MMAs run while the other scales its sums.
+    KJ_DEVICE void multiply_scaled(Accumulators& promoted, const WorkTile& work) {
+      constexpr int kAtOnce = Loader::kStepsPerScale;
+      constexpr int kParts = kMmaM * kPartsN;
+      StepScales next = scales_of(work, work.a_steps.begin);
+      KJ_NO_UNROLL
+      for (int step = work.a_steps.begin; step < work.a_steps.end; step += kAtOnce) {
+        const StepScales scales = next;
+        KJ_UNROLL
+        for (int part = 0; part < kParts; ++part) {
+          const int m = part / kPartsN;
+          const int first = part % kPartsN * kPartValues;
+          auto state = b_state_;  // A has as many stages
+          Atom::fence_operand(part_);
+          KJ_UNROLL
+          for (int nth = 0; nth < kAtOnce; ++nth, state.advance()) {
+            if (part == 0) storage_.a_pipeline.wait_full(state);
+            if (part == 0) storage_.b_pipeline.wait_full(state);
+            issue_part(state.stage, m, Layout::columns_in(first), nth != 0);
+          }
+          if (part == 0) next = scales_of(work, lesser(step + kAtOnce, work.a_steps.end - 1));
+          if (kAtOnce == 2 && part + 1 == kParts) {
+            Atom::template wait<1>();
+            release(a_state_, b_state_);
+          }
+          Atom::template wait<0>();
+          Atom::fence_operand(part_);
+          if (part + 1 == kParts) release(a_state_, b_state_);
+          KJ_UNROLL
+          for (int i = first; i < first + kPartValues; ++i) {
+            const float scale = scales.of_rows[m][Layout::row_of(i)] * scales.of_halves[i / (kValues / 2)];
+            promoted[m][i] = fma(part_[i - first], scale, promoted[m][i]);
+          }
+        }
+      }
+    }
+
+    KJ_DEVICE StepScales scales_of(const WorkTile& work, int step) const {
+      StepScales scales{{},
+                        {Loader::half_scale(args_, work, step, 0), Loader::half_scale(args_, work, step, 1)}};
       KJ_UNROLL
       for (int i = 0; i < kMmaM * Layout::kRowsPerLane; ++i) {
         const int m = i / Layout::kRowsPerLane;
         const int nth = i % Layout::kRowsPerLane;
-        of_rows[m][nth] = Loader::row_scale(args_, work, step, (first_mma_ + m) * Atom::kM + Atom::row(nth));
+        scales.of_rows[m][nth] =
+            Loader::row_scale(args_, work, step, (first_mma_ + m) * Atom::kM + Atom::row(nth));
       }
-      multiply(1);
+      return scales;
+    }
+
+    KJ_DEVICE void issue_part(u32 stage, int m, int first_column, bool continues) {
+      const typename Atom::Descriptor a(storage_.a[stage].at[Loader::a_row(first_mma_ + m, 0)]);
+      const typename Atom::Descriptor b(storage_.b[stage].at[first_column]);
+      Atom::fence();
       KJ_UNROLL
-      for (int i = 0; i < kMmaM * kValues; ++i) {
-        const int m = i / kValues;
-        const int value = i % kValues;
-        const float scale = of_rows[m][Layout::row_of(value)] * of_halves[value / (kValues / 2)];
-        promoted[m][value] = fma(acc_[m][value], scale, promoted[m][value]);
-      }
+      for (int byte = 0; byte < kRowBytes; byte += Atom::kKBytes)
+        Atom::mma_ss(part_, a + byte, b + byte, continues || byte != 0);
+      Atom::commit();
     }
 
     // Each step's stages are released while the next step's MMAs run.
@@ -213,19 +256,23 @@ class WarpSpecialized {
           const bool first = a_step == 0 && step == 0;
           issue(step, first);
           Atom::template wait<1>();
-          if (!first) storage_.b_pipeline.template release_in_cluster<kBlocks>(oldest_b);
-          if (!first && step == 0) storage_.a_pipeline.release(oldest_a);
+          if (!first) storage_.b_pipeline.template release_in_cluster<Loader::kBlocksOfB>(oldest_b);
+          if (!first && step == 0)
+            storage_.a_pipeline.template release_in_cluster<Loader::kBlocksOfA>(oldest_a);
         }
       }
       Atom::template wait<0>();
-      storage_.b_pipeline.template release_in_cluster<kBlocks>(oldest_b);
-      storage_.a_pipeline.release(oldest_a);
+      release(oldest_a, oldest_b);
       KJ_UNROLL
       for (int m = 0; m < kMmaM; ++m) Atom::fence_operand(acc_[m]);
     }
 
+    KJ_DEVICE void release(PipelineState<Loader::kAStages>& a, PipelineState<Config::kStages>& b) {
+      storage_.b_pipeline.template release_in_cluster<Loader::kBlocksOfB>(b);
+      storage_.a_pipeline.template release_in_cluster<Loader::kBlocksOfA>(a);
+    }
+
     KJ_DEVICE void issue(int step, bool first) {
-      constexpr int kRowBytes = sizeof storage_.a[0].at[0];
       const typename Atom::Descriptor a(storage_.a[a_state_.stage].at[Loader::a_row(first_mma_, step)], 16,
                                         Loader::kAPitch);
       const typename Atom::Descriptor b(&storage_.b[b_state_.stage]);
@@ -240,7 +287,21 @@ class WarpSpecialized {
       Atom::commit();
     }
 
-    KJ_DEVICE void store(const WorkTile& work, const Accumulators& acc) const {
+    KJ_DEVICE void store(const WorkTile& work, const Accumulators& acc) {
+      if constexpr (kStagesOutput) {
+        if (Epilogue::stages(args_)) {
+          const int first_row =
+              first_mma_ * Atom::kM + uniform(wave_index()) % kWarpgroupWarps * Layout::kRows;
+          KJ_UNROLL
+          for (int m = 0; m < kMmaM; ++m)
+            Epilogue::stage(args_, work, first_row + m * Atom::kM, acc[m], ring_);
+          return;
+        }
+      }
+      store_runs(work, acc);
+    }
+
+    KJ_DEVICE void store_runs(const WorkTile& work, const Accumulators& acc) const {
       using Paired = typename Layout::Paired;
       constexpr bool kPaired = kMmaM == 2 && Epilogue::kPrefersRowPairs;
       constexpr int kRuns = Config::kBlockN / Layout::kRunSpan;
@@ -264,9 +325,12 @@ class WarpSpecialized {
     const Args& args_;
     Storage& storage_;
     const int first_mma_;  // of the block's M
+    OutputRing<Epilogue::kStagedChunks> ring_;
     PipelineState<Loader::kAStages> a_state_;
     PipelineState<Config::kStages> b_state_;
-    Accumulators acc_ = {};  // before NVRTC 13, undefined accumulators make ptxas serialize every wgmma
+    // Before NVRTC 13, undefined accumulators make ptxas serialize every wgmma.
+    Accumulators acc_ = {};
+    float part_[kPartValues] = {};
   };
 };
 

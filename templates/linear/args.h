@@ -13,6 +13,8 @@ namespace kj::linear {
 
 inline constexpr int kHelperThreads = 256;  // in a block of NormFirst, Finish or Prepare
 
+inline constexpr int kBandTokens = 2048;  // see work_tile.h
+
 // A block of weights is kStepK by kStepK, and a group of x is kStepK of one token.
 enum WeightScaling { kUnscaledWeights, kTensorScale, kChannelScales, kBlockScales };
 enum XScaling { kUnscaledX, kTokenScales, kGroupScales };
@@ -45,6 +47,11 @@ struct GateTerms {
   float up_offset;
 };
 
+struct alignas(8) TokenTile {
+  int expert;  // negative for a tile of a grouped GEMM that no token is in
+  int tokens;  // the rest of the tile is padding
+};
+
 struct GemmArgs {
   Rows x;
   Rows weight;
@@ -53,9 +60,12 @@ struct GemmArgs {
   u32 work_tiles;
   u32 split_k;
   float* partials;  // [split_k][tokens][gate and up][out_features, in runs of 4], or null
-  // Of a grouped GEMM, whose weights are one matrix for each expert: the expert of each kBlockM tokens, or
-  // -1.
-  const int* tile_experts;
+  // Of a grouped GEMM, whose weights are one matrix for each expert: one for each kBlockM tokens.
+  const TokenTile* token_tiles;
+  // It is launched with PDL, and knows its weights before the wait: in a grouped GEMM, the kernel just before
+  // did not write token_tiles.
+  bool starts_early;
+  u32 band_tokens;  // in place of kBandTokens
   Scales x_scales;
   Scales weight_scales;
   const void* bias;
@@ -68,7 +78,7 @@ struct GemmArgs {
 };
 
 struct HopperArgs {
-  TensorMap x, weight;
+  TensorMap x, weight, out;
   GemmArgs rest;
 };
 

@@ -8,8 +8,10 @@
 //
 // A Dot multiplies a piece of those two rows by the block's tokens. It has
 //   kOwnTokens, own_token(nth)                   the tokens whose pieces this lane brings
+//   kOwnPieces, own_piece(nth)                   and which of a step's four, for the nth of the weights
 //   kSums, row_of, place_in_row, token_at        what this lane's sums are of
-//   add(sums, rows, x), total(sum), reports(sum)   the last two give a warp's sum, and say which lane has it
+//   add(sums, rows, x, nth)
+//   total(sum), reports(sum)                     a warp's sum, and whether this lane has it
 #pragma once
 
 #include "device/tile.h"
@@ -26,6 +28,7 @@ class FewTokens {
  public:
   using Args = GemmArgs;
   static constexpr int kThreads = Config::kWarps * Layout::kLanes;
+  static constexpr int kBlocksPerSm = Config::kBlocksPerSm;
 
   static KJ_DEVICE void run(const Args& args) {
     if (block_index() >= args.work_tiles) return pdl_wait();
@@ -45,7 +48,7 @@ class FewTokens {
 
   struct Stage {
     RowWeights weights[kTiles][2];
-    Vector<X, kPiece> x[kQuadPieces][Dot::kOwnTokens];
+    Vector<X, kPiece> x[Dot::kOwnPieces][Dot::kOwnTokens];
     float x_scales[Dot::kSums / 2];
   };
 
@@ -66,16 +69,16 @@ class FewTokens {
   }
 
   KJ_DEVICE void run() {
-    if constexpr (Config::kGrouped) pdl_wait();
-    expert_ = expert_of<Config>(args_, first_token_);
-    if (expert_ < 0) return;
+    if (Config::kGrouped && !args_.starts_early) pdl_wait();
+    tile_ = token_tile_at<Config>(args_, first_token_);
+    if (tile_.expert < 0) return pdl_wait();
     Stage ring[Config::kStages] = {};
     for_each_stage(Layout::warp(), [&](int stage, int step) { request_weights(ring[stage], step); });
     pdl_wait();
     for_each_stage(Layout::warp(), [&](int stage, int step) { request_x(ring[stage], step); });
     OutputRun<Config> first_output{};
     if (has_run(thread_index()))
-      first_output.load(args_, token_of_run(thread_index()), column_of_run(thread_index()));
+      first_output.load(args_, tile_.expert, token_of_run(thread_index()), column_of_run(thread_index()));
     if constexpr (Config::kStagesX) stage_x();
 
     constexpr int kRound = Config::kStages * Config::kWarps;
@@ -97,7 +100,7 @@ class FewTokens {
     for (u32 run = thread_index() + kThreads; run < kRuns; run += kThreads) {
       if (!has_run(run)) continue;
       OutputRun<Config> output;
-      output.load(args_, token_of_run(run), column_of_run(run));
+      output.load(args_, tile_.expert, token_of_run(run), column_of_run(run));
       finish(output, run);
     }
   }
@@ -115,7 +118,7 @@ class FewTokens {
   }
 
   // Past the last token, that one repeats.
-  KJ_DEVICE u32 token(int in_block) const { return lesser(first_token_ + in_block, args_.tokens - 1); }
+  KJ_DEVICE u32 token(int in_block) const { return first_token_ + lesser(in_block, tile_.tokens - 1); }
   static KJ_DEVICE int k_of(int step, int nth) {
     return step * kStepK + RowWeights::k_in_step(Layout::lane_in_row(), nth);
   }
@@ -123,18 +126,19 @@ class FewTokens {
   KJ_DEVICE void request_weights(Stage& stage, int step) const {
     KJ_UNROLL
     for (int i = 0; i < 2 * kTiles; ++i) {
-      stage.weights[i / 2][i % 2].template load<Reuse::last_use>(
-          args_, weight_row_in_tile<Config, Config::kBlockN>(expert_, first_column_, Layout::row(i)), step,
-          Layout::lane_in_row());
+      stage.weights[i / 2][i % 2].template load<Reuse::streamed>(
+          args_, weight_row_in_tile<Config, Config::kBlockN>(tile_.expert, first_column_, Layout::row(i)),
+          step, Layout::lane_in_row());
     }
   }
 
   // Loads return in order, so x must travel with its weights, or it would wait for the later ones.
   KJ_DEVICE void request_x(Stage& stage, int step) const {
     KJ_UNROLL
-    for (int i = 0; !Config::kStagesX && i < kQuadPieces * Dot::kOwnTokens; ++i) {
-      const X* row = row_in<const X>(args_.x, token(Dot::own_token(i / kQuadPieces)));
-      stage.x[i % kQuadPieces][i / kQuadPieces] = load_along_k<Config>(row, k_of(step, i % kQuadPieces));
+    for (int i = 0; !Config::kStagesX && i < Dot::kOwnPieces * Dot::kOwnTokens; ++i) {
+      const X* row = row_in<const X>(args_.x, token(Dot::own_token(i / Dot::kOwnPieces)));
+      stage.x[i % Dot::kOwnPieces][i / Dot::kOwnPieces] =
+          load_along_k<Config>(row, k_of(step, Dot::own_piece(i % Dot::kOwnPieces)));
     }
     KJ_UNROLL
     for (int place = 0; XPiece<Config>::kScaled && place < Dot::kSums / 2; ++place)
@@ -184,13 +188,14 @@ class FewTokens {
     FloatPiece<X, false> x[Dot::kOwnTokens];
     KJ_UNROLL
     for (int i = 0; i < Dot::kOwnTokens; ++i) {
-      x[i].elements = Config::kStagesX ? storage_.x.template read<kPiece>(Dot::own_token(i), k_of(step, nth))
-                                       : stage.x[nth][i];
+      x[i].elements = Config::kStagesX ? storage_.x.template read<kPiece>(Dot::own_token(i),
+                                                                          k_of(step, Dot::own_piece(nth)))
+                                       : stage.x[nth % Dot::kOwnPieces][i];
     }
     KJ_UNROLL
     for (int tile = 0; tile < kTiles; ++tile) {
       const Piece rows[] = {stage.weights[tile][0].piece(nth), stage.weights[tile][1].piece(nth)};
-      Dot::add(sums[tile], rows, x);
+      Dot::add(sums[tile], rows, x, nth);
     }
   }
 
@@ -209,7 +214,7 @@ class FewTokens {
   KJ_DEVICE u32 token_of_run(u32 run) const { return first_token_ + run / (kColumns / 4); }
   KJ_DEVICE u32 column_of_run(u32 run) const { return first_column_ + run % (kColumns / 4) * 4; }
   KJ_DEVICE bool has_run(u32 run) const {
-    return run < kRuns && token_of_run(run) < args_.tokens && column_of_run(run) < Config::kOutFeatures;
+    return token_of_run(run) < first_token_ + tile_.tokens && column_of_run(run) < Config::kOutFeatures;
   }
 
   KJ_DEVICE void finish(const OutputRun<Config>& output, u32 run) const {
@@ -229,7 +234,7 @@ class FewTokens {
   Storage& storage_;
   u32 first_token_;
   u32 first_column_;
-  int expert_ = 0;
+  TokenTile tile_{};
 };
 
 }  // namespace kj::linear

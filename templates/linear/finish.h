@@ -17,7 +17,7 @@ struct Finish {
     if (token >= args.tokens) return;
 
     OutputRun<Config> output;
-    output.load(args, token, column);
+    output.load(args, /*expert=*/0, token, column);
     typename OutputRun<Config>::Sums sums = {};
     KJ_UNROLL_BY_4
     for (u32 split = 0; split < args.split_k; ++split) {

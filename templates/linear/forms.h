@@ -17,6 +17,8 @@ enum Form { kPlain, kInt4Group32, kInt4Group64, kInt4Group128, kMxfp4 };
 
 inline constexpr int kPiece = 8;
 inline constexpr int kStepK = 128;
+// A quad of lanes shares a step of one row. Each has so many of its pieces, and loads 16 bytes at a time.
+inline constexpr int kQuadPieces = 4;
 
 struct PreparedRow {
   int form;

@@ -14,16 +14,18 @@ template <class Config>
 struct MmaDot {
   using Layout = mma::M16N8;
   static constexpr int kOwnTokens = ceil_div(Config::kBlockM, 8);
+  static constexpr int kOwnPieces = kQuadPieces;
   static constexpr int kSums = Layout::values_in(8 * kOwnTokens);
 
   static KJ_DEVICE int own_token(int nth) { return lesser(Layout::row(nth), Config::kBlockM - 1); }
+  static KJ_DEVICE int own_piece(int nth) { return nth; }
   static KJ_DEVICE constexpr int row_of(int sum) { return Layout::row_of(sum); }
   static KJ_DEVICE constexpr int place_in_row(int sum) { return Layout::place_in_row(sum); }
   static KJ_DEVICE int token_at(int place) { return Layout::first_column() + place / 2 * 8 + place % 2; }
 
   template <class WeightPiece, class XPiece>
-  static KJ_DEVICE void add(float (&sums)[kSums], const WeightPiece (&rows)[2],
-                            const XPiece (&x)[kOwnTokens]) {
+  static KJ_DEVICE void add(float (&sums)[kSums], const WeightPiece (&rows)[2], const XPiece (&x)[kOwnTokens],
+                            int /*nth*/) {
     using T = typename Config::Operand;
     const Vector<T, kPiece> upper = rows[0].template unscaled_as<T>();
     const Vector<T, kPiece> lower = rows[1].template unscaled_as<T>();

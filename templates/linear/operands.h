@@ -17,13 +17,14 @@ inline constexpr int kSteps = (Config::kInFeatures + kStepK - 1) / kStepK;
 template <class Config>
 inline constexpr int kHalves = Config::kGated ? 2 : 1;
 
-// Under kGrouped the kernel before writes this, so it comes after the PDL wait. Negative for unused tokens.
+// Of the kBlockM tokens from this one. Under kGrouped it comes after the PDL wait, unless the GEMM
+// starts_early.
 template <class Config>
-KJ_DEVICE int expert_of(const GemmArgs& args, u32 token) {
+KJ_DEVICE TokenTile token_tile_at(const GemmArgs& args, u32 first_token) {
   if constexpr (Config::kGrouped) {
-    return args.tile_experts[token / Config::kBlockM];
+    return args.token_tiles[first_token / Config::kBlockM];
   } else {
-    return 0;
+    return {0, lesser<int>(args.tokens - first_token, Config::kBlockM)};
   }
 }
 
@@ -47,8 +48,11 @@ KJ_DEVICE T* row_in(const Rows& rows, u32 row) {
   return static_cast<T*>(rows.data) + row * rows.stride;
 }
 
+KJ_DEVICE const float* scale_address(const Scales& scales, u32 row, int step) {
+  return scales.data + (row * scales.row_stride + step * scales.step_stride);
+}
 KJ_DEVICE float scale_at(const Scales& scales, u32 row, int step) {
-  return scales.data[row * scales.row_stride + step * scales.step_stride];
+  return *scale_address(scales, row, step);
 }
 
 // N elements from k on, where k is within the last step.
@@ -72,9 +76,6 @@ KJ_DEVICE XPiece<Config> load_x_piece(const GemmArgs& args, u32 token, int k) {
   return {load_along_k<Config>(row_in<const typename Config::X>(args.x, token), k),
           XPiece<Config>::kScaled ? scale_at(args.x_scales, token, k / kStepK) : 1.0F};
 }
-
-// A quad of lanes shares a step of one row. Each has kQuadPieces of it, which it loads 16 bytes at a time.
-inline constexpr int kQuadPieces = 4;
 
 // The share of floats of any width.
 template <class Config>
@@ -113,9 +114,13 @@ class FloatWeights {
     return piece;
   }
 
+  static KJ_DEVICE const float* scales_at(const GemmArgs& args, u32 row, int step) {
+    return scale_address(args.weight_scales, row / kStepK, step);
+  }
+
  private:
   static KJ_DEVICE float scale_of(const GemmArgs& args, u32 row, int step) {
-    return Piece::kScaled ? scale_at(args.weight_scales, row / kStepK, step) : 1.0F;
+    return Piece::kScaled ? *scales_at(args, row, step) : 1.0F;
   }
 
   Vector<Weight, kPiecesPerLoad * kPiece> loads_[kQuadPieces / kPiecesPerLoad];
@@ -157,8 +162,15 @@ class PreparedWeights {
     load_words<4 * kScaleWords, Reuse::normal>(scales_, scales_at(args, row, step));
   }
 
-  KJ_DEVICE Piece piece(int nth) const {
-    return {codes_[nth], kByteScales ? scales_[0] >> 8 * nth : scales_[nth * kScaleWords / kQuadPieces]};
+  KJ_DEVICE Piece piece(int nth) const { return {codes_[nth], entry_of(scales_, nth)}; }
+
+  // Among a step's scales, for the nth piece of each lane.
+  static KJ_DEVICE u32 entry_of(const u32* scales, int nth) {
+    return kByteScales ? scales[0] >> 8 * nth : scales[nth * kScaleWords / kQuadPieces];
+  }
+
+  static KJ_DEVICE const u32* scales_at(const GemmArgs& args, u32 row, int step) {
+    return start_of(args, row) + kCodeWords + step * kScaleWords;
   }
 
  private:
@@ -167,9 +179,6 @@ class PreparedWeights {
   }
   static KJ_DEVICE const u32* codes_at(const GemmArgs& args, u32 row, int step, int lane) {
     return start_of(args, row) + (4 * step + lane) * kQuadPieces;
-  }
-  static KJ_DEVICE const u32* scales_at(const GemmArgs& args, u32 row, int step) {
-    return start_of(args, row) + kCodeWords + step * kScaleWords;
   }
 
   u32 codes_[kQuadPieces];

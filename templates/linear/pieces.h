@@ -62,12 +62,14 @@ struct CodePiece {
   }
 
   template <class T>
+  KJ_DEVICE u32 pair_as(u32 nth) const {
+    return multiply_pair<T>(Format::template pair<T>(codes >> 4 * nth, entry),
+                            pack_pair<T>(scale(), scale()));
+  }
+
+  template <class T>
   KJ_DEVICE Vector<T, kPiece> as() const {
-    Vector<T, kPiece> pairs = unscaled_as<T>();
-    const u32 scales = pack_pair<T>(scale(), scale());
-    KJ_UNROLL
-    for (u32& pair : pairs.words) pair = multiply_pair<T>(pair, scales);
-    return pairs;
+    return {{pair_as<T>(0), pair_as<T>(1), pair_as<T>(2), pair_as<T>(3)}};
   }
 };
 
@@ -85,8 +87,7 @@ struct Int4 {
   static KJ_DEVICE u32 pair(u32 codes, u32 entry) {
     constexpr u32 kUnitPlace = kSame<T, f16> ? 0x6400 : 0x4300;
     constexpr u32 kOne = kSame<T, f16> ? 0x3C00 : 0x3F80;
-    // One instruction does both bit operations, if only one of their operands is a constant.
-    return fma_pair<T>(opaque(twice(kUnitPlace)) | (codes & twice(0xF)), twice(kOne),
+    return fma_pair<T>(masked_or<twice(0xF), twice(kUnitPlace)>(codes), twice(kOne),
                        twice(0x8000 | kUnitPlace | (entry & 0xF)));
   }
 };

@@ -9,16 +9,18 @@ namespace kj::linear {
 template <class Config>
 struct SimtDot {
   static constexpr int kOwnTokens = Config::kBlockM;
+  static constexpr int kOwnPieces = kQuadPieces;
   static constexpr int kSums = 2 * Config::kBlockM;
 
   static KJ_DEVICE int own_token(int nth) { return nth; }
+  static KJ_DEVICE int own_piece(int nth) { return nth; }
   static KJ_DEVICE constexpr int row_of(int sum) { return sum % 2; }
   static KJ_DEVICE constexpr int place_in_row(int sum) { return sum / 2; }
   static KJ_DEVICE int token_at(int place) { return place; }
 
   template <class WeightPiece, class XPiece>
-  static KJ_DEVICE void add(float (&sums)[kSums], const WeightPiece (&rows)[2],
-                            const XPiece (&x)[kOwnTokens]) {
+  static KJ_DEVICE void add(float (&sums)[kSums], const WeightPiece (&rows)[2], const XPiece (&x)[kOwnTokens],
+                            int /*nth*/) {
     const Floats<kPiece> weights[] = {rows[0].unscaled(), rows[1].unscaled()};
     KJ_UNROLL
     for (int sum = 0; sum < kSums; ++sum) {

@@ -31,10 +31,10 @@ struct Sm90 {
     wgmma_ss<T>(acc, a, b, add);
   }
 
-  // A is columns k and on of what Layout::to_operand made.
-  template <int N, int K>
+  // A is columns k and on of what Layout::to_operand made. A 16-bit B is N-major, as V is, unless said.
+  template <bool kNMajorB = true, int N, int K>
   static KJ_DEVICE void mma_rs(float (&acc)[N], u32 (&a)[K], int k, Descriptor b, u32 add) {
-    wgmma_rs<T>(acc, a + Layout::values_in(k) * sizeof(T) / 4, b, add);
+    wgmma_rs<T, kNMajorB>(acc, a + Layout::values_in(k) * sizeof(T) / 4, b, add);
   }
 
   // Around a group of MMAs. Nothing else may touch their registers until the group has been waited for.
@@ -52,6 +52,11 @@ struct Sm90 {
   static KJ_DEVICE void fence_operand(float (&acc)[N]) {
     KJ_UNROLL
     for (int i = 0; i < N; ++i) asm volatile("" : "+f"(acc[i])::"memory");
+  }
+  template <int N>
+  static KJ_DEVICE void fence_operand(u32 (&a)[N]) {
+    KJ_UNROLL
+    for (int i = 0; i < N; ++i) asm volatile("" : "+r"(a[i])::"memory");
   }
 };
 

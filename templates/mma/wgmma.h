@@ -85,17 +85,21 @@ KJ_DEVICE void wgmma_ss(float (&acc)[N], SmemDescriptor a, SmemDescriptor b, u32
   }
 }
 
-// The same for an A in four registers. A 16-bit B is N-major, and an 8-bit one can only be K-major.
-template <class T, int N>
+// The same for an A in four registers. Only a 16-bit B can be N-major.
+template <class T, bool kNMajorB, int N>
 KJ_DEVICE void wgmma_rs(float (&acc)[N], u32* words, SmemDescriptor b, u32 add) {
   static_assert(N % 8 == 0 && N <= 128);
   SmemDescriptor a = b;
-  if constexpr (kSame<T, f16>) {
-    KJ_ANY_WGMMA("k16.f32.f16.f16", "{%3, %4, %5, %6}", ", 1")
-  } else if constexpr (kSame<T, e4m3fn>) {
+  if constexpr (kSame<T, e4m3fn>) {
     KJ_ANY_WGMMA("k32.f32.e4m3.e4m3", "{%3, %4, %5, %6}", "")
-  } else {
+  } else if constexpr (kSame<T, f16> && kNMajorB) {
+    KJ_ANY_WGMMA("k16.f32.f16.f16", "{%3, %4, %5, %6}", ", 1")
+  } else if constexpr (kSame<T, f16>) {
+    KJ_ANY_WGMMA("k16.f32.f16.f16", "{%3, %4, %5, %6}", ", 0")
+  } else if constexpr (kNMajorB) {
     KJ_ANY_WGMMA("k16.f32.bf16.bf16", "{%3, %4, %5, %6}", ", 1")
+  } else {
+    KJ_ANY_WGMMA("k16.f32.bf16.bf16", "{%3, %4, %5, %6}", ", 0")
   }
 }
 

@@ -40,6 +40,9 @@ static_assert(kKernelMaxDynamicShared == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SI
 static_assert(kTensorMapOf8Bits == CU_TENSOR_MAP_DATA_TYPE_UINT8);
 static_assert(kTensorMapOf16Bits == CU_TENSOR_MAP_DATA_TYPE_UINT16);
 static_assert(kTensorMapOfTf32 == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
+static_assert(kLaunchClusterDimension == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+static_assert(kTensorMapPromote256 == CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+static_assert(kTensorMapSwizzle64 == CU_TENSOR_MAP_SWIZZLE_64B);
 static_assert(kTensorMapSwizzle128 == CU_TENSOR_MAP_SWIZZLE_128B);
 static_assert(kTensorMapPromote128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
 static_assert(CU_TENSOR_MAP_INTERLEAVE_NONE == 0 && CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE == 0);

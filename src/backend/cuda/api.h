@@ -66,13 +66,16 @@ struct SmResource {
 inline constexpr int kErrorNotInitialized = 3;
 inline constexpr int kErrorStubLibrary = 34;
 inline constexpr int kResourceSm = 1;
+inline constexpr int kLaunchClusterDimension = 4;
 inline constexpr int kLaunchProgrammaticSerialization = 6;
 inline constexpr int kKernelMaxDynamicShared = 8;
 inline constexpr int kTensorMapOf8Bits = 0;
 inline constexpr int kTensorMapOf16Bits = 1;
 inline constexpr int kTensorMapOfTf32 = 11;  // it rounds f32 on the way
+inline constexpr int kTensorMapSwizzle64 = 2;
 inline constexpr int kTensorMapSwizzle128 = 3;
 inline constexpr int kTensorMapPromote128 = 2;
+inline constexpr int kTensorMapPromote256 = 3;
 inline constexpr int kAttributeMultiprocessors = 16;
 inline constexpr int kAttributeCapabilityMajor = 75;
 inline constexpr int kAttributeCapabilityMinor = 76;

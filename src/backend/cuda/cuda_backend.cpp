@@ -63,16 +63,17 @@ class Context final : public gpu::GpuDevice {
   [[gnu::hot]] void launch(KernelHandle kernel, const Launch& launch, void* stream) override {
     for (const TensorMapping& mapping : launch.mappings) encode(mapping);
     void* parameter = const_cast<void*>(launch.args);
-    if (!launch.dependent || !has_dependent_launch_) {
-      return launch_with(kernel, launch, stream, &parameter, nullptr);
-    }
-    const LaunchAttribute dependent{kLaunchProgrammaticSerialization, 1, {}};
+    const bool dependent = launch.dependent && has_dependent_launch_;
+    if (!dependent && !launch.sets_cluster) return launch_with(kernel, launch, stream, &parameter, nullptr);
+    const std::array attributes{
+        LaunchAttribute{kLaunchProgrammaticSerialization, dependent ? 1 : 0, {}},
+        LaunchAttribute{kLaunchClusterDimension, static_cast<int>(launch.cluster), {1, 1}}};
     const LaunchConfig config{{launch.blocks[0], launch.blocks[1], 1},
                               {launch.threads, 1, 1},
                               launch.shared_bytes,
                               stream,
-                              &dependent,
-                              1};
+                              attributes.data(),
+                              launch.sets_cluster ? 2U : 1U};
     const Current current(*this);
     api_.check(api_.launch_with_attributes(&config, kernel, &parameter, nullptr), "launch a kernel");
   }
@@ -102,9 +103,11 @@ class Context final : public gpu::GpuDevice {
                      : mapping.element_size == 2 ? kTensorMapOf16Bits
                                                  : kTensorMapOfTf32;
     const Current current(*this);
-    api_.check(api_.encode_tensor_map(mapping.map, type, extents.size(), const_cast<void*>(mapping.data),
-                                      extents.data(), strides.data(), box.data(), steps.data(), 0,
-                                      kTensorMapSwizzle128, kTensorMapPromote128, 0),
+    api_.check(api_.encode_tensor_map(
+                   mapping.map, type, extents.size(), const_cast<void*>(mapping.data), extents.data(),
+                   strides.data(), box.data(), steps.data(), 0,
+                   mapping.box[0] * mapping.element_size == 64 ? kTensorMapSwizzle64 : kTensorMapSwizzle128,
+                   mapping.fetches_ahead ? kTensorMapPromote256 : kTensorMapPromote128, 0),
                "describe a tensor to TMA");
   }
 

@@ -4,6 +4,7 @@
 #include "core/dtype.h"
 #include "device/divisor.h"
 #include "dispatch/op.h"
+#include "ops/common/limits.h"
 
 namespace kjit {
 

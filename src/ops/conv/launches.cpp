@@ -8,7 +8,6 @@ namespace device = kj::conv;
 
 constexpr int64_t kMaxSplits = 16;
 constexpr int64_t kLeastStepsToSplit = 9;
-constexpr int64_t kPartAlignment = 256;
 
 struct Chunk {
   int64_t images;

@@ -15,7 +15,6 @@ inline Kind kind_of(const Choice& choice) {
 // The three add up to less than 256 MiB.
 inline constexpr int64_t kMaxWinogradWeightBytes = 128 << 20;  // made anew by a call with plain weights
 inline constexpr int64_t kChunkBytes = 96 << 20;
-inline constexpr int64_t kMaxSplitBytes = 24 << 20;
 
 inline int64_t prepared_bytes(const Problem& problem, Form form) {
   return problem.compiled[kOutChannels] * form.positions(taps_of(problem)) *

@@ -5,8 +5,6 @@
 namespace kjit::conv {
 namespace {
 
-constexpr int64_t kHopperSharedBytes = (227 - 1) << 10;  // less the barriers
-constexpr int64_t kSwizzleBytes = 128;
 constexpr int64_t kMaxAccumulators = 160;
 constexpr int64_t kMaxHaloTaps = 25;  // they are unrolled, and bf16x3 promotes only between patches
 constexpr int64_t kMaxHaloSpan = 7;

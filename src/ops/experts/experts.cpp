@@ -92,8 +92,8 @@ void ExpertsOp::complete(Problem& problem) const {
 
 // One choice serves both GEMMs. Each only lowers what it is given, so a second round finds what suits both.
 std::string ExpertsOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
-  if (choice.params[linear::kCluster] > 1)
-    return "the blocks of a cluster share their weights, which experts' tiles do not";
+  if (choice.params[linear::kClusterM] > 1)
+    return "under cluster_m two tiles share their weights, which those of experts need not";
   for (const Tensor weight : {kGateUp, kDown, kGateUp}) {
     if (std::string why = linear_op().legalize(gemm_of(problem, weight), target, choice); !why.empty())
       return why;

@@ -44,7 +44,7 @@ class CallReader {
   [[nodiscard]] int64_t number(size_t slot) const { return call_.scalars[slot].integer; }
   [[nodiscard]] std::string_view name_of(size_t operand) const { return checked_.operands[operand].name; }
   [[nodiscard]] std::string shape_text(size_t operand) const {
-    return format_extents(shape_of(*call_.tensors[operand]));
+    return kjit::shape_text(*call_.tensors[operand]);
   }
 
   void require_aligned(size_t operand, int64_t stride = 0) const {

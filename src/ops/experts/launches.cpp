@@ -8,7 +8,6 @@ namespace kjit::experts {
 namespace {
 
 constexpr int64_t kTallestTile = 256;
-constexpr int64_t kPartAlignment = 256;
 
 // Each expert that has a pair may fill one tile only in part.
 int64_t most_rows(const Problem& problem, int64_t tile_rows) {
@@ -19,14 +18,14 @@ int64_t most_rows(const Problem& problem, int64_t tile_rows) {
 // The offset of each part.
 struct Workspace {
   int64_t size = 0;
-  int64_t ids, weights, rows, counts, tile_experts, sorted, inner;
+  int64_t ids, weights, rows, counts, token_tiles, sorted, inner;
 
   Workspace(const Problem& problem, int64_t gemm_rows)
       : ids(take(4 * most_rows(problem, 1))),
         weights(take(4 * most_rows(problem, 1))),
         rows(take(4 * most_rows(problem, 1))),
         counts(take(4 * problem.sizes[kHeldExperts])),
-        tile_experts(take(4 * gemm_rows)),
+        token_tiles(take(sizeof(kj::linear::TokenTile) * gemm_rows)),
         sorted(take(gemm_rows * problem.compiled[kHidden] * element_size(problem))),
         inner(take(gemm_rows * problem.compiled[kInner] * element_size(problem))) {}
 
@@ -38,16 +37,20 @@ kj::linear::GemmArgs gemm_args(const Call& call, const Problem& gemm, Tensor wei
                                void* in, void* out) {
   const size_t nth = weight - kGateUp;
   const int64_t features = gemm.compiled[linear::kInFeatures];
-  return {.x = {in, features},
-          .weight = {data_of(call, weight), features},
-          .out = {out, gemm.compiled[linear::kOutFeatures]},
-          .tokens = notes.args.tiles * notes.args.tile_rows,
-          .split_k = 1,
-          .tile_experts = notes.args.tile_experts,
-          .weight_scales = {static_cast<const float*>(data_of(call, kGateUpScale + nth)),
-                            linear::steps_of(gemm), 1},
-          .bias = data_of(call, kGateUpBias + nth),
-          .gate = notes.gate};
+  return {
+      .x = {in, features},
+      .weight = {data_of(call, weight), features},
+      .out = {out, gemm.compiled[linear::kOutFeatures]},
+      .tokens = notes.args.tiles * notes.args.tile_rows,
+      .split_k = 1,
+      .token_tiles = notes.args.token_tiles,
+      .starts_early = weight == kDown,
+      .band_tokens = std::clamp<uint32_t>(2 * notes.args.tokens * notes.args.top_k / notes.args.held_experts,
+                                          2 * kTallestTile, kj::linear::kBandTokens),
+      .weight_scales = {static_cast<const float*>(data_of(call, kGateUpScale + nth)), linear::steps_of(gemm),
+                        1},
+      .bias = data_of(call, kGateUpBias + nth),
+      .gate = notes.gate};
 }
 
 }  // namespace
@@ -64,7 +67,7 @@ void ExpertsOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& s
   };
   args.rows = static_cast<int*>(at(parts.rows));
   args.counts = static_cast<int*>(at(parts.counts));
-  args.tile_experts = static_cast<int*>(at(parts.tile_experts));
+  args.token_tiles = static_cast<kj::linear::TokenTile*>(at(parts.token_tiles));
   args.sorted = at(parts.sorted);
 
   KernelChain chain(sink);
@@ -85,7 +88,7 @@ void ExpertsOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& s
     submit(kRoute, ceil_div(args.tokens, device::kThreads / device::kTokenLanes));
   }
   submit(kRank, args.held_experts);
-  submit(kGather, int64_t{args.tokens} * args.top_k);
+  submit(kGather, ceil_div(int64_t{args.tokens} * args.top_k, device::kThreads / device::kTokenLanes));
   multiply(kGateUpGemm, kGateUp, parts.sorted, parts.inner);
   multiply(kDownGemm, kDown, parts.inner, parts.sorted);
   submit(kCombine,

@@ -10,10 +10,9 @@ constexpr int64_t kTileRows = kj::mma::kSm80Shape.m;
 constexpr int64_t kMmaTokens = 8;
 constexpr int64_t kMaxSimtTokens = 8;
 constexpr int64_t kLaneElements = kStepK / 4;  // of one row or token, in one step
-constexpr int64_t kRegistersPerSm = 1 << 16;
-constexpr int64_t kOtherRegisters = 40;
 constexpr int64_t kMaxRegisters = 240;
 // What the defaults aim at, so that two blocks share an SM.
+constexpr int64_t kUsualBlocksPerSm = 2;
 constexpr int64_t kUsualRegistersInFlight = 96;
 constexpr int64_t kUsualSharedBytes = 96 << 10;
 constexpr int64_t kNormSharedBytes = 2 << 10;  // beside the kernel's Storage
@@ -29,8 +28,11 @@ int64_t stage_registers(const Problem& problem, const Choice& choice) {
           ? kLaneElements / 8 + device::PreparedRow{has[kForm], has[kInFeatures]}.scale_words_in_step()
           : kLaneElements * dtype_size(has[kWeightDtype]) / 4 +
                 (has[kWeightScaling] == device::kBlockScales ? 1 : 0);
-  const int64_t of_a_token = (choice.params[kStagesX] != 0 ? 0 : kLaneElements * element_size(problem) / 4) +
-                             (has[kXScaling] == device::kGroupScales ? 2 : 0);
+  const int64_t of_a_token =
+      (choice.params[kStagesX] != 0
+           ? 0
+           : kLaneElements * element_size(problem) / 4 / (is_diagonal(choice) ? device::kQuadPieces : 1)) +
+      (has[kXScaling] == device::kGroupScales ? 2 : 0);
   return 2 * choice.params[kBlockN] / kTileRows * of_a_row + own_tokens(choice) * of_a_token;
 }
 
@@ -38,7 +40,7 @@ int64_t registers_of(const Problem& problem, const Choice& choice) {
   const int64_t sums =
       choice.params[kBlockN] / kTileRows * own_tokens(choice) * (choice.params[kMma] != 0 ? 4 : 2);
   return choice.params[kStages] * stage_registers(problem, choice) +
-         (converts_weights(problem) ? 2 : 1) * sums + kOtherRegisters;
+         (converts_weights(problem) ? 2 : 1) * sums + (is_diagonal(choice) ? 24 : 40);
 }
 
 // A wider block reads x fewer times, which counts once x is about as large as the block's weights.
@@ -81,12 +83,16 @@ std::string legalize_few_tokens(const Problem& problem, const Target& target, Ch
   const int64_t shared_bytes = target.shared_bytes() - kNormSharedBytes;
   if (params[kStagesX] == kUnset) {
     params[kStagesX] = 1;
-    const bool gains = has_norm(problem) || (params[kMma] == 0 && params[kBlockM] > 1);
+    // Each block normalizes for itself, which in more than one wave of them costs more than a kernel before.
+    constexpr int64_t kBlocksInWave = 512;
+    const bool gains = (has_norm(problem) && weight_rows_of(problem) <= kBlocksInWave * params[kBlockN]) ||
+                       (params[kMma] == 0 && params[kBlockM] > 1);
     if (!gains || few_tokens_block(problem, choice).shared_bytes > std::min(kUsualSharedBytes, shared_bytes))
       params[kStagesX] = 0;
   }
   // An MMA has room for these anyway, so one kernel serves them all.
-  if (params[kMma] != 0 && params[kStagesX] == 0) params[kBlockM] = std::max(params[kBlockM], kMmaTokens);
+  if (params[kMma] != 0 && params[kStagesX] == 0)
+    params[kBlockM] = is_diagonal(choice) ? 2 : std::max(params[kBlockM], kMmaTokens);
   if (const int64_t bytes = few_tokens_block(problem, choice).shared_bytes; bytes > shared_bytes)
     return format("it takes {} bytes of shared memory, above {}", bytes, shared_bytes);
 
@@ -98,20 +104,38 @@ std::string legalize_few_tokens(const Problem& problem, const Target& target, Ch
   const int64_t most = std::min(kMaxRegisters, kRegistersPerSm / (params[kWarps] * kLanes));
   if (const int64_t registers = registers_of(problem, choice); registers > most)
     return format("it takes about {} registers, above {}", registers, most);
+  const int64_t fitting =
+      kRegistersPerSm / (params[kWarps] * kLanes) / round_up(registers_of(problem, choice), 8);
+  params[kBlocksPerSm] = std::clamp<int64_t>(fitting, 1, given_or(params[kBlocksPerSm], kUsualBlocksPerSm));
   return "";
 }
 
-std::vector<Choice> few_tokens_recipes(const Problem& problem) {
-  constexpr int64_t kMostTokens = 64;
-  if (problem.sizes[kTokens] > kMostTokens) return {};
-  const auto tokens = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(problem.sizes[kTokens])));
-  std::vector<Choice> recipes{recipe(Kind::few_tokens, {std::min(tokens, kMaxSimtTokens / 2)})};
-  for (const int64_t rows : {16, 32, 64}) {
-    for (const int64_t warps : {4, 8, 16}) {
-      for (const int64_t stages : {1, 2, 4})
-        recipes.push_back(recipe(Kind::few_tokens, {tokens, rows, warps, stages}));
-      recipes.push_back(recipe(Kind::few_tokens, {tokens, rows, warps, kUnset, has_norm(problem) ? 0 : 1}));
-    }
+std::vector<Choice> few_tokens_recipes(const Problem& problem, const Target& target) {
+  const bool is_small = weight_rows_of(problem) * problem.compiled[kInFeatures] <= 12 << 20;
+  if (problem.sizes[kTokens] > (is_small ? 128 : 32)) return {};
+  const auto tokens = std::min<int64_t>(std::bit_ceil(static_cast<uint64_t>(problem.sizes[kTokens])), 32);
+  std::vector<Choice> recipes;
+  const auto add = [&](int64_t block_m, int64_t rows, int64_t warps, int64_t stages,
+                       int64_t blocks = kUnset) {
+    recipes.push_back(recipe(Kind::few_tokens, {block_m, rows, warps, stages}));
+    recipes.back().params[kBlocksPerSm] = blocks;
+  };
+  if (!target.has_tensor_cores() || problem.compiled[kDtype] == KJ_F32) {
+    for (const int64_t warps : {4, 8, 16}) add(std::min(tokens, kMaxSimtTokens / 2), kUnset, warps, kUnset);
+  } else if (tokens <= 2) {
+    // Under PDL, blocks pile up on the first SMs that have room. So none of these leaves room for more than
+    // it needs.
+    add(tokens, 16, 8, 2);
+    add(tokens, 16, 16, 1);
+    if (dtype_size(problem.compiled[kWeightDtype]) == 1) add(tokens, 16, 8, 2, 4);
+    if (is_prepared(problem)) add(tokens, 16, 8, 2, 3);
+    if (is_prepared(problem)) add(tokens, 16, 16, 2);
+  } else {
+    add(tokens, 16, 8, 1);
+    add(tokens, 32, 8, 1);
+    if (tokens <= 16 && dtype_size(problem.compiled[kWeightDtype]) == 1) add(tokens, 16, 8, 2);
+    if (tokens <= 16 && dtype_size(problem.compiled[kWeightDtype]) == 1) add(tokens, 32, 4, 2);
+    if (tokens == 32) add(16, 32, 8, 1);
   }
   return recipes;
 }

@@ -4,59 +4,80 @@
 namespace kjit::linear {
 namespace {
 
-std::array<TensorMapping, 2> hopper_mappings(const Solution& solution, int64_t experts,
-                                             device::HopperArgs& all) {
+TensorMapping rows_mapping(kj::TensorMap& map, const device::Rows& rows, kj_dtype dtype, int64_t columns,
+                           int64_t tokens, int64_t box_rows) {
+  return {&map,
+          rows.data,
+          dtype_size(dtype),
+          {columns, tokens, 1, 1},
+          {rows.stride, rows.stride, rows.stride},
+          {kSwizzleBytes / dtype_size(dtype), box_rows, 1, 1}};
+}
+
+TensorMapping weight_mapping(const Solution& solution, int64_t experts, device::HopperArgs& all) {
   const auto& [problem, choice] = solution;
   const auto& has = problem.compiled;
-  const device::GemmArgs& args = all.rest;
-  const int64_t size = element_size(problem);
-  const int64_t block_k = 128 / size;
-  const int64_t x = args.x.stride;
-  const int64_t row = args.weight.stride;
+  const device::PreparedRow prepared{has[kForm], has[kInFeatures]};
+  const int64_t size = dtype_size(has[kWeightDtype]);
+  const int64_t row = is_prepared(problem) ? prepared.bytes() : all.rest.weight.stride;
   const bool interleaved = has[kInterleaved] != 0;
-  return {{{&all.x,
-            args.x.data,
-            size,
-            {has[kInFeatures], args.tokens, 1, 1},
-            {x, x, x},
-            {block_k, choice.params[kBlockM], 1, 1}},
-           {&all.weight,
-            args.weight.data,
-            size,
-            {has[kInFeatures], has[kOutFeatures], halves_of(problem), experts},
-            {interleaved ? 2 * row : row, interleaved ? row : has[kOutFeatures] * row,
-             weight_rows_of(problem) * row},
-            {block_k, choice.params[kBlockN] / 2, 1, 1}}}};
+  // Blocks that share a tile fetch half of it each.
+  const int64_t rows = choice.params[kBlockN] / given_or(choice.params[kClusterM], 1);
+  const int64_t halves = rows == choice.params[kBlockN] ? halves_of(problem) : 1;
+  return {.map = &all.weight,
+          .data = all.rest.weight.data,
+          .element_size = size,
+          .extents = {is_prepared(problem) ? prepared.code_bytes() : has[kInFeatures], has[kOutFeatures],
+                      halves_of(problem), experts},
+          .strides = {interleaved ? 2 * row : row, interleaved ? row : has[kOutFeatures] * row,
+                      weight_rows_of(problem) * row},
+          .box = {is_prepared(problem) ? kStepK / 2 : kSwizzleBytes / size, rows / halves, halves, 1},
+          .fetches_ahead = kind_of(choice) == Kind::swap_ab || all.rest.tokens <= choice.params[kBlockM]};
+}
+
+void launch_on_hopper(const Solution& solution, const device::GemmArgs& args, int64_t experts,
+                      const Block& block, Launch launch, LaunchSink& sink) {
+  const auto& [problem, choice] = solution;
+  const auto& has = problem.compiled;
+  device::HopperArgs all{.rest = args};
+  const std::array mappings{rows_mapping(all.x, args.x, has[kDtype], has[kInFeatures], args.tokens,
+                                         choice.params[kBlockM] / given_or(choice.params[kClusterN], 1)),
+                            weight_mapping(solution, experts, all),
+                            rows_mapping(all.out, args.out, gemm_out_dtype(problem), has[kOutFeatures],
+                                         args.tokens, kOutputChunkRows)};
+  launch.args = &all;
+  launch.args_size = sizeof all;
+  launch.mappings = std::span(mappings).first(block.staged_chunks != 0 ? 3 : 2);
+  if (kind_of(choice) == Kind::swap_ab) {
+    launch.cluster = args.split_k;
+    launch.sets_cluster = args.split_k > 1;
+  } else {
+    const int64_t cluster = cluster_of(choice);
+    launch.cluster = cluster;
+    launch.blocks =
+        blocks_in_lines(cluster * std::clamp<int64_t>(sink.multiprocessors() / cluster, 1, args.work_tiles));
+  }
+  sink.submit(launch);
 }
 
 }  // namespace
 
 int64_t tiles_of(const Problem& problem, const Choice& choice, int64_t tokens) {
-  return ceil_div(tokens, given_or(choice.params[kCluster], 1) * choice.params[kBlockM]) *
-         ceil_div(problem.compiled[kOutFeatures], choice.params[kBlockN] / halves_of(problem));
+  return ceil_div(tokens, given_or(choice.params[kClusterM], 1) * choice.params[kBlockM]) *
+         ceil_div(problem.compiled[kOutFeatures], tile_columns(problem, choice));
 }
 
 void launch_gemm(const Solution& solution, device::GemmArgs args, int64_t experts, LaunchSink& sink) {
   const auto& [problem, choice] = solution;
-  const int64_t cluster = given_or(choice.params[kCluster], 1);
   const Block block = block_of(problem, choice);
   args.work_tiles = tiles_of(problem, choice, args.tokens) * args.split_k;
-  Launch launch{.blocks = blocks_in_lines(args.work_tiles),
-                .threads = static_cast<uint32_t>(block.threads),
-                .args = &args,
-                .args_size = sizeof args,
-                .cluster = static_cast<uint32_t>(cluster),
-                .shared_bytes = static_cast<uint32_t>(block.shared_bytes)};
-  if (kind_of(choice) != Kind::hopper) return sink.submit(launch);
-
-  device::HopperArgs all{.rest = args};
-  const std::array mappings = hopper_mappings(solution, experts, all);
-  launch.blocks =
-      blocks_in_lines(cluster * std::clamp<int64_t>(sink.multiprocessors() / cluster, 1, args.work_tiles));
-  launch.args = &all;
-  launch.args_size = sizeof all;
-  launch.mappings = std::span(mappings).first(converts_weights(problem) ? 1 : 2);
-  sink.submit(launch);
+  const Launch launch{.blocks = blocks_in_lines(args.work_tiles),
+                      .threads = static_cast<uint32_t>(block.threads),
+                      .args = &args,
+                      .args_size = sizeof args,
+                      .shared_bytes = static_cast<uint32_t>(block.shared_bytes)};
+  if (kind_of(choice) != Kind::hopper && kind_of(choice) != Kind::swap_ab) return sink.submit(launch);
+  launch_on_hopper(solution, args, experts, block, launch, sink);
 }
 
 }  // namespace kjit::linear

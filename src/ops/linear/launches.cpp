@@ -7,9 +7,6 @@
 namespace kjit::linear {
 namespace {
 
-constexpr int64_t kMaxSplitBytes = 24 << 20;
-constexpr int64_t kPartAlignment = 256;
-
 // Its three parts, in this order.
 struct Workspace {
   int64_t normalized_stride;
@@ -76,15 +73,25 @@ class Launcher {
 
   // Where the tiles alone would leave the GPU idle, split-K gives each to several blocks.
   [[nodiscard]] int64_t splits_for(int64_t blocks) const {
+    if (kind_of(choice_) == Kind::swap_ab) {
+      // A cluster stays within one GPC, and more than two blocks leave some SMs of each unused.
+      const int64_t room = sink_.multiprocessors() * choice_.params[kBlocksPerSm];
+      const int64_t splits = std::max(std::min<int64_t>(room / blocks, 2), room * 7 / 8 / blocks);
+      return std::clamp<int64_t>(splits, 1, choice_.params[kSplitK]);
+    }
     if (places_.finish == KernelPlaces::kAbsent) return 1;
-    const int64_t wanted = sink_.multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
-    return std::max<int64_t>(std::min(wanted / blocks, workspace_.partial_bytes / workspace_.split_bytes), 1);
+    // Hopper's steps are so quick that a split needs this many to pay for a second kernel.
+    constexpr int64_t kLeastHopperSteps = 12;
+    const int64_t wanted = kind_of(choice_) == Kind::hopper ? std::min(sink_.multiprocessors() / blocks,
+                                                                       steps_of(problem_) / kLeastHopperSteps)
+                                                            : 2 * sink_.multiprocessors() / blocks;
+    return std::max<int64_t>(std::min(wanted, workspace_.partial_bytes / workspace_.split_bytes), 1);
   }
 
   void multiply() {
-    args_.split_k =
-        splits_for(tiles_of(problem_, choice_, args_.tokens) * given_or(choice_.params[kCluster], 1));
-    if (args_.split_k > 1)
+    args_.starts_early = call_.has(KJ_DEPENDENT_LAUNCH) || places_.norm_first != KernelPlaces::kAbsent;
+    args_.split_k = splits_for(tiles_of(problem_, choice_, args_.tokens) * cluster_of(choice_));
+    if (args_.split_k > 1 && places_.finish != KernelPlaces::kAbsent)
       args_.partials =
           static_cast<float*>(workspace_at(workspace_.normalized_bytes + workspace_.unquantized_bytes));
     launch_gemm({problem_, choice_}, args_, 1, sink_.next(0));

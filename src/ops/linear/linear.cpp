@@ -9,15 +9,25 @@ namespace {
 
 constexpr std::array<std::string_view, 3> kXScalingWords{"none", "token", "group"};
 
+// The width of a tile of 128 tokens with which whole waves take the least time.
+double wave_block_n(const Problem& problem, int sms) {
+  constexpr int64_t kTileOverhead = 24;  // in rows: a narrower tile loads more for each MMA
+  const auto time = [&](int64_t rows) {
+    const int64_t tiles = ceil_div(problem.sizes[kTokens], 128) * ceil_div(weight_rows_of(problem), rows);
+    return ceil_div(tiles, sms) * (rows + kTileOverhead);
+  };
+  return static_cast<double>(std::ranges::min(std::array<int64_t, 5>{256, 192, 128, 96, 64}, {}, time));
+}
+
 constexpr std::array kFields{
     main_dtype_field(kOperandDtypes),
     Field{.name = "in_features", .slot = kInFeatures, .max = kMaxFeatures, .required = true},
     Field{.name = "out_features", .slot = kOutFeatures, .max = kMaxFeatures, .required = true},
-    size_field("tokens", kTokens, kMaxTokens),
+    size_field("tokens", kTokens, kMaxTokens).rounding_up(),
     dtype_field("weight_dtype", kWeightDtype, kWeightDtypes),
-    word_field("form", kForm, kFormWords),
-    word_field("weight_scale", kWeightScaling, kWeightScalingWords),
-    word_field("x_scale", kXScaling, kXScalingWords),
+    word_field("form", kForm, kFormWords).as_minor(),
+    word_field("weight_scale", kWeightScaling, kWeightScalingWords).as_minor(),
+    word_field("x_scale", kXScaling, kXScalingWords).as_minor(),
     flag_field("aligned", kAligned),
     flag_field("aligned_out", kAlignedOut).following_batch(),
     dtype_field("norm_dtype", kNormDtype),
@@ -34,7 +44,13 @@ constexpr std::array kFields{
                    return static_cast<double>(ceil_div(problem.sizes[kTokens], 128) *
                                               ceil_div(weight_rows_of(problem), 128));
                  }),
+    Field{.name = "wave_block_n",
+          .stage = Field::Stage::derived,
+          .follows_batch = true,
+          .derive_for_sms = wave_block_n},
 };
+
+constexpr std::array<std::string_view, 3> kGeneralAxes{"tokens", "wave_block_n", "tiles_per_sm"};
 
 void require_operands(const Problem& problem) {
   const auto& has = problem.compiled;
@@ -95,7 +111,8 @@ bool may_be_aligned(const Problem& problem) {
   return problem.compiled[kInFeatures] % (kE4m3.has(problem.compiled[kWeightDtype]) ? 16 : 8) == 0;
 }
 
-LinearOp::LinearOp() : Op({kSchema<kj_linear_args>, kFields, all_variants(), /*needs_workspace=*/true}) {}
+LinearOp::LinearOp()
+    : Op({kSchema<kj_linear_args>, kFields, all_variants(), /*needs_workspace=*/true, kGeneralAxes}) {}
 
 void LinearOp::complete(Problem& problem) const {
   auto& has = problem.compiled;

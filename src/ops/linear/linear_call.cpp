@@ -4,8 +4,6 @@
 namespace kjit::linear {
 namespace {
 
-std::string shape_text(const kj_tensor& tensor) { return format_extents(shape_of(tensor)); }
-
 class CallReader {
  public:
   explicit CallReader(CheckedCall& checked)
@@ -240,7 +238,9 @@ class CallReader {
     }
     has_[kAligned] = static_cast<int32_t>(weights && tokens);
     has_[kAlignedOut] = static_cast<int32_t>(
-        has_[kOutFeatures] % 8 == 0 && starts_aligned(kOut, args_.out.stride, 8) &&
+        has_[kOutFeatures] % 8 == 0 &&
+        (dtype_size(has_[kOutDtype]) == 2 ? suits_tma(kOut, args_.out.stride)
+                                          : starts_aligned(kOut, args_.out.stride, 8)) &&
         starts_aligned(kResidual, args_.residual.stride) && starts_aligned(kBias, 0) &&
         (has_[kWeightScaling] != device::kChannelScales || starts_aligned(kWeightScale, 0)));
   }

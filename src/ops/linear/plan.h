@@ -5,9 +5,20 @@
 
 namespace kjit::linear {
 
-enum class Kind : uint8_t { portable, few_tokens, tensor_core, hopper };
+enum class Kind : uint8_t { portable, few_tokens, tensor_core, hopper, swap_ab };
 // kBlockM counts tokens, and kBlockN the weight's rows.
-enum Param : uint8_t { kBlockM, kBlockN, kWarps, kStages, kStagesX, kMma, kCluster };
+enum Param : uint8_t {
+  kBlockM,
+  kBlockN,
+  kWarps,
+  kStages,
+  kStagesX,
+  kMma,
+  kClusterM,
+  kClusterN,
+  kBlocksPerSm,
+  kSplitK
+};
 
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());
@@ -20,25 +31,48 @@ struct Block {
   int64_t threads;
   int64_t stages = 0;
   int64_t shared_bytes = 0;
+  int64_t staged_chunks = 0;  // of each warp, for `hopper`'s output
 };
 
 // ---- few_tokens.cpp ----
 std::string legalize_few_tokens(const Problem& problem, const Target& target, Choice& choice);
-std::vector<Choice> few_tokens_recipes(const Problem& problem);
+std::vector<Choice> few_tokens_recipes(const Problem& problem, const Target& target);
 Block few_tokens_block(const Problem& problem, const Choice& choice);
+
+inline bool is_diagonal(const Choice& choice) {
+  return choice.params[kMma] != 0 && choice.params[kBlockM] <= 2;
+}
+
+// ---- swap_ab.cpp ----
+std::string legalize_swap_ab(const Problem& problem, const Target& target, Choice& choice);
+std::vector<Choice> swap_ab_recipes(const Problem& problem);
+Block swap_ab_block(const Problem& problem, const Choice& choice);
 
 // ---- tiled.cpp: the other three ----
 std::string legalize_tiled(const Problem& problem, const Target& target, Choice& choice);
 std::vector<Choice> tiled_recipes(const Problem& problem, const Target& target);
-Block tiled_block(const Choice& choice);
+Block tiled_block(const Problem& problem, const Choice& choice);
+// Why TMA and wgmma cannot serve the problem, or "".
+std::string refuse_wgmma(const Problem& problem);
 
 inline Block block_of(const Problem& problem, const Choice& choice) {
-  return kind_of(choice) == Kind::few_tokens ? few_tokens_block(problem, choice) : tiled_block(choice);
+  return kind_of(choice) == Kind::few_tokens ? few_tokens_block(problem, choice)
+         : kind_of(choice) == Kind::swap_ab  ? swap_ab_block(problem, choice)
+                                             : tiled_block(problem, choice);
 }
 
-// Whether `hopper` dequantizes the weights in registers, and so takes no map of them.
 inline bool converts_weights(const Problem& problem) {
   return problem.compiled[kWeightDtype] != problem.compiled[kDtype];
+}
+
+// Of `hopper`.
+inline int64_t cluster_of(const Choice& choice) {
+  return given_or(choice.params[kClusterM], 1) * given_or(choice.params[kClusterN], 1);
+}
+
+// Of the output, in a block's or a cluster's tile.
+inline int64_t tile_columns(const Problem& problem, const Choice& choice) {
+  return given_or(choice.params[kClusterN], 1) * choice.params[kBlockN] / halves_of(problem);
 }
 
 // ---- gemm_launch.cpp ----
@@ -58,7 +92,7 @@ struct KernelPlaces {
   KernelPlaces(const Problem& problem, const Choice& choice) {
     const bool few = kind_of(choice) == Kind::few_tokens;
     int last = 0;
-    if (!few && most_splits(problem) > 1) finish = ++last;
+    if (!few && kind_of(choice) != Kind::swap_ab && most_splits(problem) > 1) finish = ++last;
     if (has_norm(problem) && !(few && choice.params[kStagesX] != 0)) norm_first = ++last;
     if (has_dynamic_scales(problem)) quantize = ++last;
   }

@@ -10,6 +10,8 @@ constexpr Field power_of_two_param(std::string_view name, int slot, int64_t min,
   return {.name = name, .slot = slot, .min = min, .max = max, .power_of_two = true};
 }
 
+constexpr Field kBlocksPerSmParam{.name = "blocks_per_sm", .slot = kBlocksPerSm, .max = 16};
+
 constexpr std::array kTiledParams{power_of_two_param("block_m", kBlockM, 64, 128),
                                   power_of_two_param("block_n", kBlockN, 64, 128)};
 constexpr std::array kFewTokensParams{power_of_two_param("block_m", kBlockM, 1, 64),
@@ -17,20 +19,27 @@ constexpr std::array kFewTokensParams{power_of_two_param("block_m", kBlockM, 1, 
                                       power_of_two_param("warps", kWarps, 2, 16),
                                       Field{.name = "stages", .slot = kStages, .max = 8},
                                       Field{.name = "stage_x", .slot = kStagesX, .min = 0, .max = 1},
-                                      Field{.name = "mma", .slot = kMma, .min = 0, .max = 1}};
+                                      Field{.name = "mma", .slot = kMma, .min = 0, .max = 1},
+                                      kBlocksPerSmParam};
 constexpr std::array kHopperParams{
     power_of_two_param("block_m", kBlockM, 64, 256),
     Field{.name = "block_n", .slot = kBlockN, .min = 32, .max = 256, .step = 32},
-    Field{.name = "cluster", .slot = kCluster, .max = 2}};
+    Field{.name = "cluster_m", .slot = kClusterM, .max = 2},
+    Field{.name = "cluster_n", .slot = kClusterN, .max = 2}};
+constexpr std::array kSwapAbParams{
+    Field{.name = "block_m", .slot = kBlockM, .min = 16, .max = 256, .step = 16},
+    power_of_two_param("block_n", kBlockN, 64, 256), kBlocksPerSmParam,
+    Field{.name = "split_k", .slot = kSplitK, .max = kMaxClusterBlocks}};
 constexpr std::array kVariants{Variant{"portable", kTiledParams}, Variant{"few_tokens", kFewTokensParams},
                                Variant{"tensor_core", kTiledParams, kNeedsMmaSync},
-                               Variant{"hopper", kHopperParams, kNeedsWgmma}};
+                               Variant{"hopper", kHopperParams, kNeedsWgmma},
+                               Variant{"swap_ab", kSwapAbParams, kNeedsWgmma}};
 
 // What the multiplier reads. Where fp8 has to be widened, f16 is the cheaper, and bf16 has the range for
 // scales.
 kj_dtype operand_dtype(const Problem& problem, Kind kind) {
   const auto& has = problem.compiled;
-  if (!kE4m3.has(has[kDtype]) || kind == Kind::hopper) return has[kDtype];
+  if (!kE4m3.has(has[kDtype]) || kind == Kind::hopper || kind == Kind::swap_ab) return has[kDtype];
   const bool scaled = has[kXScaling] == device::kGroupScales || has[kWeightScaling] == device::kBlockScales;
   return scaled && kind != Kind::few_tokens ? KJ_BF16 : KJ_F16;
 }
@@ -71,7 +80,7 @@ void add_output(const Problem& problem, KernelSpec& spec) {
 }
 
 // The kernel, and its template arguments after Config.
-std::vector<Part> gemm_parts(const Choice& choice) {
+std::vector<Part> gemm_parts(const Choice& choice, const Block& block) {
   constexpr Part kLoader{"linear/tile_loader.h", "kj::linear::TileLoader"};
   constexpr Part kEpilogue{"linear/epilogue.h", "kj::linear::Epilogue<Config>"};
   switch (kind_of(choice)) {
@@ -82,36 +91,49 @@ std::vector<Part> gemm_parts(const Choice& choice) {
       return {{"gemm/warp_specialized.h", "kj::gemm::WarpSpecialized"},
               kSm90Atom,
               {"linear/tma_loader.h", "kj::linear::TmaLoader<Config>"},
-              kEpilogue};
+              block.staged_chunks == 0
+                  ? kEpilogue
+                  : Part{"linear/staged_epilogue.h", "kj::linear::StagedEpilogue<Config>"}};
+    case Kind::swap_ab: return {{"linear/swap_ab.h", "kj::linear::SwapAb"}, kSm90Atom};
     case Kind::few_tokens: break;
   }
   return {{"linear/few_tokens.h", "kj::linear::FewTokens"},
-          choice.params[kMma] != 0 ? Part{"linear/mma_dot.h", "kj::linear::MmaDot<Config>"}
-                                   : Part{"linear/simt_dot.h", "kj::linear::SimtDot<Config>"}};
+          is_diagonal(choice)        ? Part{"linear/diagonal_dot.h", "kj::linear::DiagonalDot<Config>"}
+          : choice.params[kMma] != 0 ? Part{"linear/mma_dot.h", "kj::linear::MmaDot<Config>"}
+                                     : Part{"linear/simt_dot.h", "kj::linear::SimtDot<Config>"}};
 }
 
 KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normalizes) {
   const auto& params = choice.params;
   const Kind kind = kind_of(choice);
   const Block block = block_of(problem, choice);
-  KernelSpec spec{.name = name_of(problem, choice.variant->name),
-                  .config = {{"Weight", element_type(problem, kWeightDtype)},
-                             {"kForm", problem.compiled[kForm]},
-                             {"Operand", KernelSpec::ElementType{operand_dtype(problem, kind)}},
-                             {"kBf16x3", false},
-                             {"kBlockM", params[kBlockM]},
-                             {"kBlockN", params[kBlockN]},
-                             {"kStages", block.stages}},
-                  .shared_bytes = block.shared_bytes};
-  spec.assemble(gemm_parts(choice));
+  KernelSpec spec{
+      .name = name_of(problem, choice.variant->name),
+      .config = {{"Weight", element_type(problem, kWeightDtype)},
+                 {"kForm", problem.compiled[kForm]},
+                 {"Operand", KernelSpec::ElementType{operand_dtype(problem, kind)}},
+                 {"kBf16x3", false},
+                 {"kBlockM", params[kBlockM]},
+                 {"kBlockN", params[kBlockN]},
+                 {"kStages", block.stages},
+                 {"kWholeTiles", problem.compiled[kOutFeatures] % tile_columns(problem, choice) == 0}},
+      .shared_bytes = block.shared_bytes};
+  spec.assemble(gemm_parts(choice, block));
   add_input(problem, normalizes, spec);
   add_output(problem, spec);
   if (kind == Kind::few_tokens) {
-    spec.config.insert(spec.config.end(), {{"kWarps", params[kWarps]}, {"kStagesX", params[kStagesX] != 0}});
-  } else if (kind == Kind::hopper) {
-    spec.config.push_back({"kCluster", params[kCluster]});
+    spec.config.insert(spec.config.end(), {{"kWarps", params[kWarps]},
+                                           {"kStagesX", params[kStagesX] != 0},
+                                           {"kBlocksPerSm", params[kBlocksPerSm]}});
+  } else if (kind == Kind::swap_ab) {
+    spec.config.push_back({"kBlocksPerSm", params[kBlocksPerSm]});
     spec.arch_specific = true;
-    spec.in_clusters = params[kCluster] > 1;
+  } else if (kind == Kind::hopper) {
+    spec.config.insert(spec.config.end(), {{"kClusterM", params[kClusterM]},
+                                           {"kClusterN", params[kClusterN]},
+                                           {"kStagedChunks", block.staged_chunks}});
+    spec.arch_specific = true;
+    spec.in_clusters = cluster_of(choice) > 1;
   } else {
     spec.config.push_back({"kGateSpan", params[kBlockN] / (kind == Kind::tensor_core ? 2 : 1)});
   }
@@ -138,11 +160,13 @@ Solution quantizing(const Problem& problem) {
 std::string LinearOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
   if (!choice.variant->exists_on(target)) return choice.variant->why_missing_on(target);
   return kind_of(choice) == Kind::few_tokens ? legalize_few_tokens(problem, target, choice)
+         : kind_of(choice) == Kind::swap_ab  ? legalize_swap_ab(problem, target, choice)
                                              : legalize_tiled(problem, target, choice);
 }
 
 std::vector<Choice> LinearOp::recipes(const Problem& problem, const Target& target) const {
-  std::vector<Choice> all = few_tokens_recipes(problem);
+  std::vector<Choice> all = few_tokens_recipes(problem, target);
+  std::ranges::copy(swap_ab_recipes(problem), std::back_inserter(all));
   std::ranges::copy(tiled_recipes(problem, target), std::back_inserter(all));
   return all;
 }
