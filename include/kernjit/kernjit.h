@@ -931,7 +931,7 @@ typedef struct kj_template_args {
   size_t workspace_size;
   kj_options options;
   const kj_template* kernel;
-  const kj_tensor* tensors; /* dense, in the description's order */
+  const kj_tensor* tensors; /* in the description's order; all zeros for an optional one left out */
   size_t tensor_count;
   const double* scalars; /* likewise, whatever their type */
   size_t scalar_count;

@@ -105,13 +105,26 @@ class Runtime : public detail::Ops {
   // Tensors and scalars are in the description's order.
   void run_template(const Queue& queue, const kj_template* kernel, std::initializer_list<kj_tensor> tensors,
                     std::initializer_list<double> scalars = {}) const {
+    const kj_template_args args = template_args(queue, kernel, tensors, scalars);
+    check(kj_template_run(handle(), &args));
+  }
+  [[nodiscard]] size_t template_workspace_size(const Queue& queue, const kj_template* kernel,
+                                               std::initializer_list<kj_tensor> tensors,
+                                               std::initializer_list<double> scalars = {}) const {
+    return query(kj_template_workspace_size, template_args(queue, kernel, tensors, scalars));
+  }
+
+ private:
+  static kj_template_args template_args(const Queue& queue, const kj_template* kernel,
+                                        std::initializer_list<kj_tensor> tensors,
+                                        std::initializer_list<double> scalars) {
     auto args = detail::queued<kj_template_args>(queue);
     args.kernel = kernel;
     args.tensors = tensors.begin();
     args.tensor_count = tensors.size();
     args.scalars = scalars.begin();
     args.scalar_count = scalars.size();
-    check(kj_template_run(handle(), &args));
+    return args;
   }
 };
 

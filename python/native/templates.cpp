@@ -1,13 +1,12 @@
 // Users' own kernels as Python callables.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include <algorithm>
-
 #include "bindings.h"
-#include "core/dtype.h"
-#include "core/error.h"
-#include "ops/user/user_op.h"
+#include "cpython.h"
+#include "template_call.h"
 
 namespace kjit::python {
 namespace {
@@ -16,105 +15,114 @@ struct Template {
   const user::UserOp* op;
 };
 
-// Tensors and then scalars, each by position or by name.
-std::vector<nb::object> arguments_of(const user::Description& own, const nb::args& positional,
-                                     const nb::kwargs& named) {
-  Words names = names_of(own.tensors);
-  for (const user::ScalarArgument& scalar : own.scalars) names.push_back(scalar.name);
-  if (positional.size() > names.size())
-    refuse("{}: it takes {} arguments ({}), and was given {}", own.name, names.size(), join(names),
-           positional.size());
-  std::vector<nb::object> values(names.size(), nb::none());
-  for (size_t i = 0; i < positional.size(); ++i) values[i] = positional[i];
-  for (const auto [key, value] : named) {
-    const size_t place =
-        position_of(nb::cast<std::string_view>(key), format("an argument of {}", own.name), names);
-    if (place < positional.size()) refuse("{}: {} is given twice", own.name, names[place]);
-    values[place] = nb::borrow(value);
-  }
-  for (size_t i = 0; i < names.size(); ++i) {
-    const bool is_output = i < own.operands.size() && own.operands[i].access == Operand::Access::write;
-    if (values[i].is_none() && !is_output) refuse("{}: {} is missing", own.name, names[i]);
-  }
-  return values;
+nb::object template_helper(const char* name) { return nb::module_::import_("kernjit._templates").attr(name); }
+
+const user::UserOp& load(nb::handle path, const std::optional<std::string>& source) {
+  std::filesystem::path file;
+  if (!nb::try_cast(path, file))
+    return user::load_inline_template(nb::cast<std::string>(template_helper("description_text")(path)),
+                                      source);
+  if (source) refuse("source: it goes only with a description that is a dict; a file names its own source");
+  return user::load_template(file);
 }
 
-NewTensor new_output(Frame& frame, const user::Description& own, size_t output,
-                     std::span<const kj_tensor* const> given, std::span<const nb::object> values) {
-  const user::TensorArgument& tensor = own.tensors[output];
-  user::Variables variables{};
-  const uint32_t found = own.deduce(given, variables);
-  std::vector<int64_t> shape;
-  for (const user::Formula& axis : tensor.shape) {
-    if ((axis.uses() & ~found) != 0)
-      refuse("{}: {}: the other tensors' shapes do not tell its {}; check them, or pass it in", own.name,
-             tensor.name, axis.text());
-    shape.push_back(std::max<int64_t>(axis(variables), 0));
-  }
-  for (size_t like = 0; like < own.tensors.size(); ++like) {
-    if (given[like] != nullptr && (tensor.dtype != kNoDtype || own.tensors[like].dtype == kNoDtype))
-      return frame.make(tensor.name, values[like],
-                        tensor.dtype == kNoDtype ? given[like]->dtype : tensor.dtype, shape);
-  }
-  refuse("{}: {}: no other tensor tells its dtype; pass it in", own.name, tensor.name);
+nb::object call_template(const Template& self, PyObject* positional, PyObject* keywords) {
+  TemplateCall call(*self.op, positional, keywords);
+  call.run();
+  return call.outputs();
 }
 
-nb::object call(const Template& self, const nb::args& positional, bool dependent_launch,
-                const nb::kwargs& named) {
+// nanobind would copy *args and **kwargs on the way, so calls come here directly.
+PyObject* call_slot(PyObject* self, PyObject* positional, PyObject* keywords) {
+  return for_cpython([&] {
+    if (!nb::inst_ready(self)) raise_type_error("this Template has not been initialized");
+    return call_template(*nb::inst_ptr<Template>(self), positional, keywords);
+  });
+}
+
+nb::tuple axis_fields(const user::Axis& axis) {
+  nb::list steps;
+  for (const user::Formula::Step& step : axis.extent.steps()) {
+    using enum user::Formula::Kind;
+    steps.append(step.kind == operation
+                     ? nb::make_tuple(user::Formula::operation_name(step), 0)
+                     : nb::make_tuple(step.kind == number ? "number" : "dimension", step.value));
+  }
+  return nb::make_tuple(nb::tuple(steps), axis.tells, axis.slope, axis.offset);
+}
+
+// What kernjit._templates.Interface is made from.
+nb::dict interface_fields(const Template& self) {
   const user::Description& own = self.op->description();
-  std::vector<nb::object> values = arguments_of(own, positional, named);
-  const size_t count = own.tensors.size();
-  const auto role_of = [&](size_t i) { return Role{own.tensors[i].name, own.operands[i].dtypes}; };
-  const size_t first =
-      std::ranges::find_if(values, [](const nb::object& value) { return !value.is_none(); }) - values.begin();
-  if (first >= count) refuse("{}: {} is missing", own.name, own.tensors[0].name);
+  nb::list tensors;
+  for (const user::TensorArgument& tensor : own.tensors) {
+    constexpr std::array kRoles{"input", "output", "inout"};
+    nb::list axes;
+    for (const user::Axis& axis : tensor.shape) axes.append(axis_fields(axis));
+    tensors.append(nb::make_tuple(tensor.name, kRoles[static_cast<size_t>(tensor.role)], tensor.is_optional(),
+                                  framework_name(tensor.dtype), tensor.folded, axes));
+  }
+  nb::list scalars;
+  for (const user::ScalarArgument& scalar : own.scalars) {
+    constexpr std::array kTypes{"float", "int", "bool"};
+    scalars.append(nb::make_tuple(scalar.name, kTypes[static_cast<size_t>(scalar.type)]));
+  }
+  user::Variables variables{};
+  user::deduce(own, decltype(Call::tensors){}, variables);
+  nb::list absent;
+  for_each_bit(own.optional_dimensions,
+               [&](int place) { absent.append(nb::make_tuple(place, variables[place])); });
+  nb::dict tolerances;
+  for (const kj_dtype dtype : user::kTensorDtypes.members())
+    tolerances[nb::cast(framework_name(dtype))] = own.tolerance_for(dtype);
 
-  Frame frame(own.name, role_of(first), values[first]);
-  decltype(Call::tensors) given{};
-  const auto writes = [&](size_t i) { return own.operands[i].access == Operand::Access::write; };
-  for (size_t i = 0; i < count; ++i)
-    given[i] = writes(i) ? frame.output(role_of(i), values[i]) : frame.input(role_of(i), values[i]);
-  self.op->require_ranks(given);
-  std::vector<kj_tensor> tensors;
-  nb::list outputs;
-  for (size_t i = 0; i < count; ++i) {
-    if (given[i] == nullptr) {
-      NewTensor made = new_output(frame, own, i, given, values);
-      values[i] = std::move(made.object);
-      given[i] = made.view;
-    }
-    if (writes(i)) outputs.append(values[i]);
-    tensors.push_back(*given[i]);
-  }
-  std::vector<double> scalars(own.scalars.size());
-  for (size_t i = 0; i < scalars.size(); ++i) {
-    if (!nb::try_cast(values[count + i], scalars[i]))
-      refuse("{}: {}: it is not a number", own.name, own.scalars[i].name);
-  }
-  kj_template_args args{.options = option(dependent_launch, KJ_DEPENDENT_LAUNCH),
-                        .kernel = reinterpret_cast<const kj_template*>(self.op),
-                        .tensors = tensors.data(),
-                        .tensor_count = count,
-                        .scalars = scalars.data(),
-                        .scalar_count = scalars.size()};
-  frame.place(args);
-  frame.launch(kj_template_run, &args);
-  return outputs.size() == 1 ? nb::object(outputs[0]) : nb::tuple(outputs);
+  nb::dict fields;
+  fields["digest"] = own.digest;
+  fields["tensors"] = tensors;
+  fields["scalars"] = scalars;
+  fields["absent_dimensions"] = absent;
+  fields["tolerances"] = tolerances;
+  return fields;
 }
 
 }  // namespace
 
 void bind_templates(nb::module_& module) {
-  nb::class_<Template>(module, "Template",
-                       "A kernel of your own, from its JSON description. Trust its source as you do code.")
-      .def(
+  nb::class_<Template> type(
+      module, "Template",
+      "A kernel of your own: the path of its JSON description, or that description as a dict "
+      "with the source as a string. Trust the source as you do code.");
+  type.def(
           "__init__",
-          [](Template* self, const std::filesystem::path& path) { *self = {&user::load_template(path)}; },
-          "path"_a)
+          [](Template* self, nb::handle path, const std::optional<std::string>& source) {
+            *self = {&load(path, source)};
+          },
+          "path"_a, optional("source"))
       .def_prop_ro("name", [](const Template& self) { return self.op->name(); })
-      .def("__call__", call, "args"_a, "dependent_launch"_a = false, "kwargs"_a,
-           "Takes the tensors and then the scalars, by position or by name. Makes the outputs that are left "
-           "out, and returns all of them.");
+      .def(
+          "__call__",
+          [](const Template& self, const nb::args& positional, bool dependent_launch,
+             const nb::kwargs& named) {
+            named["dependent_launch"] = dependent_launch;
+            return call_template(self, positional.ptr(), named.ptr());
+          },
+          "args"_a, "dependent_launch"_a = false, "kwargs"_a,
+          "Takes the tensors and then the scalars, by position or by name. Makes the outputs that are left "
+          "out, unless they are optional, and returns all of them.")
+      .def(
+          "check",
+          [](nb::handle self, const nb::args& positional, const nb::kwargs& named) {
+            return template_helper("check")(self, *positional, **named);
+          },
+          "check(function, *args, **kwargs): runs every legal choice on these arguments, and compares it "
+          "with "
+          "the function. Returns each choice's relative L2 error, or raises AssertionError.")
+      .def("_interface", interface_fields)
+      .def("_run_choice", [](const Template& self, size_t nth, const nb::dict& arguments) {
+        TemplateCall call(*self.op, nb::tuple().ptr(), arguments.ptr());
+        return call.run_choice(nth);
+      });
+  reinterpret_cast<PyTypeObject*>(type.ptr())->tp_call = call_slot;
 }
 
 }  // namespace kjit::python

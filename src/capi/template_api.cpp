@@ -20,7 +20,10 @@ kj_status with_template_call(kj_runtime* runtime, const kj_template_args* given,
              join(names_of(own.tensors)), own.scalars.size(), join(names_of(own.scalars)), args.tensor_count,
              args.scalar_count);
     }
-    for (size_t i = 0; i < args.tensor_count; ++i) call.tensors[i] = &non_null(args.tensors, "tensors") + i;
+    for (size_t i = 0; i < args.tensor_count; ++i) {
+      const kj_tensor* tensor = &non_null(args.tensors, "tensors") + i;
+      call.tensors[i] = tensor->dtype == kNoDtype && own.tensors[i].is_optional() ? nullptr : tensor;
+    }
     for (size_t i = 0; i < args.scalar_count; ++i)
       call.scalars[i].real = (&non_null(args.scalars, "scalars"))[i];
     require_options(call, kCommonOptions);

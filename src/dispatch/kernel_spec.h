@@ -23,6 +23,7 @@ inline constexpr Part kSm90Atom{"mma/sm90.h", "kj::mma::Sm90<Config::Operand>"};
 struct KernelSpec {
   struct ElementType {
     kj_dtype dtype;
+    std::string_view plain_name{};  // a type of C++'s own to use for it, such as "int"
   };
   // A member of the generated `Config`. Values are typed, so no text of a user's data reaches the source.
   struct Constant {

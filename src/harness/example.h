@@ -42,6 +42,7 @@ struct ExampleTensor {
   // What an input holds in place of the value drawn for a position in row-major order.
   std::function<double(int64_t position, double drawn)> value_of{};
   Tolerance tolerance{};  // of an output
+  bool is_inout = false;  // an output that starts with values as an input does, and may keep some
 };
 
 struct Example {

@@ -16,6 +16,8 @@ class OpHarness {
 
   // Sets the fields that the shape of the main input, as in `--shape 64x4096`, stands for.
   virtual void apply_shape(std::span<const int64_t> shape, Problem& problem) const = 0;
+  // Why no call has this problem, as with more distinct indices than their table has rows, or "" if one does.
+  [[nodiscard]] virtual std::string why_no_example(const Problem& /*problem*/) const { return ""; }
   // Seed 0 is the plainest call that has this problem. Others vary what the problem leaves open.
   // example_of() adds the bits of the compiled options.
   [[nodiscard]] virtual Example example(const Problem& problem, uint64_t seed) const = 0;

@@ -71,7 +71,7 @@ class Rotation {
       const Ring& ring = rings_[operand] = {device.allocate(copies * placement.bytes), placement, copies};
       if (tensor->value_of) {
         fill_exactly(device, ring.memory.get() + placement.origin, *tensor);
-      } else if (problem.op->operands()[operand].access == Operand::Access::read) {
+      } else if (problem.op->operands()[operand].access == Operand::Access::read || tensor->is_inout) {
         fill_with_noise(device, ring.memory.get(), copies * placement.bytes, *tensor);
       }
     }
@@ -171,6 +171,12 @@ std::vector<Problem> samples_of(const ProblemRange& range) {
     }
     samples = std::move(along);
   }
+  // Where none is left, the first use of one says why.
+  const std::unique_ptr<OpHarness> harness = harness_of(*range.smallest.op);
+  const auto is_impossible = [&](const Problem& problem) {
+    return !harness->why_no_example(problem).empty();
+  };
+  if (!std::ranges::all_of(samples, is_impossible)) std::erase_if(samples, is_impossible);
   return samples;
 }
 

@@ -18,7 +18,7 @@ struct Comparison {
 };
 
 // Where a range is timed: at its smallest sizes, at every fourfold of each, and at its largest, as far as
-// they move 300 MB and take 10^12 operations.
+// they move 300 MB and take 10^12 operations. Sizes that no call can have together are left out.
 std::vector<Problem> samples_of(const ProblemRange& range);
 
 class Stopwatch {

@@ -83,7 +83,7 @@ Trial::Trial(Device& device, const Op& op, const Example& example, uint64_t seed
     }
     tensor->view.data = buffer.memory.get() + buffer.origin;
     call_.tensors[operand] = &tensor->view;
-    if (op.operands()[operand].access == Operand::Access::read) {
+    if (op.operands()[operand].access == Operand::Access::read || tensor->is_inout) {
       std::normal_distribution normal(tensor->mean, tensor->deviation);
       set_input(operand, [&](int64_t position) {
         const double drawn = std::clamp(normal(random), tensor->least, tensor->most);
@@ -118,6 +118,7 @@ void Trial::set_input(size_t operand, const std::function<double(int64_t)>& valu
     values.push_back(read_element(view.dtype, element));
   });
   device_.upload(buffer.memory.get(), buffer.before.data(), buffer.before.size());
+  if (op_.operands()[operand].access == Operand::Access::write) initial_[operand] = values;
   has_reference_ = false;
 }
 
@@ -132,6 +133,7 @@ void Trial::prepare_reference(Runtime& runtime) {
   reference_choice_ = choice;
   launch(device_, op_, call_, *choice, runtime.load(device_, {problem, *choice}));
   has_reference_ = true;
+  for_each_bit(op_.written(), [&](int output) { expected_[output].clear(); });
   if (const Verdict verdict = judge(); !verdict.passed())
     refuse("the reference variant is faulty: {}", verdict.failure);
   for_each_bit(op_.written(), [&](int output) {
@@ -197,6 +199,8 @@ void Trial::compare(size_t operand, Verdict& verdict) const {
   double value_squares = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     const double got = results_[operand][i];
+    // What both left as it was would dilute the error of a few rows written into a large cache.
+    if (!initial_[operand].empty() && got == initial_[operand][i] && got == expected[i]) continue;
     const double error = std::abs(got - expected[i]);
     const double usual = tolerance.ulps * unit_in_last_place(dtype, expected[i]) + tolerance.absolute;
     bool close = std::isfinite(error) ? tolerance.ulps == 0 || error <= usual : same_class(got, expected[i]);

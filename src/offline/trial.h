@@ -61,6 +61,7 @@ class Trial {
   std::array<Buffer, kMaxOperands> buffers_;
   Values expected_;
   Values results_;
+  Values initial_;  // of inout tensors
   RunOnDevice run_on_device_;
   std::optional<Choice> reference_choice_;
   bool has_reference_ = false;

@@ -63,6 +63,7 @@ class IncludeExpander {
 
 std::string declare(const KernelSpec::Constant& constant) {
   if (const auto* type = std::get_if<KernelSpec::ElementType>(&constant.value)) {
+    if (!type->plain_name.empty()) return format("using {} = {};", constant.name, type->plain_name);
     return format("using {} = kj::{};", constant.name,
                   type->dtype == KJ_BOOL ? "boolean" : dtype_name(type->dtype));
   }

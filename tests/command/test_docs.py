@@ -56,13 +56,14 @@ def test_page(reader, page):
             assert heading in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]
 
 
-def test_the_tutorial_is_the_example_and_is_short():
-    files = [sample for sample in samples_of(ROOT / "docs/templates.md") if sample.label]
+@pytest.mark.parametrize(("example", "most_lines"), [("silu_and_mul", 60), ("gemm", 100)])
+def test_a_tutorial_is_its_example_and_is_short(example, most_lines):
+    files = [sample for sample in samples_of(ROOT / "docs/templates.md") if sample.label.startswith(example)]
     assert [sample.text for sample in files] == [
-        (ROOT / "examples/silu_and_mul" / sample.label).read_text() for sample in files
+        (ROOT / "examples" / example / sample.label).read_text() for sample in files
     ]
     assert len(files) == 2
-    assert sum(sample.text.count("\n") for sample in files) < 60
+    assert sum(sample.text.count("\n") for sample in files) <= most_lines
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A user's template, and the ops that are not over rows, through every command."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -49,7 +50,7 @@ def test_it_keeps_a_name_that_a_later_op_has_taken(machine, description):
 
 def test_the_tuner_drops_a_wrong_variant_and_its_rule_is_followed(machine, description):
     source = machine.directory / "silu_and_mul.h"
-    source.write_text(source.read_text().replace("silu_and_mul<Config::width>(args);", ""))
+    source.write_text(re.sub(r"silu_and_mul<Config::width.*", "", source.read_text()))
     description["variants"][1]["params"] = [{"name": "width", "values": 8}, {"name": "threads", "values": 64}]
     machine.write("silu_and_mul.json", description)
     report = machine.json("tune", *OWN, "-o", "table.json", "--device", "host")
@@ -93,11 +94,24 @@ def test_the_tuner_refuses_what_it_cannot_check(machine, description):
         ('"2 * cols"', '"2 * (cols"', "tensors[0].shape[1]: "),
         ('"threads": 256', '"threads": "rows"', 'variants[0].threads: "rows" is not a name'),
         ('"threads": 256', '"threads": 250', "250 threads are not whole waves"),
-        ("ceil_div(cols, 256)", "cols / 0", "divides by zero"),
+        ("ceil_div(rows * cols, 256)", "cols / 0", "divides by zero"),
         ('"name": "out"', '"name": "x; int y"', "tensors[1].name: "),
         ('"name": "out"', '"name": "rows"', 'tensors[1].name: the name "rows" is taken'),
         ('"default": "vectors"', '"default": "vector"', 'default: "vector" is not a variant'),
         ('"silu_and_mul.h"', '"gone.h"', "source: "),
+        ('"2 * cols"', '"...cols"', 'tensors[0].shape[1]: "..." goes before'),
+        ('"...rows"', '"...2 * rows"', 'tensors[0].shape[0]: "..." goes before'),
+        ('"unit_last"', '"unit"', 'strides: "unit" is not a kind of strides'),
+        ('"output": true', '"output": true, "inout": true', "not both"),
+        ('"range": [-6, 6]', '"range": [-6, 6], "distinct": true', "only integers can be distinct"),
+        ('"range": [-6, 6]', '"range": [9, "rows"]', "the range of x, 9 to 3, is empty"),
+        ('"threads": 256', '"threads": 256, "cluster": 9', "a cluster has 1 to 8 blocks, not 9"),
+        ('"threads": 256', '"threads": 256, "cluster": 2', "gives 1 blocks, not whole clusters of 2"),
+        ('"threads": 256', '"threads": 256, "shared_bytes": "rows"', 'shared_bytes: "rows" is not a name'),
+        ('"ceil_div(rows * cols, 256)"', "[1, 1, 1, 1]", "a grid has up to 3 axes"),
+        ('"ceil_div(rows * cols, 256)"', "[65536, 1, 65536]", "gives 65536 x 1 x 65536 blocks"),
+        ('"format": 1', '"format": 1, "workspace": "0 - rows"', "gives a workspace of -3 bytes"),
+        ('"format": 1', '"format": 1, "include_dirs": ["gone"]', "include_dirs[0]: gone is not a folder"),
         ('"name": "silu_and_mul"', '"name": "softmax"', "is a built-in op"),
     ],
 )

@@ -28,7 +28,7 @@ void description(const std::string& input) {
                                KERNJIT_TEST_FIXTURES "/format-1/description.json");
   user::Variables variables;
   variables.fill(static_cast<int64_t>(input.size()));
-  for (const user::UserVariant& variant : read.user_variants) std::ignore = variant.blocks(variables);
+  for (const user::UserVariant& variant : read.user_variants) std::ignore = variant.blocks.back()(variables);
 }
 void config(const std::string& input) {
   read_model(JsonNode::parse(input, "config"), {.max_tokens = 1 << 30, .image_size = {{65536, 65536}}},

@@ -20,6 +20,25 @@ def test_the_tutorial(device, cols, first):
     torch.testing.assert_close(kernjit.Template(TUTORIAL)(x), (F.silu(gate) * up).bfloat16())
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[0, 0, ..., :64],
+        lambda x: x[0, 0, 0, 0, :64],
+        lambda x: x[:, :2, 1:, ::2, 8:72],
+        lambda x: x.permute(2, 0, 3, 1, 4)[..., :64],
+        lambda x: x[:, :1, :, :, :64].expand(-1, 4, -1, -1, -1),
+        lambda x: x.flatten()[: 7 * 65].view(7, 65)[:, :64],
+        lambda x: x[:, :0, ..., :64],
+    ],
+    ids=["rank 3", "rank 1", "sliced", "permuted", "expanded", "odd stride", "empty"],
+)
+def test_leading_axes_may_be_any_view(device, view):
+    x = view(torch.randn(2, 3, 4, 5, 96, device=device).bfloat16())
+    gate, up = x.float().chunk(2, -1)
+    torch.testing.assert_close(kernjit.Template(TUTORIAL)(x), (F.silu(gate) * up).bfloat16())
+
+
 def test_scalars_of_every_type_a_reduction_and_an_output_in_place(device):
     row_sums = kernjit.Template(ROOT / "tests/fixtures/format-1/description.json")
     x = torch.randn(5, 300, device=device)
@@ -35,9 +54,13 @@ def test_arguments_that_do_not_match_are_refused_before_a_launch(device):
     for message, call in {
         r"x: .*\[2, 7\].*2 \* cols": lambda: kernel(x.new_ones(2, 7)),
         r"out: .*\[2, 8\]": lambda: kernel(x, x.clone()),
-        r"x: shape \[1, 2, 8\] is not": lambda: kernel(x[None]),
+        r"x: shape \[\] is not \[...rows, 2 \* cols\]": lambda: kernel(x[0, 0]),
+        r"out: its leading axes are \[2\], and those of x are \[1, 2\]": lambda: kernel(
+            x[None], x[:, :4] * 1
+        ),
         "out: .*dtype": lambda: kernel(x, x.new_ones(2, 4).half()),
-        "x: .*dense": lambda: kernel(x[:, :4]),
+        "out: .*dense": lambda: kernel(x, x.clone()[:, :4]),
+        "x: the last axis has stride 2": lambda: kernel(x[:, ::2]),
         "overlap": lambda: kernel(x, x.view(4, 4)[:2]),
         "x is missing": lambda: kernel(),
         '"outt" is not an argument': lambda: kernel(x, outt=x),

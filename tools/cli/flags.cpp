@@ -168,6 +168,11 @@ kj_device device_id_of(const Options& options) {
 
 Device& device_of(const Options& options) { return find_device(device_id_of(options)); }
 
+std::optional<Target> named_target_of(const Options& options) {
+  if (options.targets.empty()) return std::nullopt;
+  return from_flag("--target", [&] { return parse_target(options.targets.front()); });
+}
+
 std::vector<Target> targets_of(const Options& options) {
   if (!options.targets.empty() && !options.device.empty()) refuse("give --target or --device, not both");
   std::vector<Target> targets;

@@ -16,6 +16,8 @@ void load_user_code(const Options& options);
 Settings settings_of(const Options& options);
 kj_device device_id_of(const Options& options);
 Device& device_of(const Options& options);
+// Of a command that takes one --target beside its --device.
+std::optional<Target> named_target_of(const Options& options);
 // --target and --gpu, or else the device's.
 std::vector<Target> targets_of(const Options& options);
 size_t jobs_of(const Options& options);

@@ -20,6 +20,9 @@ class CommandLine {
     CLI::App& run = command(app_, "run", "Run one op on random data and check it against fp64", run_command);
     problem_flags(run);
     device_flag(run);
+    repeatable(run, "--target", options_.targets,
+               "Run on host what this arch would pick, within its limits on shared memory and clusters")
+        ->expected(1);
 
     CLI::App& explain =
         command(app_, "explain", "Show which kernel a problem gets, and why", explain_command);

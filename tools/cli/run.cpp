@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "backend/host/grid.h"
 #include "core/error.h"
 #include "flags.h"
 #include "offline/trial.h"
@@ -21,23 +22,55 @@ void require_room_to_check(const Problem& problem) {
   }
 }
 
+// The host device that stands in for a named target.
+Device& stand_in_device(const Options& options, const Target& target) {
+  if (options.device.empty()) return find_device({KJ_BACKEND_HOST, target.wave_size == 64 ? 1 : 0});
+  if (device_id_of(options).backend != KJ_BACKEND_HOST) refuse("--target goes only with --device host");
+  return device_of(options);
+}
+
+// Only a run shows what a kernel takes through shared<T>(), which no description states.
+void require_shared_memory_of(const Target& target, const Solution& solution, int64_t used) {
+  constexpr int64_t kMostStaticOnNvidia = 48 << 10;
+  if (used > target.shared_bytes()) {
+    refuse("{} uses {} bytes of shared memory, and {} has {}", describe(solution.choice), used, target.arch,
+           target.shared_bytes());
+  }
+  int64_t stated = 0;
+  for (const KernelSpec& spec : solution.problem.op->kernels(solution))
+    stated = std::max(stated, spec.shared_bytes);
+  if (target.backend == KJ_BACKEND_CUDA && used - stated > kMostStaticOnNvidia) {
+    refuse(
+        "{} uses {} bytes of shared memory through shared(), and {} allows {}; more takes \"shared_bytes\" "
+        "and large_shared()",
+        describe(solution.choice), used - stated, target.arch, kMostStaticOnNvidia);
+  }
+}
+
 }  // namespace
 
 Report run_command(const Options& options) {
   Runtime runtime(settings_of(options), all_ops());
-  Device& device = device_of(options);
-  const Request request = request_of(options, runtime.tuning(), device.target());
+  const std::optional<Target> named = named_target_of(options);
+  Device& device = named ? stand_in_device(options, *named) : device_of(options);
+  Request request = request_of(options, runtime.tuning(), named.value_or(device.target()));
   const Problem& problem = request.problem;
   const Op& op = *problem.op;
   require_room_to_check(problem);
+  if (const std::string why = named ? op.legalize(problem, device.target(), request.choice) : "";
+      !why.empty())
+    refuse("{} picks {}, which {} cannot run: {}", options.targets.front(), describe(request.choice),
+           device.name(), why);
 
   Trial trial(device, op, example_of(problem), 0);
   trial.prepare_reference(runtime);
-  if (request.explanation) {
+  std::ignore = host::take_peak_shared_bytes();
+  if (request.explanation && !named) {
     runtime.call(op, device.id(), trial.call());
   } else {
     launch(device, op, trial.call(), request.choice, runtime.load(device, {problem, request.choice}));
   }
+  if (named) require_shared_memory_of(*named, {problem, request.choice}, host::take_peak_shared_bytes());
   const kj_counters counters = runtime.counters();  // before the reference compiles anything of its own
   const Verdict verdict = trial.judge();
   const bool generic = counters.generic_launches > 0;

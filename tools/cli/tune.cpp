@@ -78,8 +78,8 @@ Report tune_command(const Options& options) {
   const std::chrono::milliseconds patience = parse_duration("--timeout", options.timeout);
   const Workload workload = workload_of(options).workload;
   // A user's template that cannot be checked is refused here, and not dropped choice by choice.
-  for (const auto& [smallest, largest] : workload) {
-    if (!smallest.op->default_choices().empty()) std::ignore = example_of(smallest);
+  for (const ProblemRange& range : workload) {
+    if (!range.smallest.op->default_choices().empty()) std::ignore = example_of(samples_of(range).front());
   }
   const TunedDevice device = probe_device(device_id_of(options));
   if (!options.gpu.empty() && !Table{.gpu = options.gpu}.applies_to(device.target)) {

@@ -6,6 +6,7 @@ from kernjit.torch._images import conv2d, group_norm
 from kernjit.torch._linear import linear, quantize
 from kernjit.torch._patch import PatchReport, patch
 from kernjit.torch._rows import add_rms_norm, add_rms_norm_, layer_norm, log_softmax, rms_norm, softmax
+from kernjit.torch._template import template
 from kernjit.torch._transformers import register_attention
 
 __all__ = [
@@ -27,4 +28,5 @@ __all__ = [
     "rope",
     "sample",
     "softmax",
+    "template",
 ]

@@ -6,6 +6,7 @@ their buffer and description.
 
 import functools
 import string
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -183,6 +184,35 @@ def _fake(*_args: Any, **_kwargs: Any) -> None:
     """The caller brings the outputs, so there is no shape to work out."""
 
 
+def define_out_op(
+    library: Any,
+    schema: str,
+    run: Callable[..., None],
+    by_name: Callable[[tuple[Any, ...], Arguments], Arguments],
+) -> Any:
+    """An op that returns nothing and has no gradient. `by_name` names a call's arguments for messages."""
+    name = schema.partition("(")[0]
+
+    def refuse_gradients(keys: Any, *args: Any, **kwargs: Any) -> None:
+        """As PyTorch's own out= functions do."""
+        arguments = by_name(args, kwargs)
+        if in_forward_mode() and any(map(_has_tangent, arguments.values())):
+            raise kernjit.InvalidArgument(f"{name} has no forward-mode derivative")
+        if wanting := needing_gradient(arguments):
+            raise kernjit.InvalidArgument(
+                f"{name} has no gradient, and {wanting[0]} requires one; call it under torch.no_grad()"
+            )
+        with torch._C._AutoDispatchBelowAutograd():
+            op.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
+
+    library.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
+    op = getattr(getattr(torch.ops, library.ns), name).default
+    library.impl(name, torch._disable_dynamo(run), "CompositeExplicitAutograd")
+    library.impl(name, refuse_gradients, "Autograd", with_keyset=True)
+    torch.library.register_fake(op, checking_devices(_fake), lib=library)
+    return op
+
+
 def _define(function: Function) -> None:
     name = f"{function.name}_out"
     positional = _POSITIONAL[function.name]
@@ -203,23 +233,7 @@ def _define(function: Function) -> None:
             _restore_prepared(arguments, keyword)
         call(function.name, arguments)
 
-    def refuse_gradients(keys: Any, *args: Any, **kwargs: Any) -> None:
-        """As PyTorch's own out= functions do."""
-        arguments = by_name(args, kwargs)
-        if in_forward_mode() and any(map(_has_tangent, arguments.values())):
-            raise kernjit.InvalidArgument(f"{name} has no forward-mode derivative")
-        if wanting := needing_gradient(arguments):
-            raise kernjit.InvalidArgument(
-                f"{name} has no gradient, and {wanting[0]} requires one; call it under torch.no_grad()"
-            )
-        with torch._C._AutoDispatchBelowAutograd():
-            op.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
-
-    _LIBRARY.define(_schema_of(function), tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
-    op = _OPS[function.name] = getattr(torch.ops.kernjit, name).default
-    _LIBRARY.impl(name, torch._disable_dynamo(run), "CompositeExplicitAutograd")
-    _LIBRARY.impl(name, refuse_gradients, "Autograd", with_keyset=True)
-    torch.library.register_fake(op, checking_devices(_fake), lib=_LIBRARY)
+    _OPS[function.name] = define_out_op(_LIBRARY, _schema_of(function), run, by_name)
 
 
 def call_out_op(name: str, arguments: Arguments) -> None:

@@ -27,7 +27,7 @@ _OPTIONS = {
 }
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
     """By a tracer, a mode, a transform or the profiler, each of which must see an op."""
     return (
         torch.compiler.is_compiling()
@@ -79,7 +79,7 @@ class Route:
         self, arguments: Arguments, outputs: Callable[[], dict[str, Tensor]], unfit: str = ""
     ) -> Any:
         """`outputs` makes them, or names those of a call in place. `unfit` is what else rules `op` out."""
-        if not _is_watched() and are_plain(arguments, torch.is_grad_enabled()):
+        if not is_watched() and are_plain(arguments, torch.is_grad_enabled()):
             if not unfit and self.makes_out(arguments):
                 return call(self.name, arguments, outputs)
             made = outputs()

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <memory>
-
+#include <utility>
 #include <vector>
 
 #include "backend/host/fiber.h"
@@ -17,6 +17,8 @@ namespace {
 constexpr size_t kFiberStackBytes = size_t{128} << 10;
 // Staggers the stacks, whose busy tops would otherwise all fall into the same cache sets.
 constexpr size_t kFiberStackSpacing = kFiberStackBytes + 320;
+
+thread_local int64_t peak_shared_bytes = 0;
 
 // One block, or the blocks of one cluster.
 class Cluster {
@@ -63,6 +65,12 @@ class Cluster {
       return run_parts(block, wave_size_, Wait::barrier,
                        [this](std::span<GpuThread> wave) { return run_wave(wave); });
     });
+  }
+
+  [[nodiscard]] int64_t shared_bytes_of_first_block() const {
+    int64_t total = 0;
+    for (const auto& [name, bytes] : shared_) total += name.first == 0 ? std::ssize(bytes) : 0;
+    return total;
   }
 
  private:
@@ -146,6 +154,9 @@ void run_grid(kj::host::Entry kernel, const Launch& launch, int wave_size) {
   for (uint32_t y = 0; y < launch.blocks[1]; ++y) {
     for (uint32_t x = 0; x < launch.blocks[0]; x += launch.cluster) cluster.run(x, y);
   }
+  peak_shared_bytes = std::max(peak_shared_bytes, cluster.shared_bytes_of_first_block());
 }
+
+int64_t take_peak_shared_bytes() { return std::exchange(peak_shared_bytes, 0); }
 
 }  // namespace kjit::host

@@ -114,14 +114,16 @@ class Formula::Parser {
   std::string_view rest_;
 };
 
-Formula::Formula(const JsonNode& node, const Words& names)
-    : text_(node.is_string() ? node.string() : std::to_string(node.integer(0, INT64_MAX))) {
+Formula::Formula(const JsonNode& node, const Words& names, size_t skipped)
+    : text_(node.is_string() ? node.string().substr(skipped) : std::to_string(node.integer(0, INT64_MAX))) {
   if (text_.size() > kMaxFormulaBytes)
     node.refuse(format("this formula is above the limit of {} bytes", kMaxFormulaBytes));
   Parser(*this, node, names).parse();
 }
 
-int64_t Formula::operator()(const Variables& variables) const {
+std::string_view Formula::operation_name(const Step& step) { return kOperations[step.value].name; }
+
+[[gnu::hot]] int64_t Formula::evaluate(const Variables& variables) const {
   std::array<int64_t, kMaxFormulaBytes / 2 + 1> stack;
   size_t height = 0;
   for (const auto [kind, value] : steps_) {

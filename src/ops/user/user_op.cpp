@@ -1,7 +1,5 @@
 #include "ops/user/user_op.h"
 
-#include <cstring>
-
 #include "core/file.h"
 #include "ops/common/checks.h"
 #include "ops/common/fields.h"
@@ -19,6 +17,30 @@ void check_scalar(const ScalarArgument& scalar, double value, Problem& problem) 
   if (scalar.compiled) set_checked(*scalar.compiled, static_cast<int64_t>(value), problem);
 }
 
+// What must be a multiple of 16 for `aligned`. Strides count only as far as a dense tensor's would be
+// aligned.
+uint64_t alignment_bits(const TensorArgument& tensor, const kj_tensor& view) {
+  if (tensor.strides == TensorArgument::Strides::any) return 0;
+  if (tensor.strides == TensorArgument::Strides::dense) return address_of(view);
+  uint64_t strides = 0;
+  for (int axis = 0; axis < view.rank - 1; ++axis) strides |= view.shape[axis] > 1 ? view.strides[axis] : 0;
+  const int64_t size = dtype_size(view.dtype);
+  return address_of(view) | (strides * size & (alignment_of(shape_of(view).back() * size) - 1));
+}
+
+const UserOp& add_template(std::unique_ptr<const Description> description) {
+  auto op = std::make_unique<const UserOp>(std::move(description));
+  for (const Op* other : all_ops()) {
+    if (other->name() != op->name()) continue;
+    const auto* known = dynamic_cast<const UserOp*>(other);
+    if (has_reserved_name(*other))
+      refuse("{}: name: {} is a built-in op", op->description().origin, quote(op->name()));
+    if (known != nullptr && known->description().digest == op->description().digest) return *known;
+  }
+  add_op(*op);
+  return *op.release();
+}
+
 }  // namespace
 
 Variables variables_of(const Problem& problem, const Choice& choice) {
@@ -28,17 +50,6 @@ Variables variables_of(const Problem& problem, const Choice& choice) {
   std::copy_n(choice.params.begin(), kMostParams, variables.begin() + kFirstParam);
   variables[0] = element_size(problem);
   return variables;
-}
-
-kj_tensor view_of(const TensorArgument& tensor, kj_dtype call_dtype, const Variables& variables) {
-  std::array<int64_t, KJ_MAX_RANK> shape{};
-  std::ranges::transform(tensor.shape, shape.begin(), [&](const Formula& axis) { return axis(variables); });
-  return kj_contiguous(nullptr, tensor.dtype == kNoDtype ? call_dtype : tensor.dtype,
-                       static_cast<int32_t>(tensor.shape.size()), shape.data());
-}
-
-std::string axes_of(const TensorArgument& tensor) {
-  return format("[{}]", join(tensor.shape, ", ", &Formula::text));
 }
 
 void set_checked(const Field& field, int64_t value, Problem& problem) {
@@ -51,7 +62,10 @@ void set_checked(const Field& field, int64_t value, Problem& problem) {
 }
 
 UserOp::UserOp(std::unique_ptr<const Description> description)
-    : Op({{description->name, description->operands}, description->fields, description->variants}),
+    : Op({{description->name, description->operands},
+          description->fields,
+          description->variants,
+          description->workspace.has_value()}),
       own_(std::move(description)) {}
 
 void UserOp::require_dtype_served(kj_dtype dtype) const {
@@ -59,55 +73,56 @@ void UserOp::require_dtype_served(kj_dtype dtype) const {
     refuse("dtype {} is not one of {}", dtype_name(dtype), join(own_->dtypes, ", ", dtype_name));
 }
 
-void UserOp::require_ranks(std::span<const kj_tensor* const> given) const {
-  for (size_t i = 0; i < own_->tensors.size(); ++i) {
-    const TensorArgument& tensor = own_->tensors[i];
-    if (given[i] != nullptr && given[i]->rank != std::ssize(tensor.shape))
-      refuse("{}: shape {} is not {}", tensor.name, format_extents(shape_of(*given[i])), axes_of(tensor));
-  }
-}
-
-void UserOp::validate(CheckedCall& checked) const {
+[[gnu::hot]] void UserOp::validate(CheckedCall& checked) const {
   const auto& given = checked.call.tensors;
-  const auto& tensors = own_->tensors;
   Problem& problem = checked.problem;
-  const kj_dtype dtype =
-      given[std::ranges::find(tensors, kNoDtype, &TensorArgument::dtype) - tensors.begin()]->dtype;
-  require_dtype_served(dtype);
-  require_ranks(given);
+  problem.compiled[0] = given[own_->typed_tensor]->dtype;
+  require_dtype_served(problem.compiled[0]);
 
-  Variables variables{};
-  const uint32_t found = own_->deduce(given, variables);
+  auto& variables = checked.start_notes<Variables>();
+  const uint32_t found = deduce(*own_, given, variables);
   for (const Field& dimension : own_->dimensions) {
     if ((found >> place_of(dimension) & 1) == 0)
       refuse("{}: no axis is a multiple of it alone", dimension.name);
   }
-  uint64_t addresses = 0;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    const kj_tensor wanted = view_of(tensors[i], dtype, variables);
-    if (!std::ranges::equal(shape_of(wanted), shape_of(*given[i])))
-      require_shape(checked, i, axes_of(tensors[i]), shape_of(wanted));
-    if (given[i]->dtype != wanted.dtype)
-      refuse("{}: dtype {} is not {}", tensors[i].name, dtype_name(given[i]->dtype),
-             dtype_name(wanted.dtype));
-    require_dense(checked, i);
-    addresses |= address_of(*given[i]);
+  require_shapes(*own_, given, variables);
+  uint64_t alignment = 0;
+  for (size_t i = 0; i < own_->tensors.size(); ++i) {
+    const TensorArgument& tensor = own_->tensors[i];
+    if (tensor.is_optional()) problem.compiled[tensor.presence_slot] = given[i] == nullptr ? 0 : 1;
+    if (tensor.dtype_slot != kNoPlace)
+      problem.compiled[tensor.dtype_slot] = given[i] == nullptr ? tensor.dtype : given[i]->dtype;
+    if (given[i] == nullptr) continue;
+    if (given[i]->dtype != tensor.dtype_in(problem))
+      refuse("{}: dtype {} is not {}", tensor.name, dtype_name(given[i]->dtype),
+             dtype_name(tensor.dtype_in(problem)));
+    if (tensor.strides == TensorArgument::Strides::dense) require_dense(checked, i);
+    if (tensor.strides == TensorArgument::Strides::unit_last) require_unit_last_stride(checked, i);
+    alignment |= alignment_bits(tensor, *given[i]);
   }
-  problem.compiled[0] = dtype;
-  problem.compiled[kAligned] = static_cast<int32_t>(addresses % kWidestAccess == 0);
-  // Tables know no size of 0, so a launch takes the true ones from here.
-  checked.start_notes<Variables>() = variables;
+  problem.compiled[kAligned] = static_cast<int32_t>(alignment % kWidestAccess == 0);
+  // Tables know no size of 0, so a launch takes the true ones from the variables.
   for (const Field& dimension : own_->dimensions) {
     const int64_t value = variables[place_of(dimension)];
     set_checked(dimension, dimension.stage == Field::Stage::size && value == 0 ? 1 : value, problem);
   }
   for (size_t i = 0; i < own_->scalars.size(); ++i)
     check_scalar(own_->scalars[i], checked.call.scalars[i].real, problem);
+  std::copy_n(problem.compiled.begin(), kMostCompiled, variables.begin());
+  variables[0] = element_size(problem);
 }
 
 void UserOp::complete(Problem& problem) const {
+  uint32_t absent = own_->optional_dimensions;
+  for (const TensorArgument& tensor : own_->tensors) {
+    if (tensor.is_in(problem)) absent &= ~tensor.told();
+    if (tensor.dtype_slot != kNoPlace && (!tensor.is_in(problem) || tensor.dtype_in(problem) == kUnset))
+      problem.compiled[tensor.dtype_slot] = tensor.dtype;
+  }
   for (const Field& field : fields()) {
-    if (field.required && field.get(problem) == kUnset)
+    if ((absent >> place_of(field) & 1) != 0) field.set(problem, field.min);
+    const bool is_needed = field.required || (own_->optional_dimensions >> place_of(field) & 1) != 0;
+    if (is_needed && field.get(problem) == kUnset)
       refuse("{} has no value; give it one with --set", field.name);
   }
   fill_unset(problem, {{kAligned, 1}});
@@ -125,10 +140,17 @@ std::string UserOp::legalize(const Problem& problem, const Target& target, Choic
   const Variables variables = variables_of(problem, choice);
   if (variant.requirement && (*variant.requirement)(variables) == 0)
     return format("it requires {}", variant.requirement->text());
-  const int64_t threads = variant.threads(variables);
-  if (threads >= 1 && threads <= kMaxBlockThreads && threads % target.wave_size == 0) return "";
-  return format("{} threads are not whole waves of {}, up to {}", threads, target.wave_size,
-                kMaxBlockThreads);
+  const BlockShape block = block_of(variant, variables);
+  if (block.threads < 1 || block.threads > kMaxBlockThreads || block.threads % target.wave_size != 0)
+    return format("{} threads are not whole waves of {}, up to {}", block.threads, target.wave_size,
+                  kMaxBlockThreads);
+  if (block.shared_bytes < 0 || block.shared_bytes > target.shared_bytes()) {
+    return format("it needs {} bytes of shared memory, and {} has {}", block.shared_bytes, target.arch,
+                  target.shared_bytes());
+  }
+  if (block.cluster < 1 || block.cluster > kMaxClusterBlocks)
+    return format("a cluster has 1 to {} blocks, not {}", kMaxClusterBlocks, block.cluster);
+  return block.cluster == 1 ? "" : target.refuse_cluster(block.cluster);
 }
 
 std::vector<Choice> UserOp::recipes(const Problem& /*problem*/, const Target& /*target*/) const {
@@ -154,64 +176,23 @@ std::vector<Choice> UserOp::default_choices() const {
   return choices;
 }
 
-std::vector<KernelSpec> UserOp::kernels(const Solution& solution) const {
-  const auto& [problem, choice] = solution;
-  const UserVariant& variant = own_->variant_of(choice);
-  KernelSpec spec{.name = format("{}_{}_{}", name(), variant.name, dtype_name(problem.compiled[0])),
-                  .files = {"epilogue/activation.h", "device/indexing.h", "device/reduce.h",
-                            "device/statistics.h", "device/vector.h"},
-                  .kernel = "kj_Entry<Config>",
-                  .config = {{"T", element_type(problem, 0)},
-                             {"kThreads", variant.threads(variables_of(problem, choice))}},
-                  .user_code = device_code(*own_, variant)};
-  for (const Field& field : fields().subspan(1)) {
-    if (field.stage != Field::Stage::compiled) continue;
-    spec.config.push_back({field.name, field.get(problem)});
-    if (field.type == Field::Type::flag) spec.config.back().value = field.get(problem) != 0;
-  }
-  for (const Field& param : variant.params) spec.config.push_back({param.name, choice.params[param.slot]});
-  return {spec};
-}
-
-void UserOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
-  const UserVariant& variant = own_->variant_of(choice);
-  Variables variables = variables_of(checked.problem, choice);
-  std::copy_n(&checked.notes<Variables>()[kFirstSize], kFirstParam - kFirstSize, &variables[kFirstSize]);
-  const int64_t blocks = variant.blocks(variables);
-  if (blocks < 1 || blocks > INT32_MAX)
-    refuse("the formula {} gives {} blocks, not 1 to 2^31 - 1", quote(variant.blocks.text()), blocks);
-
-  std::array<uint64_t, kMostTensors + kFirstParam + kMostScalars> args{};
-  size_t count = 0;
-  const auto add = [&](auto value) { std::memcpy(&args[count++], &value, sizeof value); };
-  for (size_t i = 0; i < operands().size(); ++i) add(reinterpret_cast<uintptr_t>(data_of(checked.call, i)));
-  for (const Field& dimension : own_->dimensions) {
-    if (dimension.stage == Field::Stage::size) add(variables[place_of(dimension)]);
-  }
-  for (size_t i = 0; i < own_->scalars.size(); ++i) {
-    if (own_->scalars[i].compiled) continue;
-    const double value = checked.call.scalars[i].real;
-    own_->scalars[i].type == ScalarArgument::Type::real ? add(static_cast<float>(value))
-                                                        : add(static_cast<int64_t>(value));
-  }
-  add(blocks);
-  sink.submit({.blocks = blocks_in_lines(blocks),
-               .threads = static_cast<uint32_t>(variant.threads(variables)),
-               .args = args.data(),
-               .args_size = 8 * count});
+size_t UserOp::workspace_size(const Problem& problem, const Target& /*target*/) const {
+  const std::optional<Formula>& formula = own_->workspace;
+  if (!formula) return 0;
+  const int64_t bytes = (*formula)(variables_of(problem));
+  if (bytes < 0) refuse("the formula {} gives a workspace of {} bytes", quote(formula->text()), bytes);
+  return bytes;
 }
 
 const UserOp& load_template(const std::string& path) {
-  auto op = std::make_unique<const UserOp>(
-      std::make_unique<const Description>(JsonNode::read(path), expand_home(path)));
-  for (const Op* other : all_ops()) {
-    if (other->name() != op->name()) continue;
-    const auto* known = dynamic_cast<const UserOp*>(other);
-    if (has_reserved_name(*other)) refuse("{}: name: {} is a built-in op", path, quote(op->name()));
-    if (known != nullptr && known->description().digest == op->description().digest) return *known;
-  }
-  add_op(*op);
-  return *op.release();
+  return add_template(std::make_unique<const Description>(JsonNode::read(path), expand_home(path)));
+}
+
+const UserOp& load_inline_template(std::string description, const std::optional<std::string>& source) {
+  const std::string origin = "the inline description";
+  auto read = std::make_unique<Description>(JsonNode::parse(std::move(description), origin), "", source);
+  read->origin = origin;
+  return add_template(std::move(read));
 }
 
 }  // namespace kjit::user

@@ -1,0 +1,32 @@
+// The parts of a user's Args that are not plain numbers. The library includes this too, to fill them in.
+#pragma once
+
+#include "device/types.h"
+
+namespace kj::user {
+
+// A grid of up to three axes, laid over block_index() with x the fastest. So no axis has a limit of its own.
+struct Grid {
+  u32 blocks;
+  u32 x;
+  u32 y;
+  u32 z;
+  u64 x_reciprocal;  // as quotient() takes them, or 0 where the quotient is always 0
+  u64 y_reciprocal;
+};
+
+// Leading axes that count as one but have no common stride. Each time that their index passes a multiple of
+// some span, the address jumps by `elements`, on top of the innermost stride.
+struct Jumps {
+  static constexpr int kMost = 7;
+
+  struct Jump {
+    u64 span_reciprocal;
+    i64 elements;
+  };
+
+  i64 count;
+  Jump jumps[kMost];
+};
+
+}  // namespace kj::user
