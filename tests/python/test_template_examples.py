@@ -40,6 +40,16 @@ def test_it_compiles_whole_for_any_token_count(device, name):
     assert kernjit.counters()["launches"] == 2
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_write_that_inductor_would_misplace_is_refused(device, mode):
+    torch.compiler.reset()
+    compiled = torch.compile(on_buffers("kv_write"), fullgraph=True, backend="aot_eager")
+    with mode():
+        qkv, pages, slots = CASES["kv_write"].buffers(2, device)
+        with pytest.raises(Exception, match="k_cache: torch.compile cannot write to a view of an input"):
+            compiled(qkv, pages[1:], slots)
+
+
 @every_example
 def test_a_cuda_graph_replays_it(device, name):
     if device == "cpu":

@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 import kernjit
 from kernjit._schema import FUNCTIONS, Function, Parameter
 from kernjit.torch._arguments import checking_devices, in_forward_mode
+from kernjit.torch._inductor import lower_storage_offsets
 from kernjit.torch._operands import Arguments, call
 
 _TYPES = {"flag": "bool", "float": "float", "int": "SymInt", "word": "str", "input": "Tensor"}
@@ -182,6 +183,7 @@ def _has_tangent(value: Any) -> bool:
 
 def _fake(*_args: Any, **_kwargs: Any) -> None:
     """The caller brings the outputs, so there is no shape to work out."""
+    lower_storage_offsets()
 
 
 def define_out_op(

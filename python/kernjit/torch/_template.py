@@ -11,6 +11,7 @@ import kernjit
 from kernjit._native import are_plain
 from kernjit._templates import Interface
 from kernjit.torch._arguments import in_forward_mode
+from kernjit.torch._inductor import refuse_views_of_offset_inputs
 from kernjit.torch._out_ops import define_out_op
 from kernjit.torch._route import is_watched
 from kernjit.torch._template_shapes import new_outputs
@@ -41,6 +42,9 @@ def _function_of(kernel: kernjit.Template, interface: Interface, name: str) -> C
         run,
         lambda args, _kwargs: dict(zip(interface.names, args, strict=True)),
     )
+
+    written = {i: one.name for i, one in enumerate(interface.tensors) if one.role != "input"}
+    refuse_views_of_offset_inputs(_LIBRARY, op, written)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not (is_watched() or in_forward_mode()) and are_plain(
