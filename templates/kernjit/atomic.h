@@ -5,7 +5,7 @@
 #include "device/convert.h"
 
 namespace kj {
-namespace user {
+namespace kj_user {
 
 // As a parameter's type it leaves T to the pointer, so that a literal of any type may be passed.
 template <class T>
@@ -16,20 +16,20 @@ struct AtomicOperand {
   using Bits = Choose<sizeof(T) == 4, u32, u64>;
 };
 
-}  // namespace user
+}  // namespace kj_user
 
 #ifdef __CUDA_ARCH__
-#define KJ_ATOMIC(name, As, cuda, other)                                                          \
-  template <class T>                                                                              \
-  KJ_DEVICE T name(T* address, typename user::AtomicOperand<T>::Value value) {                    \
-    return static_cast<T>(::cuda(reinterpret_cast<typename user::AtomicOperand<T>::As*>(address), \
-                                 static_cast<typename user::AtomicOperand<T>::As>(value)));       \
+#define KJ_ATOMIC(name, As, cuda, other)                                                             \
+  template <class T>                                                                                 \
+  KJ_DEVICE T name(T* address, typename kj_user::AtomicOperand<T>::Value value) {                    \
+    return static_cast<T>(::cuda(reinterpret_cast<typename kj_user::AtomicOperand<T>::As*>(address), \
+                                 static_cast<typename kj_user::AtomicOperand<T>::As>(value)));       \
   }
 #else
-#define KJ_ATOMIC(name, As, cuda, other)                                       \
-  template <class T>                                                           \
-  KJ_DEVICE T name(T* address, typename user::AtomicOperand<T>::Value value) { \
-    return other(address, value, __ATOMIC_RELAXED);                            \
+#define KJ_ATOMIC(name, As, cuda, other)                                          \
+  template <class T>                                                              \
+  KJ_DEVICE T name(T* address, typename kj_user::AtomicOperand<T>::Value value) { \
+    return other(address, value, __ATOMIC_RELAXED);                               \
   }
 #endif
 
@@ -56,10 +56,10 @@ KJ_ATOMIC(atomic_max, Value, atomicMax, KJ_FETCH_MAX)
 
 // Stores `desired` if the old value is `expected`.
 template <class T>
-KJ_DEVICE T atomic_compare_exchange(T* address, typename user::AtomicOperand<T>::Value expected,
-                                    typename user::AtomicOperand<T>::Value desired) {
+KJ_DEVICE T atomic_compare_exchange(T* address, typename kj_user::AtomicOperand<T>::Value expected,
+                                    typename kj_user::AtomicOperand<T>::Value desired) {
 #ifdef __CUDA_ARCH__
-  using Bits = typename user::AtomicOperand<T>::Bits;
+  using Bits = typename kj_user::AtomicOperand<T>::Bits;
   return static_cast<T>(
       ::atomicCAS(reinterpret_cast<Bits*>(address), static_cast<Bits>(expected), static_cast<Bits>(desired)));
 #else

@@ -4,7 +4,7 @@
 #include "device/vector.h"
 
 namespace kj {
-namespace user {
+namespace kj_user {
 
 template <class T>
 inline constexpr bool kIsPlain = kSame<T, f32> || kSame<T, int> || kSame<T, u32> || kSame<T, i64> ||
@@ -31,12 +31,12 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Elements {
   T at[N];
 };
 
-}  // namespace user
+}  // namespace kj_user
 
 // An f32 for every float type, an int for i8, and the element itself otherwise.
 template <class T>
 KJ_DEVICE auto load(const T* source) {
-  if constexpr (user::kIsPlain<T>) {
+  if constexpr (kj_user::kIsPlain<T>) {
     return *source;
   } else if constexpr (kSame<T, i8>) {
     return (source->bits ^ 0x80) - 0x80;
@@ -54,10 +54,10 @@ KJ_DEVICE void store(T* destination, Value value) {
   } else if constexpr (kSame<T, u8>) {
     const auto number = static_cast<float>(value);
     *destination = bits_of((number > 0 ? lesser(number, 255.0F) : 0.0F) + 0x1.8p23F) & 0xFF;
-  } else if constexpr (user::kIsPlain<T>) {
+  } else if constexpr (kj_user::kIsPlain<T>) {
     *destination = static_cast<T>(value);
   } else if constexpr (kSame<T, e5m2>) {
-    destination->bits = user::round_to_e5m2(static_cast<float>(value));
+    destination->bits = kj_user::round_to_e5m2(static_cast<float>(value));
   } else {
     destination->bits = static_cast<decltype(T::bits)>(pack_pair<T>(static_cast<float>(value), 0));
   }
@@ -67,10 +67,10 @@ KJ_DEVICE void store(T* destination, Value value) {
 template <int N, Reuse kReuse = Reuse::normal, class T>
 KJ_DEVICE Floats<N> load(const T* source) {
   static_assert(N > 0 && (N & (N - 1)) == 0, "the count must be a power of two");
-  if constexpr (user::kIsPacked<T>) {
+  if constexpr (kj_user::kIsPacked<T>) {
     return Vector<T, N>::template load<N, kReuse>(source).floats();
   } else {
-    const auto elements = *reinterpret_cast<const user::Elements<T, N>*>(source);
+    const auto elements = *reinterpret_cast<const kj_user::Elements<T, N>*>(source);
     Floats<N> values;
     KJ_UNROLL
     for (int i = 0; i < N; ++i) values[i] = static_cast<float>(load(elements.at + i));
@@ -81,13 +81,13 @@ KJ_DEVICE Floats<N> load(const T* source) {
 template <Reuse kReuse = Reuse::normal, class T, int N>
 KJ_DEVICE void store(T* destination, Floats<N> values) {
   static_assert((N & (N - 1)) == 0, "the count must be a power of two");
-  if constexpr (user::kIsPacked<T>) {
+  if constexpr (kj_user::kIsPacked<T>) {
     Vector<T, N>::round(values).template store<N, kReuse>(destination);
   } else {
-    user::Elements<T, N> elements;
+    kj_user::Elements<T, N> elements;
     KJ_UNROLL
     for (int i = 0; i < N; ++i) store(elements.at + i, values[i]);
-    *reinterpret_cast<user::Elements<T, N>*>(destination) = elements;
+    *reinterpret_cast<kj_user::Elements<T, N>*>(destination) = elements;
   }
 }
 

@@ -3,11 +3,12 @@
 
 #include "device/types.h"
 
-namespace kj::user {
+// Every user's source sees this namespace, and only names that start with kj_ are sure not to be its own.
+namespace kj::kj_user {
 
 // A grid of up to three axes, laid over block_index() with x the fastest. So no axis has a limit of its own.
 struct Grid {
-  u32 blocks;
+  u32 kj_blocks;
   u32 x;
   u32 y;
   u32 z;
@@ -29,4 +30,4 @@ struct Jumps {
   Jump jumps[kMost];
 };
 
-}  // namespace kj::user
+}  // namespace kj::kj_user

@@ -4,7 +4,7 @@
 #include "device/indexing.h"
 #include "user/args.h"
 
-namespace kj::user {
+namespace kj::kj_user {
 
 struct NoJumps {};
 
@@ -42,4 +42,4 @@ struct Tensor : private Choose<kFolded, Jumps, NoJumps> {
   i64 strides_[kRank];
 };
 
-}  // namespace kj::user
+}  // namespace kj::kj_user

@@ -118,7 +118,12 @@ def test_a_source_that_includes_nothing_meets_none_of_the_headers_names(machine)
         "mma",
         "Dim3",
         "Tensor",
+        "user",
     ]
     own = "".join(f"constexpr int {name} = 1;\n" for name in names)
-    write_files(machine, f"using namespace kj;\n{own}constexpr int kValue = {' + '.join(names)};", {})
+    write_files(
+        machine,
+        f"#define blocks 1\n#define kBlocks 1\nusing namespace kj;\n{own}constexpr int kValue = {' + '.join(names)};",
+        {},
+    )
     assert machine.json("run", *PROBLEM, "--device", "host")["passed"]

@@ -57,5 +57,18 @@ TEST_CASE("softmax's columns sweep from 1 to 100,000") {
         }) <= 48);
 }
 
+TEST_CASE("a template's tokens sweep from 1 to 100,000, in strided views and with a tensor left out") {
+  const kj_template* rotary =
+      kernjit::load_template(KERNJIT_TEST_FIXTURES "/../../examples/rotary/rotary.json");
+  CHECK(sweep_twice([&](Engine& engine, int64_t tokens) {
+          kj_tensor q = Tensor(fake_address(1), KJ_BF16, {2, tokens, 4, 64});
+          q.strides[0] += 1024;
+          const Tensor positions(fake_address(2), KJ_I64, {2, tokens});
+          engine->run_template(engine.queue, rotary, {q, kj_tensor{}, positions}, {1e4});
+          REQUIRE(engine->template_workspace_size(engine.queue, rotary, {q, kj_tensor{}, positions}, {1e4}) ==
+                  0);
+        }) == 1);
+}
+
 }  // namespace
 }  // namespace kjit::test

@@ -22,7 +22,7 @@ std::string type_of(const TensorArgument& tensor) {
                                                    : std::string(plain_type_of(tensor.dtype));
   }
   if (tensor.strides == TensorArgument::Strides::dense) return element + "*";
-  return format("kj::user::Tensor<{}, {}, {}, {}>", element, tensor.shape.size(),
+  return format("kj::kj_user::Tensor<{}, {}, {}, {}>", element, tensor.shape.size(),
                 tensor.strides == TensorArgument::Strides::unit_last, tensor.folded);
 }
 
@@ -46,7 +46,7 @@ std::string device_code(const Description& description, const UserVariant& varia
   return format(R"(#line 1 "the description's arguments"
 template <class Config>
 struct Args {{
-{0}  kj::user::Grid kj_grid;
+{0}  kj::kj_user::Grid kj_grid;
 }};
 {1}
 #line 1 "the entry point of {2}"
@@ -54,14 +54,14 @@ template <class Config>
 struct kj_Entry {{
   using Args = ::Args<Config>;
   static constexpr int kThreads = Config::kThreads;
-  static constexpr int kBlocks = {4};
-  static KJ_DEVICE void run(const Args& args) {{
+{4}  static KJ_DEVICE void run(const Args& args) {{
     kj::pdl_wait();
-    if (kj::block_index() < args.kj_grid.blocks) ::{3}<Config>(args);
+    if (kj::block_index() < args.kj_grid.kj_blocks) ::{3}<Config>(args);
   }}
 }};
 )",
-                members_of(description), description.source.text, variant.name, variant.function, cluster);
+                members_of(description), description.source.text, variant.name, variant.function,
+                cluster > 1 ? format("  static constexpr int kBlocks = {};\n", cluster) : "");
 }
 
 KernelSpec::Constant constant_of(const Field& field, const Problem& problem) {

@@ -9,8 +9,8 @@
 namespace kjit::user {
 namespace {
 
-using kj::user::Grid;
-using kj::user::Jumps;
+using kj::kj_user::Grid;
+using kj::kj_user::Jumps;
 static_assert(Jumps::kMost == KJ_MAX_RANK - 1);
 
 class ArgsPacker {
