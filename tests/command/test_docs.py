@@ -48,7 +48,8 @@ def test_page(reader, page):
         if sample.label not in {*INSTALLING, "gpu"}:
             run_sample(reader, *sample)
 
-    for path, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)  # a C++ lambda looks like a link
+    for path, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if heading:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 import torch
+import torch._functorch.config
+import torch._inductor.config
 from torch._subclasses import FakeTensorMode
 
 import kernjit
@@ -34,7 +36,12 @@ def test_every_choice_agrees_with_pytorch(device, name, choices):
 def test_it_compiles_whole_for_any_token_count(device, name):
     torch.compiler.reset()
     compiled = torch.compile(on_buffers(name), fullgraph=True, dynamic=True)
-    assert_acts_as(CASES[name], compiled, 5, device)
+    # A graph from an earlier run would hide how the views' offsets are lowered.
+    with (
+        torch._inductor.config.patch(fx_graph_cache=False),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        assert_acts_as(CASES[name], compiled, 5, device)
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_acts_as(CASES[name], compiled, 7, device)
     assert kernjit.counters()["launches"] == 2
