@@ -106,24 +106,8 @@ def test_errors_give_the_lines_of_headers_and_of_what_follows_them(machine):
 
 
 def test_a_source_that_includes_nothing_meets_none_of_the_headers_names(machine):
-    names = [
-        "sin",
-        "erf",
-        "load",
-        "store",
-        "atomic_add",
-        "printf",
-        "fence",
-        "cluster",
-        "mma",
-        "Dim3",
-        "Tensor",
-        "user",
-    ]
-    own = "".join(f"constexpr int {name} = 1;\n" for name in names)
-    write_files(
-        machine,
-        f"#define blocks 1\n#define kBlocks 1\nusing namespace kj;\n{own}constexpr int kValue = {' + '.join(names)};",
-        {},
-    )
+    words = "sin erf load store atomic_add printf fence cluster mma Dim3 Tensor user"
+    source = "#define blocks 1\n#define kBlocks 1\nusing namespace kj;\n"
+    source += "".join(f"constexpr int {name} = 1;\n" for name in words.split())
+    write_files(machine, f"{source}constexpr int kValue = {words.replace(' ', ' + ')};", {})
     assert machine.json("run", *PROBLEM, "--device", "host")["passed"]

@@ -53,7 +53,7 @@ def test_a_write_that_inductor_would_misplace_is_refused(device, mode):
     compiled = torch.compile(on_buffers("kv_write"), fullgraph=True, backend="aot_eager")
     with mode():
         qkv, pages, slots = CASES["kv_write"].buffers(2, device)
-        with pytest.raises(Exception, match="k_cache: torch.compile cannot write to a view of an input"):
+        with pytest.raises(Exception, match=r"k_cache: torch\.compile cannot write to a view of an input"):
             compiled(qkv, pages[1:], slots)
 
 

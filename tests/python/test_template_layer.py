@@ -24,7 +24,10 @@ DTYPES = {
     "i64": torch.int64,
     "bool": torch.bool,
 }
-UNARY = "sin cos tan asin acos atan sinh cosh tanh exp exp2 expm1 log log2 log1p sqrt erf erfc floor ceil trunc sigmoid"
+UNARY = (
+    "sin cos tan asin acos atan sinh cosh tanh exp exp2 expm1 log log2 log1p sqrt erf erfc "
+    "floor ceil trunc sigmoid"
+)
 BINARY = "atan2 pow fmod copysign"
 X = {"name": "x", "shape": ["n"]}
 
@@ -125,7 +128,8 @@ KERNELS = {
         kj::mma::wait_for_loads<0>();
         kj::sync_block();
         auto& halved = kj::shared<kj::mma::Tile<typename Config::T, 96, 16>>();
-        for (int j = i; j < 96 * 16; j += 192) kj::store(halved.at(j / 16, j % 16), kj::load(tile.at(j / 16 % 48, j % 16)) / 2);
+        for (int j = i; j < 96 * 16; j += 192)
+          kj::store(halved.at(j / 16, j % 16), kj::load(tile.at(j / 16 % 48, j % 16)) / 2);
         kj::sync_block();
         kj::mma::Accumulator<typename Config::T, 48, 96, 192> sums;
         sums.multiply_add(tile, halved);

@@ -10,8 +10,10 @@ import kernjit
 
 
 def lower_storage_offsets() -> None:
-    """Inductor has no lowering for a view's symbolic offset, and its fallback answers 0. A custom op would then
-    write to the wrong place, as with qkv[..., heads:, :] under dynamic shapes."""
+    """Inductor has no lowering for a view's symbolic offset, and its fallback answers 0.
+
+    A custom op would then write to the wrong place, as with qkv[..., heads:, :] under dynamic shapes.
+    """
     lowering = sys.modules.get("torch._inductor.lowering")  # it is there by the time that Inductor traces
     op = torch.ops.aten.sym_storage_offset.default
     if lowering is None or (op in lowering.lowerings and op not in lowering.fallbacks):
@@ -26,7 +28,7 @@ def lower_storage_offsets() -> None:
 
 
 def refuse_views_of_offset_inputs(library: Any, op: Any, written: dict[int, str]) -> None:
-    """Inductor would add such an input's offset twice. `written` names the op's written tensors by position."""
+    """Inductor would add such an input's offset twice. `written` has those tensors' names by position."""
 
     def functionalize(mode: Any, function: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         for place, name in written.items():
@@ -42,8 +44,8 @@ def refuse_views_of_offset_inputs(library: Any, op: Any, written: dict[int, str]
                 base.storage_offset(),
             ):
                 raise kernjit.InvalidArgument(
-                    f"{name}: torch.compile cannot write to a view of an input that starts inside its storage; "
-                    "pass the whole tensor to the compiled function, and slice it there"
+                    f"{name}: torch.compile cannot write to a view of an input that starts inside its "
+                    "storage; pass the whole tensor to the compiled function, and slice it there"
                 )
         return mode.__torch_dispatch__(function, types, args, kwargs)
 
