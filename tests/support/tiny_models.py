@@ -53,9 +53,7 @@ def check_engine(folder, reference, prompts, shard=None):
 
     seen = []
     model = Recorded(
-        Checkpoint(*open_files(str(folder)), torch.float32, torch.device("cpu"), shard or Shard()),
-        pages=3,
-        max_length=32,
+        Checkpoint(*open_files(str(folder)), torch.float32, torch.device("cpu"), shard or Shard()), pages=3, max_length=32
     )
     runner = engine.Engine(model, step_tokens=8)
     requests = [engine.Request(list(prompt), max_tokens=3) for prompt in prompts]

@@ -57,10 +57,7 @@ def _shapes(config: Any) -> Iterator[tuple[str, tuple[int, ...]]]:
     }
     mlps, inner = ["mlp"], config.intermediate_size
     if config.model_type == "qwen3_moe":
-        mlps, inner = (
-            [f"mlp.experts.{one}" for one in range(config.num_experts)],
-            config.moe_intermediate_size,
-        )
+        mlps, inner = [f"mlp.experts.{one}" for one in range(config.num_experts)], config.moe_intermediate_size
         layer |= {f"self_attn.{part}_norm": (head_dim,) for part in "qk"}
         layer["mlp.gate"] = (config.num_experts, hidden)
     for mlp in mlps:
@@ -125,9 +122,7 @@ def weights_of(config: Any, form: str) -> list[Weight]:
 
 def checkpoint(config: Any, form: str) -> Checkpoint:
     readers: Readers = {
-        f"{weight.name}.{part}": read
-        for weight in weights_of(config, form)
-        for part, read in weight.stored().items()
+        f"{weight.name}.{part}": read for weight in weights_of(config, form) for part, read in weight.stored().items()
     }
     config.quantization_config = {"quant_method": "gptq"} if form == "int4" else None
     return Checkpoint(config, readers, torch.bfloat16, DEVICE, Shard())

@@ -105,9 +105,7 @@ def main() -> None:
             replays = {"kernjit": step_of(model, batch)}
             if batch == 0:
                 replays["torch.compile"] = compiled_prefill(config_of())
-            contest.print_row(
-                labels[batch], median_microseconds(replays, ROUNDS), ("kernjit", "torch.compile")
-            )
+            contest.print_row(labels[batch], median_microseconds(replays, ROUNDS), ("kernjit", "torch.compile"))
         del model, replays
 
 
