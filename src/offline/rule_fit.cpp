@@ -124,9 +124,9 @@ class Fitter {
   }
 
  private:
-  static std::vector<Points> slices_of(const Points& points, const Field& axis) {
+  [[nodiscard]] std::vector<Points> slices_of(const Points& points, const Field& axis) const {
     std::map<double, Points> by_value;
-    for (const Point* point : points) by_value[axis.value(point->problem)].push_back(point);
+    for (const Point* point : points) by_value[axis.value(point->problem, sms_)].push_back(point);
     std::vector<Points> slices;
     for (auto& [value, slice] : by_value) slices.push_back(std::move(slice));
     return slices;

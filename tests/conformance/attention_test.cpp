@@ -55,6 +55,25 @@ TEST_CASE("attention conforms where the last round's work tiles are cut" * docte
   }
 }
 
+TEST_CASE("decoding conforms where only the last round's sequences are split" *
+          doctest::test_suite("large")) {
+  // With 114 or 132 SMs, 144 KV heads leave a last round of a few.
+  EveryVariant(
+      attention_with(
+          R"("head_dim": 128, "heads": 16, "kv_heads": 8, "batch": 18, "seqlen_q": 1, "seqlen_k": 1500)"),
+      1)
+      .check();
+}
+
+TEST_CASE("decoding conforms where a few sequences share the splits" * doctest::test_suite("cases")) {
+  for (const uint64_t seed : {1, 2}) {
+    EveryVariant(attention_with(R"("head_dim": 64, "heads": 2, "kv_heads": 1, "batch": 2, "seqlen_q": 1,
+                                   "seqlen_k": 1100, "page_size": 16)"),
+                 seed)
+        .check();
+  }
+}
+
 TEST_CASE("attention conforms where a block takes many work tiles" * doctest::test_suite("large")) {
   check_every_kind(R"("width": 32, "heads": 24, "kv_heads": 8, "batch": 4, "queries": 401, "keys": 523)");
 }

@@ -18,6 +18,35 @@ TEST_CASE("a long K conforms in each kind of weights" * doctest::test_suite("cas
   }
 }
 
+TEST_CASE("one token and two conform in each kind of weights" * doctest::test_suite("cases")) {
+  uint64_t seed = 0;
+  for (const char* format_of_weights :
+       {R"("tokens": 2)", R"("tokens": 1, "form": "int4_g128")",
+        R"("tokens": 2, "weight_dtype": "e4m3fn", "weight_scale": "block")"}) {
+    EveryVariant(format(R"("op": "linear", "dtype": "bf16", "in_features": 1152, "out_features": 40, {})",
+                        format_of_weights),
+                 ++seed)
+        .check();
+  }
+}
+
+TEST_CASE("every choice conforms on a layer of several waves of tiles" * doctest::test_suite("large")) {
+  uint64_t seed = 0;
+  for (const char* layer : {R"("dtype": "bf16", "tokens": 1, "out_features": 9000)",
+                            R"("dtype": "bf16", "tokens": 60, "out_features": 264, "bias_dtype": "bf16")",
+                            R"("dtype": "f16", "tokens": 60, "out_features": 264, "form": "int4_g64")",
+                            R"("dtype": "e4m3fn", "tokens": 700, "out_features": 3080)"}) {
+    const Problem wanted = problem(format(R"("op": "linear", "in_features": 1088, {})", layer));
+    Trial trial(device(), *wanted.op, example_of(wanted), ++seed);
+    for (const Choice& choice : wanted.op->choices(wanted, device().target())) {
+      INFO(describe(wanted), " with ", describe(choice));
+      launch(device(), *wanted.op, trial.call(), choice, runtime().load(device(), {wanted, choice}));
+      const std::string failure = trial.judge().failure;
+      CHECK_MESSAGE(failure.empty(), failure);
+    }
+  }
+}
+
 TEST_CASE("the input's norm survives squares that overflow" * doctest::test_suite("cases")) {
   EveryVariant call(
       R"("op": "linear", "dtype": "bf16", "in_features": 256, "out_features": 16, "tokens": 2, "norm_dtype": "f32")");

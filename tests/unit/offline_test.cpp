@@ -114,6 +114,31 @@ TEST_CASE("attention's general rules follow the load on an SM, and a cache is wa
   CHECK(reachable_routes(routes, workload.front(), GpuSize::any).size() == 2);
 }
 
+TEST_CASE("linear's general rules take the tile that fills whole waves of this GPU") {
+  Target target = parse_target("sm_90");
+  target.multiprocessors = 100;
+  const Workload workload = read_workload(
+      JsonNode::parse(R"({"format": 1, "problems": [{"op": "linear", "dtype": "bf16", "in_features": 1024,
+                          "tokens": 1280, "out_features": [1920, 2560, 5760, 7680, 9600, 10240]}]})",
+                      "w"),
+      all_ops());
+  const Field& wave =
+      *std::ranges::find(workload.front().smallest.op->fields(), "wave_block_n", &Field::name);
+  Times times;
+  const auto times_of = [&](const Problem& sample) -> const Times& {
+    const std::string best = format("hopper block_m=128 block_n={} ", wave.value(sample, 100));
+    for (const Choice& choice : sample.op->choices(sample, target))
+      times.seconds[key_of(choice)] = describe(choice).starts_with(best) ? 1 : 2;
+    return times;
+  };
+  const auto block_n = [](const Json& rule) {
+    return format("{}:{}", rule["when"].value("wave_block_n", Json()).dump(),
+                  rule["params"]["block_n"].dump());
+  };
+  CHECK(join(fit_rules(workload, times_of, runtime().tuning(), target, true).rules, " ", block_n) ==
+        R"({"max":221}:192 null:256)");
+}
+
 TEST_CASE("a tuned rule replaces one that has the same tests under their aliases") {
   const TemporaryDirectory scratch;
   const std::string path = scratch.path() + "/table.json";
