@@ -7,15 +7,15 @@
 namespace kj::attention {
 
 template <class Config>
-class MaskClassifier {
+class ClassifyMask {
   using Mask = typename Config::Mask;
 
  public:
   using Args = attention::Args;
-  static constexpr int kThreads = kClassifyThreads / 2;
+  static constexpr int kThreads = kClassifyThreads;
 
   static KJ_DEVICE void run(const Args& args) {
-    const MaskClassifier tile(args);
+    const ClassifyMask tile(args);
     pdl_wait();
     // One look by a few threads settles most tiles of a bias, which is then hardly read here.
     u32 seen = 0;
@@ -43,7 +43,7 @@ class MaskClassifier {
   static constexpr int kAtOnce = 4;  // the vectors that a thread has in flight
   static constexpr u32 kVector = 16 / sizeof(Mask);
 
-  explicit KJ_DEVICE MaskClassifier(const Args& args) : args_(args) {
+  explicit KJ_DEVICE ClassifyMask(const Args& args) : args_(args) {
     const MaskTiles& all = args.schedule.mask_tiles;
     u32 index = block_index();
     first_key_ = take_axis(index, all.kv_tiles) * all.tile_keys;

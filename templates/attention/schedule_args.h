@@ -9,7 +9,7 @@
 namespace kj::attention {
 
 inline constexpr int kPlanThreads = 256;
-inline constexpr int kClassifyThreads = 512;
+inline constexpr int kClassifyThreads = 256;
 inline constexpr int kCombineThreads = 128;
 inline constexpr int kCombineColumns = 8;  // of one thread
 inline constexpr int kCombineLanes = 8;    // the most that share the splits of those columns

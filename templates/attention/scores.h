@@ -214,8 +214,9 @@ struct Scores {
         if (Layout::row_of(i) != nth) continue;
         const int column = Layout::column_of(i);
         const bool within = Config::kWindow ? in_window.has(i) : column < keys.end - first_key;
-        if (!within || !expression_at(row, first_key + column).mask_mod(args.expression))
-          acc[i] = masked_score();
+        // Asked of every key: behind `within`, it would be a divergent branch for each score.
+        const bool allowed = expression_at(row, first_key + column).mask_mod(args.expression);
+        acc[i] = within & allowed ? acc[i] : masked_score();
       }
     }
   }

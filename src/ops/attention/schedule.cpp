@@ -56,7 +56,7 @@ std::vector<KernelSpec> with_helper_kernels(const Problem& problem, KernelSpec m
   if (const kj_dtype mask = kMaskDtypes[has[kMaskKind]]; mask != kNoDtype) {
     all.push_back({format("attention_classify_{}", dtype_name(mask)),
                    {"attention/classify_mask.h"},
-                   "kj::attention::MaskClassifier<Config>",
+                   "kj::attention::ClassifyMask<Config>",
                    {{"Mask", KernelSpec::ElementType{mask}}}});
   }
   return all;
@@ -118,7 +118,7 @@ void Scheduler::classify_mask() {
                                narrow(shape_.pack),
                                narrow(shape_.keys)};
   const int slot = shape_.least_keys == kNoSplits ? kCombineKernel : kPlanKernel + problem_.compiled[kVarlen];
-  submit({.kernel = slot, .blocks = {narrow(tiles), 1}, .threads = device::kClassifyThreads / 2});
+  submit({.kernel = slot, .blocks = {narrow(tiles), 1}, .threads = device::kClassifyThreads});
 }
 
 // Each of a call's kernels waits for the one before it, and may start ahead of that.
