@@ -2,9 +2,11 @@
 
 import argparse
 import re
+import shutil
 import statistics
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +27,11 @@ def start(description: str | None) -> re.Pattern[str]:
     torch.set_grad_enabled(False)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; microseconds a call\n")
     return pattern
+
+
+def kernjit_command() -> str:
+    """This checkout's, if it is built."""
+    return shutil.which("kernjit", path=Path(__file__).resolve().parents[2] / "build/bin") or "kernjit"
 
 
 def relative_error(got: Any, wanted: Any) -> float:

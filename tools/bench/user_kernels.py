@@ -4,7 +4,6 @@ Needs a GPU, and the kernjit command on the PATH or in this checkout's build/bin
 """
 
 import json
-import shutil
 import statistics
 import subprocess
 import sys
@@ -36,7 +35,7 @@ def normal(*shape: int) -> Any:
 def tune(problems: list[dict[str, Any]], table: Path) -> None:
     workload = table.with_name("workload.json")
     workload.write_text(json.dumps({"format": 1, "problems": problems}))
-    command = shutil.which("kernjit", path=ROOT / "build/bin") or "kernjit"
+    command = contest.kernjit_command()
     words = [command, "tune", workload, "--template", ACTIVATION, GEMM, "-o", table, "--device", "cuda"]
     if subprocess.run(list(map(str, words)), stdout=sys.stderr).returncode != 0:
         sys.exit("the tuner failed")
