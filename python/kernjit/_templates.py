@@ -64,7 +64,9 @@ class Interface:
         bound = {name: args[i] if i < len(args) else kwargs.get(name) for i, name in enumerate(self.names)}
         for name in self.needed:
             if bound[name] is None:
-                raise InvalidArgument(f"{self.name}: {name} is missing")
+                raise InvalidArgument(
+                    f"{self.name}: {name} is missing; by position, it takes {', '.join(self.names)}"
+                )
         return bound
 
 
@@ -86,6 +88,15 @@ def _in_fp64(tensor: Any) -> Any:
     """Always a copy."""
     torch = torch_of(tensor)
     return tensor.to(torch.float64, copy=True) if torch else tensor.astype("float64")
+
+
+def _like(tensor: Any, values: Any) -> Any:
+    """In the tensor's framework, and on its device."""
+    if torch := torch_of(tensor):
+        return torch.as_tensor(values, device=tensor.device)
+    if torch_of(values):
+        return (_in_fp64(values) if values.is_floating_point() else values).numpy(force=True)
+    return values
 
 
 def _copy_of(tensor: Any) -> Any:
@@ -132,8 +143,15 @@ def _compare(interface: Interface, choice: str, name: str, got: Any, wanted: Any
         raise AssertionError(
             f"{interface.name}: {name} has shape {list(got.shape)}, and the function gave {given}"
         )
+    wanted = _like(got, wanted)
     error = _relative_error(_in_fp64(got), _in_fp64(wanted), None if before is None else _in_fp64(before))
-    allowed = interface.tolerances[str(got.dtype).removeprefix("torch.")]
+    dtype = str(got.dtype).removeprefix("torch.")
+    allowed = interface.tolerances[dtype]
+    # fp64 can't tell int64s apart above 2^53.
+    if dtype == "int64" and error == allowed == 0 and (got != wanted).any():
+        raise AssertionError(f"{interface.name}: {choice}: {name} differs from the function's integers")
+    if error == math.inf and before is not None and _same(_in_fp64(wanted), _in_fp64(before)).all():
+        raise AssertionError(f"{interface.name}: the function must update {name} in place, and it did not")
     if not error <= allowed:
         raise AssertionError(
             f"{interface.name}: {choice}: {name}: the relative L2 error is {error:.3g}, above {allowed:.3g}"

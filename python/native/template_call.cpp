@@ -76,7 +76,8 @@ TemplateCall::Values TemplateCall::bind(PyObject* positional, PyObject* keywords
     const bool may_be_left_out = i < own_.tensors.size() && (own_.tensors[i].role == TensorRole::output ||
                                                              own_.tensors[i].is_optional());
     if (!values[i].is_valid() && !may_be_left_out)
-      refuse("{}: {} is missing", own_.name, argument_name(own_, i));
+      refuse("{}: {} is missing; by position, it takes {}", own_.name, argument_name(own_, i),
+             join(argument_names(own_), ", "));
   }
   return values;
 }

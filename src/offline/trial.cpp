@@ -17,6 +17,11 @@ namespace {
 constexpr std::byte kPoison{0xFF};
 constexpr size_t kGuardBytes = 256;
 
+// Arithmetic on a CPU hands a quiet NaN's bits on, so a stray `x[i] *= 2` would leave no mark on one.
+void make_signalling(std::span<std::byte> poisoned_f32) {
+  for (size_t i = 2; i < poisoned_f32.size(); i += sizeof(float)) poisoned_f32[i] = std::byte{0xBF};
+}
+
 bool same_class(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
 // A reference runs its one kernel for each row, so the kernel and the memory are kept.
@@ -80,6 +85,7 @@ Trial::Trial(Device& device, const Op& op, const Example& example, uint64_t seed
     if (!buffer.memory) {  // an output in place may come before or after its input
       const Placement placement = place(*tensor);
       buffer = {device.allocate(placement.bytes), std::vector(placement.bytes, kPoison), placement.origin};
+      if (tensor->is_inout && tensor->view.dtype == KJ_F32) make_signalling(buffer.before);
     }
     tensor->view.data = buffer.memory.get() + buffer.origin;
     call_.tensors[operand] = &tensor->view;
@@ -144,6 +150,8 @@ void Trial::prepare_reference(Runtime& runtime) {
            op_.operands()[output].name);
   });
 }
+
+bool Trial::changed_nothing() const { return results_ == initial_; }
 
 Verdict Trial::judge() {
   std::vector<size_t> outputs;

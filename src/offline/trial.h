@@ -40,6 +40,8 @@ class Trial {
 
   // After the call has been launched. It then puts the memory back as it was, ready for another.
   Verdict judge();
+  // Whether the call writes only inout tensors, and the last judge found them as they began.
+  [[nodiscard]] bool changed_nothing() const;
   // An output's elements as the last judge found them.
   [[nodiscard]] const std::vector<double>& result(size_t operand) const { return results_[operand]; }
 

@@ -3,6 +3,8 @@
 
 #include "device/host_abi.h"
 
+extern "C" int dprintf(int file, const char* format, ...);
+
 #define KJ_DEVICE inline
 #define KJ_COLD inline
 #define KJ_UNROLL
@@ -81,7 +83,7 @@ T& shared() {
 
 template <class T, int kBytes>
 T& large_shared() {
-  static_assert(sizeof(T) <= kBytes);
+  static_assert(sizeof(T) <= kBytes, "the type is larger than the variant's shared_bytes");
   return shared<T>();
 }
 
@@ -138,10 +140,17 @@ inline u32 pack_f16(float low, float high) {
   return host::round_to_f16(low) | host::round_to_f16(high) << 16;
 }
 
+// Ends the process, as a GPU ends its context.
+[[noreturn]] inline void fault(const char* why) {
+  dprintf(2, "kernjit: a kernel on host %s\n", why);
+  __builtin_trap();
+}
+
 // A GPU faults on a misaligned access, so the CPU must not forgive one.
 template <int kBytes>
 void require_aligned(const void* address) {
-  if (reinterpret_cast<u64>(address) % kBytes != 0) __builtin_trap();
+  if (reinterpret_cast<u64>(address) % kBytes != 0)
+    fault("made a vector access that is not aligned to its size");
 }
 
 template <int kBytes, Reuse kReuse>

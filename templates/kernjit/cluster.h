@@ -41,7 +41,7 @@ inline void sync() { host::sync_cluster(); }
 
 template <class T>
 T& shared_of(int block_rank, T& own) {
-  if (&own != &shared<T>()) __builtin_trap();
+  if (&own != &shared<T>()) fault("gave shared_of something other than its own shared()");
   return host::shared_of<T>(block_rank);
 }
 

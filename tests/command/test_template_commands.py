@@ -80,6 +80,36 @@ def test_a_kernel_that_ignores_the_strides_fails(machine):
     assert "leaves a NaN in out" in machine.error(*run)
 
 
+def doubling(machine, body, blocks="1"):
+    """Gives the words that run it."""
+    head = (
+        "#include <kernjit/memory.h>\ntemplate <class Config> KJ_DEVICE void twice(const Args<Config>& args)"
+    )
+    machine.write("twice.h", f"{head} {{ {body} }}")
+    x = {"name": "x", "shape": ["n"], "inout": True, "range": [1, 2]}
+    variants = [{"name": "twice", "threads": 64, "blocks": blocks}]
+    keys = {"dtypes": ["f32"], "dimensions": [{"name": "n"}], "tensors": [x], "variants": variants}
+    machine.write(
+        "twice.json", {"format": 1, "name": "own", "source": "twice.h", "reference": "twice", **keys}
+    )
+    return "run", "own", "--template", "twice.json", "--shape", "8", "--dtype", "f32", "--device", "host"
+
+
+def test_an_update_past_the_end_fails(machine):
+    run = doubling(machine, "if (kj::thread_index() <= args.n) args.x[kj::thread_index()] *= 2;")
+    assert "memory in or around x was written" in machine.error(*run)
+
+
+def test_a_kernel_that_changes_nothing_is_not_checked(machine):
+    run = doubling(machine, "args.x[0] *= 2;", blocks="n / 64")
+    assert "not checked: no element changed" in machine.text(*run)
+
+
+def test_a_misaligned_access_on_host_says_so(machine):
+    process = machine.start(*doubling(machine, "kj::store(args.x, kj::load<4>(args.x + 1));"))
+    assert "a vector access that is not aligned" in process.communicate()[1]
+
+
 def test_host_keeps_to_the_shared_memory_of_a_named_target(machine):
     large = ("--variant", "tiled", "--set", "block_k=64", "stages=4")
     assert machine.json(*GEMM, *large, "--target", "sm_90")["passed"]

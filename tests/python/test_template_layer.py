@@ -250,6 +250,22 @@ def test_the_check_names_the_choice_that_is_wrong():
         scale.check(lambda *_: None, x, factor=3)
 
 
+def test_the_check_compares_large_integers_exactly():
+    description, source = inline("next", [X, output("n")], "if (i < args.n) args.out[i] = args.x[i] + 1;")
+    successor = kernjit.Template({**description, "dtypes": ["i64"]}, source)
+    x = np.array([2**60])
+    assert successor.check(lambda x: torch.from_numpy(x) + 1, x) == {"run": 0}
+    assert successor.check(lambda x: x.numpy() + 1, torch.from_numpy(x)) == {"run": 0}
+    with pytest.raises(AssertionError, match="out differs from the function's integers"):
+        successor.check(lambda x: x, x)
+
+
+def test_the_check_says_when_the_function_left_an_inout_tensor_alone():
+    double = kernjit.Template(*inline("twice", [{**X, "inout": True}], "if (i < args.n) args.x[i] *= 2;"))
+    with pytest.raises(AssertionError, match="the function must update x in place"):
+        double.check(lambda x: 2 * x, np.ones(3, "f4"))
+
+
 def test_a_faulty_inline_description_is_refused(tmp_path):
     description, source = inline("faulty", [X, output("n")], "")
     (tmp_path / "found.h").write_text("")

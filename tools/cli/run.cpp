@@ -91,7 +91,10 @@ Report run_command(const Options& options) {
               device.name(), device.target().arch,
               counters.compiles == 0 ? "from the cache"
                                      : format("compiled in {} ms", counters.compile_nanoseconds / 1'000'000));
-  if (verdict.passed() && !checked) {
+  if (verdict.passed() && trial.changed_nothing()) {
+    report.json["checked"] = false;
+    report.line("not checked: no element changed. Look at the variant's \"blocks\", and at the ranges");
+  } else if (verdict.passed() && !checked) {
     report.line(
         "not checked: this is the reference variant itself. It wrote all its outputs, and nothing else");
   } else if (verdict.passed()) {

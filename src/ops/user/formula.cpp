@@ -85,6 +85,7 @@ class Formula::Parser {
 
   void operand() {
     if (take("(")) return enclosed_until(")");
+    if (rest_.starts_with('!')) expected("a number or a name, and \"x == 0\" in place of \"!x\",");
     const std::string_view word(rest_.begin(), std::ranges::find_if(rest_, [](unsigned char letter) {
                                   return std::isalnum(letter) == 0 && letter != '_';
                                 }));

@@ -9,6 +9,8 @@ namespace kjit::user {
 namespace {
 
 constexpr std::string_view kLeadingMark = "...";
+constexpr std::string_view kMisplacedMark =
+    R"("..." goes before a dimension's name alone, on the first axis, as in "...rows")";
 
 Axis axis_of(Formula extent) {
   Axis axis{std::move(extent)};
@@ -32,9 +34,9 @@ void read_shape(const JsonNode& node, const Words& dimensions, TensorArgument& t
   for (const JsonNode& axis :
        list_at(node, "shape", node.at("shape").elements().empty() ? 0 : 1, KJ_MAX_RANK)) {
     const bool folded = axis.is_string() && axis.string().starts_with(kLeadingMark);
+    if (folded && (!tensor.shape.empty() || axis.string() == kLeadingMark)) axis.refuse(kMisplacedMark);
     const Formula extent(axis, dimensions, folded ? kLeadingMark.size() : 0);
-    if (folded && (!tensor.shape.empty() || extent.steps().size() != 1 || extent.uses() == 0))
-      axis.refuse("\"...\" goes before a dimension's name alone, on the first axis, as in \"...rows\"");
+    if (folded && (extent.steps().size() != 1 || extent.uses() == 0)) axis.refuse(kMisplacedMark);
     tensor.folded |= folded;
     tensor.shape.push_back(axis_of(extent));
   }

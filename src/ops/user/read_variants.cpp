@@ -36,6 +36,8 @@ void DescriptionReader::read_variant(const JsonNode& node) {
   Words compiled = variables;
   std::fill(compiled.begin() + kFirstSize, compiled.begin() + kFirstParam, "");
   std::vector<Formula> blocks;
+  if (node.at("blocks").is_array() && node.at("blocks").elements().empty())
+    node.at("blocks").refuse("it needs a formula for each axis of the grid, and has none");
   for (const JsonNode& axis : node.at("blocks").one_or_more()) blocks.emplace_back(axis, variables);
   if (blocks.size() > 3) node.at("blocks").refuse(format("a grid has up to 3 axes, not {}", blocks.size()));
   own_.user_variants.push_back(
