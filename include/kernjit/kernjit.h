@@ -241,7 +241,9 @@ enum {
   /* RoPE: the three positions take the frequencies in turn, as in Qwen3-VL, and not in runs. */
   KJ_INTERLEAVED_SECTIONS = 1 << 16,
   /* Experts: a token's weights are divided by their sum. */
-  KJ_RENORMALIZE = 1 << 17
+  KJ_RENORMALIZE = 1 << 17,
+  /* Convolution: a ReLU after the residual, as in a ResNet block. */
+  KJ_RELU_AFTER_RESIDUAL = 1 << 18
 };
 
 #define KJ_DEFAULT_EPS 1e-5
@@ -471,6 +473,9 @@ typedef struct kj_group_norm_args {
   int64_t groups;
   double eps;
   kj_activation activation;
+  /* x's, from a convolution, so that x is read once. The slices must be a multiple of the groups, and with
+   * `add` one for each channel. */
+  const kj_tensor* statistics;
 } kj_group_norm_args;
 
 static inline void kj_group_norm_args_init(kj_group_norm_args* args) {
@@ -578,7 +583,10 @@ enum {
   KJ_FORM_WINOGRAD_4X4 = 3,
   /* For f32 on tensor cores: each weight is the sum of two bf16 values. */
   KJ_FORM_DIRECT_SPLIT = 4,
-  KJ_FORM_WINOGRAD_2X2_SPLIT = 5
+  KJ_FORM_WINOGRAD_2X2_SPLIT = 5,
+  /* For a 3x3 kernel after `upsample`: four 2x2 kernels of summed weights. */
+  KJ_FORM_UPSAMPLED = 6,
+  KJ_FORM_UPSAMPLED_SPLIT = 7
 };
 
 /* Describes prepared weights, in host memory. They serve every batch, image size, layout and device. */
@@ -588,7 +596,8 @@ typedef struct kj_conv2d_weights {
   size_t size;
   kj_conv2d_form form;
   kj_dtype dtype;
-  int64_t shape[4]; /* of the plain weights */
+  int64_t shape[4]; /* of the plain weights, without the depth */
+  int64_t depth;    /* of a 3D kernel, and 0 for any other */
 } kj_conv2d_weights;
 
 static inline void kj_conv2d_weights_init(kj_conv2d_weights* weights) {
@@ -598,9 +607,10 @@ static inline void kj_conv2d_weights_init(kj_conv2d_weights* weights) {
 
 /* Leaving out the steps whose tensors are null:
  *
- *   out = activation(convolution(x, weight) + bias) + residual
+ *   out = activation(convolution(upsample(x), weight) + bias + add) + residual
  *
- * It needs the workspace.
+ * If x has no height axis, it is a 1D convolution: no other tensor has one, and the vertical settings are
+ * ignored. It needs the workspace.
  */
 typedef struct kj_conv2d_args {
   size_t struct_size;
@@ -610,7 +620,7 @@ typedef struct kj_conv2d_args {
   size_t workspace_size;
   kj_options options;
   const kj_tensor* x;      /* [batch, in_channels, height, width]; the strides tell NCHW from NHWC */
-  const kj_tensor* weight; /* [out_channels, in_channels, height, width]; x's dtype, or any float for f32 */
+  const kj_tensor* weight; /* [out, in / groups, height, width]; x's dtype, or any float for f32 */
   const kj_conv2d_weights* prepared; /* in place of weight */
   const kj_tensor* bias;             /* [out_channels]; any float dtype */
   const kj_tensor* residual;         /* like out */
@@ -622,6 +632,12 @@ typedef struct kj_conv2d_args {
   const kj_expression* epilogue; /* your own last step. These three are as for kj_rms_norm. */
   const double* epilogue_arguments;
   const kj_tensor* epilogue_tensors[KJ_MAX_EXPRESSION_TENSORS];
+  int64_t groups;       /* 0 means 1 */
+  int64_t upsample;     /* 2 repeats each pixel of x both ways, before the padding. 0 means 1. */
+  const kj_tensor* add; /* [batch, out_channels] or [1, out_channels]; any float dtype */
+  /* Output, for kj_group_norm: f32, dense, [batch, slices, 4], at a multiple of 16. A slice is an equal share
+   * of out's channels, and has its count, a pivot, and the sums of out - pivot and of its square. */
+  const kj_tensor* statistics;
 } kj_conv2d_args;
 
 static inline void kj_conv2d_args_init(kj_conv2d_args* args) {
@@ -629,6 +645,7 @@ static inline void kj_conv2d_args_init(kj_conv2d_args* args) {
   args->struct_size = sizeof *args;
   args->device.index = KJ_CURRENT_DEVICE;
   args->stride[0] = args->stride[1] = args->dilation[0] = args->dilation[1] = 1;
+  args->groups = args->upsample = 1;
 }
 
 KJ_API kj_status kj_conv2d(kj_runtime* runtime, const kj_conv2d_args* args);
@@ -642,6 +659,44 @@ KJ_API kj_status kj_conv2d_describe_weights(kj_runtime* runtime, const kj_conv2d
 /* Writes typical->weight to weights->data, on that call's device and stream. Once the stream has passed this,
  * the plain weights may be freed. */
 KJ_API kj_status kj_conv2d_prepare_weights(kj_runtime* runtime, const kj_conv2d_args* typical,
+                                           const kj_conv2d_weights* weights);
+
+/* kj_conv2d with a depth axis before the height. What has no comment here is as it is there. */
+typedef struct kj_conv3d_args {
+  size_t struct_size;
+  kj_device device;
+  void* stream;
+  void* workspace;
+  size_t workspace_size;
+  kj_options options;
+  const kj_tensor* x;                /* [batch, in_channels, depth, height, width]; NCDHW or NDHWC */
+  const kj_tensor* weight;           /* [out_channels, in_channels / groups, depth, height, width] */
+  const kj_conv2d_weights* prepared; /* one descriptor serves both ops */
+  const kj_tensor* bias;
+  const kj_tensor* add;
+  const kj_tensor* residual;
+  const kj_tensor* out;
+  const kj_tensor* statistics;
+  int64_t stride[3];   /* along the depth, down, across */
+  int64_t dilation[3]; /* likewise */
+  int64_t padding[6];  /* front, top, left, back, bottom, right */
+  int64_t groups;
+  kj_activation activation;
+} kj_conv3d_args;
+
+static inline void kj_conv3d_args_init(kj_conv3d_args* args) {
+  memset(args, 0, sizeof *args);
+  args->struct_size = sizeof *args;
+  args->device.index = KJ_CURRENT_DEVICE;
+  for (int32_t axis = 0; axis < 3; ++axis) args->stride[axis] = args->dilation[axis] = 1;
+  args->groups = 1;
+}
+
+KJ_API kj_status kj_conv3d(kj_runtime* runtime, const kj_conv3d_args* args);
+KJ_API kj_status kj_conv3d_workspace_size(kj_runtime* runtime, const kj_conv3d_args* args, size_t* size);
+KJ_API kj_status kj_conv3d_describe_weights(kj_runtime* runtime, const kj_conv3d_args* typical,
+                                            kj_conv2d_form form, kj_conv2d_weights* weights);
+KJ_API kj_status kj_conv3d_prepare_weights(kj_runtime* runtime, const kj_conv3d_args* typical,
                                            const kj_conv2d_weights* weights);
 
 /* out = x / scale, rounded with saturation. The scale is static_scale, or else it takes the largest magnitude

@@ -87,6 +87,23 @@ class Runtime : public detail::Ops {
     args.weight = &weight;
     check(kj_conv2d_prepare_weights(handle(), &args, &described));
   }
+  [[nodiscard]] kj_conv2d_weights conv3d_describe_weights(const Queue& queue, const Tensor& x,
+                                                          const Tensor& weight, const Tensor& out,
+                                                          const Conv3dOptions& options = {},
+                                                          kj_conv2d_form form = KJ_FORM_AUTOMATIC) const {
+    const Conv2dWeights plain(weight);
+    const kj_conv3d_args typical = detail::conv3d_args(queue, x, plain, out, options);
+    kj_conv2d_weights described;
+    kj_conv2d_weights_init(&described);
+    check(kj_conv3d_describe_weights(handle(), &typical, form, &described));
+    return described;
+  }
+  void conv3d_prepare_weights(const Queue& queue, const Tensor& weight,
+                              const kj_conv2d_weights& described) const {
+    auto args = detail::queued<kj_conv3d_args>(queue);
+    args.weight = &weight;
+    check(kj_conv3d_prepare_weights(handle(), &args, &described));
+  }
 
   // Set the result's data to `size` bytes of device memory, and then prepare it.
   [[nodiscard]] kj_linear_weights linear_describe_weights(const LinearCheckpoint& checkpoint) const {

@@ -79,6 +79,7 @@ struct GroupNormOptions {
   double eps = 1e-05;
   kj_activation activation = KJ_ACTIVATION_NONE;
   kj_options options = 0;
+  std::optional<Tensor> statistics{};
 };
 
 struct AttentionOptions {
@@ -122,6 +123,23 @@ struct Conv2dOptions {
   const kj_expression* epilogue = nullptr;
   std::array<double, 8> epilogue_arguments{};
   std::array<std::optional<Tensor>, 4> epilogue_tensors{};
+  int64_t groups = 1;
+  int64_t upsample = 1;
+  std::optional<Tensor> add{};
+  std::optional<Tensor> statistics{};
+};
+
+struct Conv3dOptions {
+  std::optional<Tensor> bias{};
+  std::optional<Tensor> add{};
+  std::optional<Tensor> residual{};
+  std::optional<Tensor> statistics{};
+  std::array<int64_t, 3> stride{1, 1, 1};
+  std::array<int64_t, 3> dilation{1, 1, 1};
+  std::array<int64_t, 6> padding{0, 0, 0, 0, 0, 0};
+  int64_t groups = 1;
+  kj_activation activation = KJ_ACTIVATION_NONE;
+  kj_options options = 0;
 };
 
 struct QuantizeOptions {
@@ -323,6 +341,7 @@ inline kj_group_norm_args group_norm_args(const Queue& queue, const Tensor& x, i
   args.rstd = pointer(options.rstd);
   args.eps = options.eps;
   args.activation = options.activation;
+  args.statistics = pointer(options.statistics);
   return args;
 }
 
@@ -386,6 +405,29 @@ inline kj_conv2d_args conv2d_args(const Queue& queue, const Tensor& x, const Con
   args.epilogue_arguments = options.epilogue_arguments.data();
   std::transform(options.epilogue_tensors.begin(), options.epilogue_tensors.end(), args.epilogue_tensors,
                  pointer);
+  args.groups = options.groups;
+  args.upsample = options.upsample;
+  args.add = pointer(options.add);
+  args.statistics = pointer(options.statistics);
+  return args;
+}
+
+inline kj_conv3d_args conv3d_args(const Queue& queue, const Tensor& x, const Conv2dWeights& weight,
+                                  const Tensor& out, const Conv3dOptions& options) {
+  auto args = queued<kj_conv3d_args>(queue, options.options);
+  args.x = &x;
+  args.weight = weight.plain();
+  args.prepared = weight.prepared();
+  args.out = &out;
+  args.bias = pointer(options.bias);
+  args.add = pointer(options.add);
+  args.residual = pointer(options.residual);
+  args.statistics = pointer(options.statistics);
+  std::copy(options.stride.begin(), options.stride.end(), args.stride);
+  std::copy(options.dilation.begin(), options.dilation.end(), args.dilation);
+  std::copy(options.padding.begin(), options.padding.end(), args.padding);
+  args.groups = options.groups;
+  args.activation = options.activation;
   return args;
 }
 
@@ -599,6 +641,15 @@ class Ops : public Handle {
   [[nodiscard]] size_t conv2d_workspace_size(const Queue& queue, const Tensor& x, const Conv2dWeights& weight,
                                              const Tensor& out, const Conv2dOptions& options = {}) const {
     return query(kj_conv2d_workspace_size, conv2d_args(queue, x, weight, out, options));
+  }
+
+  void conv3d(const Queue& queue, const Tensor& x, const Conv2dWeights& weight, const Tensor& out,
+              const Conv3dOptions& options = {}) const {
+    run(kj_conv3d, conv3d_args(queue, x, weight, out, options));
+  }
+  [[nodiscard]] size_t conv3d_workspace_size(const Queue& queue, const Tensor& x, const Conv2dWeights& weight,
+                                             const Tensor& out, const Conv3dOptions& options = {}) const {
+    return query(kj_conv3d_workspace_size, conv3d_args(queue, x, weight, out, options));
   }
 
   void quantize(const Queue& queue, const Tensor& x, const Tensor& out,

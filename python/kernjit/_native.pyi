@@ -74,11 +74,24 @@ def prepare_conv2d(
     *,
     like: Any = None,
     stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | Literal["same", "valid"] = 0,
     dilation: int | Sequence[int] = 1,
     form: str | None = None,
     tf32: bool = False,
     allow_winograd_4x4: bool = False,
+    groups: int = 1,
+    upsample: int = 1,
+) -> PreparedWeights: ...
+def prepare_conv3d(
+    weight: Any,
+    *,
+    like: Any = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | Literal["same", "valid"] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    form: str | None = None,
+    tf32: bool = False,
 ) -> PreparedWeights: ...
 def prepare_linear(
     codes: Any, scales: Any, zeros: Any = None, *, layout: Literal["gptq", "gptq_v2", "awq", "mxfp4"]
@@ -206,6 +219,7 @@ def group_norm(
     rstd: _Tensor | None = None,
     mean_only: bool = False,
     eps_outside_root: bool = False,
+    statistics: _Tensor | None = None,
     dependent_launch: bool = False,
 ) -> _T: ...
 def attention(
@@ -260,7 +274,7 @@ def conv2d(
     bias: _Tensor | None = None,
     *,
     stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | Literal["same", "valid"] = 0,
     dilation: int | Sequence[int] = 1,
     activation: Literal["none", "silu", "relu", "gelu", "gelu_tanh"] | None = None,
     residual: _Tensor | None = None,
@@ -270,6 +284,29 @@ def conv2d(
     epilogue: Expression | None = None,
     epilogue_arguments: Mapping[str, float] | None = None,
     epilogue_tensors: Mapping[str, _Tensor] | None = None,
+    groups: int = 1,
+    upsample: int = 1,
+    add: _Tensor | None = None,
+    statistics: _Tensor | None = None,
+    relu_after_residual: bool = False,
+    dependent_launch: bool = False,
+) -> _T: ...
+def conv3d(
+    x: _T,
+    weight: _Tensor | PreparedWeights,
+    bias: _Tensor | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | Literal["same", "valid"] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    activation: Literal["none", "silu", "relu", "gelu", "gelu_tanh"] | None = None,
+    add: _Tensor | None = None,
+    residual: _Tensor | None = None,
+    out: _T | None = None,
+    statistics: _Tensor | None = None,
+    tf32: bool = False,
+    relu_after_residual: bool = False,
     dependent_launch: bool = False,
 ) -> _T: ...
 def quantize(

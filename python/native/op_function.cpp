@@ -88,6 +88,8 @@ OpFunction::OpFunction(std::string_view name, const OpEntry& entry, kj_options f
     : entry_(&entry), fixed_(fixed), signature_(name, entry.schema) {
   const FunctionNotes notes = notes_for(name);
   least_width_for_workspace_ = notes.least_width_for_workspace;
+  read_padding_ = notes.read_padding;
+  if (read_padding_ != nullptr) padding_ = uint64_t{1} << signature_.place_of("padding");
   for (const Returned& returned : notes.returned)
     results_.push_back(
         {signature_.place_of(returned.name), signature_.place_of(returned.like), returned.shape});
@@ -138,13 +140,15 @@ nb::object OpFunction::operator()(PyObject* const* arguments, size_t positional,
   Filler args(*entry_, frame);
   args.header().options = fixed_;
   args.point(first, frame.first());
-  for_each_bit(bound.given & ~(expression_inputs_ | 1), [&](int place) {
+  for_each_bit(bound.given & ~(expression_inputs_ | padding_ | 1), [&](int place) {
     const Argument& row = *parameters[place].row;
     args.set(parameters[place], (bound.by_alias >> place & 1) != 0 ? row.alias : row.name,
              bound.values[place]);
   });
   for_each_bit(expression_inputs_,
                [&](int place) { args.set_expression_inputs(*parameters[place].row, bound[place]); });
+  for_each_bit(bound.given & padding_,
+               [&](int place) { read_padding_(entry_->schema.name, bound[place], &args.header()); });
 
   const auto given_or_made = [&](const Result& result) {
     const Argument& row = *parameters[result.place].row;

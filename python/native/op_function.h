@@ -35,6 +35,8 @@ class OpFunction {
   std::vector<Result> results_;
   uint64_t expression_inputs_ = 0;  // a bit for each such parameter
   int64_t least_width_for_workspace_ = 0;
+  uint64_t padding_ = 0;  // the bit of that parameter, if read_padding_ reads it
+  decltype(FunctionNotes::read_padding) read_padding_ = nullptr;
   std::string doc_;
 };
 

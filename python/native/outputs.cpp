@@ -1,7 +1,7 @@
 #include "outputs.h"
 
+#include "conv_geometry.h"
 #include "core/error.h"
-#include "ops/conv/conv.h"
 #include "ops/linear/linear.h"
 #include "ops/rows/row_problem.h"
 
@@ -18,10 +18,9 @@ OutputShape same_images(const kj_tensor& x, const void* args) {
   return shape;
 }
 
+template <class Args>
 OutputShape convolved_images(const kj_tensor& x, const void* args) {
-  OutputShape shape{{}, 4, same_images(x, args).order};
-  std::ranges::copy(conv2d_output_shape(*static_cast<const kj_conv2d_args*>(args)), shape.extents.begin());
-  return shape;
+  return {convolved_shape(*static_cast<const Args*>(args)), x.rank, same_images(x, args).order};
 }
 
 // q's shape and memory order, with v's head_dim. fp8 queries give bf16.
@@ -120,9 +119,18 @@ FunctionNotes notes_for(std::string_view function) {
        "The parts are `a` and `b` or, without `b`, the entries of the first axis of `a`.",
        {{"out", "a", merged_heads}}},
       {"conv2d",
-       "activation(convolution(x, weight) + bias) + residual, in NCHW or NHWC.\n\n"
-       "`weight` is a tensor or PreparedWeights. `padding` may be (top, left, bottom, right).",
-       {{"out", "x", convolved_images}}},
+       "activation(convolution(x, weight) + bias + add) + residual, in NCHW or NHWC, or in 1D.\n\n"
+       "`weight` is a tensor or PreparedWeights. `padding` may be (top, left, bottom, right), 'same' or "
+       "'valid'.",
+       {{"out", "x", convolved_images<kj_conv2d_args>}},
+       0,
+       read_padding<kj_conv2d_args>},
+      {"conv3d",
+       "conv2d with a depth axis before the height.\n\n"
+       "`padding` may be (front, top, left, back, bottom, right), 'same' or 'valid'.",
+       {{"out", "x", convolved_images<kj_conv3d_args>}},
+       0,
+       read_padding<kj_conv3d_args>},
       {"linear",
        "activation(x weight' + bias) + residual, or with `gated`, activation(gate) * up.\n\n"
        "`weight` is [out_features, in_features], or PreparedWeights. With `norm_weight`, an RMSNorm comes "
@@ -150,21 +158,6 @@ FunctionNotes notes_for(std::string_view function) {
   const auto found = std::ranges::find(all, function, &FunctionNotes::name);
   if (found == all.end()) fail(KJ_ERROR_INTERNAL, "{} has no line in python/native/outputs.cpp", function);
   return *found;
-}
-
-std::array<int64_t, 4> conv2d_output_shape(const kj_conv2d_args& args) {
-  const int64_t* weight_shape = args.weight != nullptr ? args.weight->shape : args.prepared->shape;
-  std::array<int64_t, 4> shape{args.x->shape[0], weight_shape[0]};
-  for (const int axis : {0, 1}) {
-    const std::array numbers{args.x->shape[2 + axis], args.padding[axis], args.padding[2 + axis],
-                             weight_shape[2 + axis], args.dilation[axis]};
-    if (std::ranges::min(numbers) < 0 || std::ranges::max(numbers) > conv::kMaxSide || args.stride[axis] < 1)
-      return {};
-    const int64_t room = numbers[0] + numbers[1] + numbers[2] - (numbers[3] - 1) * numbers[4] - 1;
-    if (room < 0 || room >= conv::kMaxSide) return {};
-    shape[2 + axis] = room / args.stride[axis] + 1;
-  }
-  return shape;
 }
 
 }  // namespace kjit::python

@@ -1,6 +1,8 @@
 // What a schema does not tell of a Python function: its docstring, and the outputs that it returns.
 #pragma once
 
+#include <nanobind/nanobind.h>
+
 #include <vector>
 
 #include "layout.h"
@@ -30,11 +32,10 @@ struct FunctionNotes {
   std::vector<Returned> returned;  // several come as a tuple
   // Where the first tensor's last axis is shorter, a call is spared the query, which would check it twice.
   int64_t least_width_for_workspace = 0;
+  // Sets `padding` in the op's struct, after all the other arguments.
+  void (*read_padding)(std::string_view op, nanobind::handle given, void* args) = nullptr;
 };
 
 FunctionNotes notes_for(std::string_view function);
-
-// For arguments that the call will refuse it is empty, so that the refusal is the call's own.
-std::array<int64_t, 4> conv2d_output_shape(const kj_conv2d_args& args);
 
 }  // namespace kjit::python

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "conv_geometry.h"
 #include "cpython.h"
 #include "ops/conv/conv.h"
 #include "ops/linear/weights_op.h"
@@ -35,7 +36,10 @@ nb::tuple shape_in(const PreparedWeights& self) {
   const auto of = [](const auto& weights) {
     return std::vector(std::begin(weights.shape), std::end(weights.shape));
   };
-  return nb::tuple(nb::cast(std::visit(of, self.described)));
+  std::vector<int64_t> shape = std::visit(of, self.described);
+  if (const auto* conv = std::get_if<kj_conv2d_weights>(&self.described); conv != nullptr && conv->depth != 0)
+    shape.insert(shape.begin() + 2, conv->depth);
+  return nb::tuple(nb::cast(shape));
 }
 
 // The first word of each list is for a value that no prepared weights have.
@@ -54,14 +58,15 @@ WeightsDescriptor descriptor_of(std::string_view form, std::string_view dtype,
                              code_of(form, "a form of linear's", linear::kFormWords),
                              {shape[0], shape[1]}};
   }
-  if (shape.size() != 4)
-    refuse("shape: {} has neither a linear layer's 2 axes nor a convolution's 4", format_extents(shape));
+  if (shape.size() != 4 && shape.size() != 5)
+    refuse("shape: {} has neither a linear layer's 2 axes nor a convolution's 4 or 5", format_extents(shape));
   return kj_conv2d_weights{sizeof(kj_conv2d_weights),
                            nullptr,
                            0,
                            code_of(form, "a form", conv::kFormWords),
                            static_cast<kj_dtype>(kDtypeField.parse(dtype)),
-                           {shape[0], shape[1], shape[2], shape[3]}};
+                           {shape[0], shape[1], shape[shape.size() - 2], shape.back()},
+                           shape.size() == 5 ? shape[2] : 0};
 }
 
 PreparedWeights prepare_linear(nb::handle codes, nb::handle scales, nb::handle zeros,
@@ -83,32 +88,57 @@ PreparedWeights prepare_linear(nb::handle codes, nb::handle scales, nb::handle z
   return {buffer.object, described};
 }
 
-PreparedWeights prepare_conv2d(nb::handle weight, nb::handle like, nb::handle stride, nb::handle padding,
-                               nb::handle dilation, std::optional<std::string_view> form, bool tf32,
-                               bool allow_winograd_4x4) {
-  constexpr std::string_view kName = "prepare_conv2d";
-  Frame frame(kName, {"weight"}, weight);
-  kj_conv2d_args args{.options = option(tf32, KJ_TF32) | option(allow_winograd_4x4, KJ_ALLOW_WINOGRAD_4X4)};
-  read_integers({kName, "stride"}, stride, args.stride);
-  read_integers({kName, "padding"}, padding, args.padding);
-  read_integers({kName, "dilation"}, dilation, args.dilation);
+struct Sides {
+  nb::handle stride;
+  nb::handle padding;
+  nb::handle dilation;
+};
+
+template <auto kDescribe, auto kPrepare, class Args>
+PreparedWeights prepare_conv(std::string_view name, Args args, nb::handle weight, nb::handle like,
+                             const Sides& sides, nb::handle groups, std::optional<std::string_view> form) {
+  Frame frame(name, {"weight"}, weight);
+  read_integers({name, "stride"}, sides.stride, args.stride);
+  read_integers({name, "dilation"}, sides.dilation, args.dilation);
+  args.groups = read_integer({name, "groups"}, groups);
   frame.place(args);
   args.weight = frame.first();
   args.x = frame.input({"like"}, like);
+  read_padding<Args>(name, sides.padding, &args);
   kj_tensor out{};
   if (args.x != nullptr) {
-    const bool nhwc = args.x->rank == 4 && meant_layout(*args.x) == Layout::nhwc;
-    out = dense_view(args.x->dtype, conv2d_output_shape(args),
+    const bool nhwc = args.x->rank > 2 && meant_layout(*args.x) == Layout::nhwc;
+    const auto shape = convolved_shape(args);
+    out = dense_view(args.x->dtype, std::span(shape).first(args.x->rank),
                      nhwc ? AxisOrder::channels_last : AxisOrder::row_major);
     args.out = &out;
   }
   kj_conv2d_weights described{sizeof described};
-  call_runtime(kj_conv2d_describe_weights, &args,
-               form ? code_of(*form, "a form", conv::kFormWords) : KJ_FORM_AUTOMATIC, &described);
+  call_runtime(kDescribe, &args, form ? code_of(*form, "a form", conv::kFormWords) : KJ_FORM_AUTOMATIC,
+               &described);
   const NewTensor buffer = frame.allocate(described.size);
   described.data = buffer.view->data;
-  frame.launch(kj_conv2d_prepare_weights, &args, &described);
+  frame.launch(kPrepare, &args, &described);
   return {buffer.object, described};
+}
+
+PreparedWeights prepare_conv2d(nb::handle weight, nb::handle like, nb::handle stride, nb::handle padding,
+                               nb::handle dilation, std::optional<std::string_view> form, bool tf32,
+                               bool allow_winograd_4x4, nb::handle groups, nb::handle upsample) {
+  constexpr std::string_view kName = "prepare_conv2d";
+  const kj_conv2d_args args{
+      .options = option(tf32, KJ_TF32) | option(allow_winograd_4x4, KJ_ALLOW_WINOGRAD_4X4),
+      .upsample = read_integer({kName, "upsample"}, upsample)};
+  return prepare_conv<kj_conv2d_describe_weights, kj_conv2d_prepare_weights>(
+      kName, args, weight, like, {stride, padding, dilation}, groups, form);
+}
+
+PreparedWeights prepare_conv3d(nb::handle weight, nb::handle like, nb::handle stride, nb::handle padding,
+                               nb::handle dilation, nb::handle groups, std::optional<std::string_view> form,
+                               bool tf32) {
+  return prepare_conv<kj_conv3d_describe_weights, kj_conv3d_prepare_weights>(
+      "prepare_conv3d", kj_conv3d_args{.options = option(tf32, KJ_TF32)}, weight, like,
+      {stride, padding, dilation}, groups, form);
 }
 
 }  // namespace
@@ -145,7 +175,7 @@ void bind_prepared_weights(nb::module_& module) {
   const std::array slots{PyType_Slot{Py_tp_getset, attributes.data()}, PyType_Slot{}};
   nb::class_<PreparedWeights>(
       module, "PreparedWeights", nb::type_slots(slots.data()),
-      "Weights for conv2d or linear, ready to run. Its four properties make it again.")
+      "Weights for a convolution or linear, ready to run. Its four properties make it again.")
       .def(
           "__init__",
           [](PreparedWeights* self, nb::handle buffer, std::string_view form, std::string_view dtype,
@@ -160,9 +190,12 @@ void bind_prepared_weights(nb::module_& module) {
 
   module.def("prepare_conv2d", prepare_conv2d, "weight"_a, nb::kw_only(), optional("like"), "stride"_a = 1,
              "padding"_a = 0, "dilation"_a = 1, optional("form"), "tf32"_a = false,
-             "allow_winograd_4x4"_a = false,
+             "allow_winograd_4x4"_a = false, "groups"_a = 1, "upsample"_a = 1,
              "Brings weights into the form that is fastest for inputs such as `like`. They serve every other "
              "size too.");
+  module.def("prepare_conv3d", prepare_conv3d, "weight"_a, nb::kw_only(), optional("like"), "stride"_a = 1,
+             "padding"_a = 0, "dilation"_a = 1, "groups"_a = 1, optional("form"), "tf32"_a = false,
+             "prepare_conv2d for conv3d.");
   module.def("prepare_linear", prepare_linear, "codes"_a, "scales"_a, optional("zeros"), nb::kw_only(),
              "layout"_a,
              "Brings a checkpoint's 4-bit weights into the form that linear reads.\n\n"

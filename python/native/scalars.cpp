@@ -8,12 +8,6 @@
 namespace kjit::python {
 namespace {
 
-int64_t read_integer(Label label, nb::handle given) {
-  int64_t value = 0;
-  if (!nb::try_cast(given, value)) refuse_value(label, given, "an int of 64 bits with a sign");
-  return value;
-}
-
 int64_t read_word(Label label, nb::handle given, std::span<const std::string_view> words) {
   std::string_view word;
   if (!nb::try_cast(given, word)) refuse_value(label, given, "a str");
@@ -38,6 +32,12 @@ bool read_flag(Label label, nb::handle given) {
 double read_real(Label label, nb::handle given) {
   double value = 0;
   if (!nb::try_cast(given, value)) refuse_value(label, given, "a number");
+  return value;
+}
+
+int64_t read_integer(Label label, nb::handle given) {
+  int64_t value = 0;
+  if (!nb::try_cast(given, value)) refuse_value(label, given, "an int of 64 bits with a sign");
   return value;
 }
 

@@ -20,6 +20,7 @@ struct Label {
 [[noreturn, gnu::cold]] void refuse_value(Label label, nb::handle given, std::string_view wanted);
 
 bool read_flag(Label label, nb::handle given);
+int64_t read_integer(Label label, nb::handle given);
 double read_real(Label label, nb::handle given);
 // One number for all, or a sequence that repeats to fill them: for padding, one for each axis or each side.
 void read_integers(Label label, nb::handle given, std::span<int64_t> numbers);

@@ -52,6 +52,7 @@ constexpr std::array kEntries{
     KJ_ENTRY(attention),
     KJ_ENTRY(merge_attention),
     KJ_ENTRY(conv2d),
+    KJ_ENTRY(conv3d),
     KJ_ENTRY(quantize),
     KJ_ENTRY(linear),
     KJ_ENTRY(experts),

@@ -18,26 +18,42 @@ double transformed(const double* kernel, int64_t position) {
   return sum;
 }
 
+// The sum of the taps that fall on one input pixel of the upsampled image.
+double summed(const double* kernel, int64_t position) {
+  const auto reaches = [](int64_t tap, int64_t phase, int64_t input) {
+    return (tap + phase + 1) / 2 - phase == input;
+  };
+  double sum = 0;
+  for (int tap = 0; tap < 9; ++tap) {
+    if (reaches(tap / 3, position / 8, position / 2 % 2) && reaches(tap % 3, position / 4 % 2, position % 2))
+      sum += kernel[tap];
+  }
+  return sum;
+}
+
 class WeightsHarness final : public OpHarness {
  public:
   using OpHarness::OpHarness;
 
   void apply_shape(std::span<const int64_t> shape, Problem& problem) const override {
-    require_plain_weight(dense_example(KJ_F32, shape).view);
+    require_plain_weight(dense_example(KJ_F32, shape).view, 2);
     std::ranges::copy(shape, problem.sizes.begin());
+    problem.sizes[kKernelDepth] = 1;
   }
 
   [[nodiscard]] Example example(const Problem& problem, uint64_t seed) const override {
-    const auto [out_channels, in_channels, height, width] = first_sizes<4>(problem);
+    const auto [out_channels, in_channels, height, width, depth] = first_sizes<5>(problem);
+    std::vector shape{out_channels, in_channels, height, width};
+    if (depth > 1) shape.insert(shape.begin() + 2, depth);
     const Form form = form_of(problem);
     Example example;
     example.scalars[kFormCode].integer = form.code();
-    example.tensors[kWeight] = example_images(problem.compiled[kDtype], first_sizes<4>(problem),
-                                              Dice(seed).sometimes() ? Layout::nhwc : Layout::nchw);
+    example.tensors[kWeight] =
+        example_images(problem.compiled[kDtype], shape, Dice(seed).sometimes() ? Layout::nhwc : Layout::nchw);
     const kj_dtype stored = form.stored_dtype(operand_of(problem));
     Tolerance& tolerance =
         example.tensors[kOut]
-            .emplace(dense_example(stored, form.shape(out_channels, in_channels, height * width)))
+            .emplace(dense_example(stored, form.shape(out_channels, in_channels, depth * height * width)))
             .tolerance = tolerance_of(stored);
     if (form.bf16x3) tolerance.allow_near_ties(KJ_BF16);
     return example;
@@ -47,14 +63,15 @@ class WeightsHarness final : public OpHarness {
     const Form form = Form::of(call.scalars[kFormCode].integer);
     const int64_t* weight = call.tensors[kWeight]->shape;
     const int64_t* out = call.tensors[kOut]->shape;
-    const int64_t taps = weight[2] * weight[3];
+    const int64_t taps = element_count(*call.tensors[kWeight]) / (weight[0] * weight[1]);
     values[kOut].assign(out[0] * out[1] * out[2], 0);
     for (int64_t i = 0; i < weight[0] * weight[1] * out[1]; ++i) {
       const int64_t position = i % out[1];
       const int64_t channel = i / out[1] % weight[1];
       const double* kernel = &values[kWeight][i / out[1] * taps];
       double* row = &values[kOut][(i / out[1] / weight[1] * out[1] + position) * out[2]];
-      const double value = form.winograd == 0   ? kernel[position]
+      const double value = form.is_direct()     ? kernel[position]
+                           : form.upsampled     ? summed(kernel, position)
                            : form.winograd == 2 ? transformed<2>(kernel, position)
                                                 : transformed<4>(kernel, position);
       const int64_t column = form.bf16x3 ? channel + channel / kj::kBf16x3Run * kj::kBf16x3Run : channel;
@@ -64,8 +81,8 @@ class WeightsHarness final : public OpHarness {
   }
 
   [[nodiscard]] Work work(const Problem& problem) const override {
-    const auto [out_channels, in_channels, height, width] = first_sizes<4>(problem);
-    const int64_t taps = height * width;
+    const auto [out_channels, in_channels, height, width, depth] = first_sizes<5>(problem);
+    const int64_t taps = depth * height * width;
     const Form form = form_of(problem);
     return {static_cast<double>(out_channels * (in_channels * taps * element_size(problem) +
                                                 form.positions(taps) * form.padded_channels(in_channels) *

@@ -3,6 +3,7 @@
 
 #include "harness/example_parts.h"
 #include "harness/registry.h"
+#include "harness/spread.h"
 #include "ops/group_norm/group_norm.h"
 
 namespace kjit::group_norm {
@@ -19,6 +20,15 @@ std::vector<int64_t> example_shape(const Problem& problem, size_t axes) {
     shape[2] /= shape.back();
   }
   return shape;
+}
+
+// Of parts with equal counts.
+Spread pooled(std::span<const Spread> parts) {
+  std::vector<double> means;
+  for (const Spread& part : parts) means.push_back(part.mean);
+  Spread total = spread_of(means);
+  for (const Spread& part : parts) total.variance += part.variance / static_cast<double>(parts.size());
+  return total;
 }
 
 class GroupNormHarness final : public OpHarness {
@@ -78,6 +88,17 @@ Example GroupNormHarness::example(const Problem& problem, uint64_t seed) const {
         .emplace(dense_example(has[kAddDtype], std::array{dice.sometimes() ? 1 : shape[0], shape[1]}))
         .view.strides[0] += dice.below(3) * vector;
   }
+  if (has[kStatistics] != 0) {
+    const int64_t slices = has[kAddDtype] != kNoDtype || dice.sometimes() ? shape[1] : has[kGroups];
+    const auto count = static_cast<double>(element_count(x.view)) / static_cast<double>(shape[0] * slices);
+    // They need not be x's own, and this way a kernel that ignored them would fail.
+    tensors[kStatisticsInput]
+        .emplace(dense_example(KJ_F32, std::array<int64_t, 3>{shape[0], slices, 4}))
+        .value_of = [count](int64_t position, double drawn) {
+      return std::array{count, drawn, count * std::tanh(drawn) / 4,
+                        count * (1 + std::abs(drawn))}[position % 4];
+    };
+  }
   for (const size_t operand : {kMean, kRstd}) {
     if (!dice.sometimes()) continue;
     tensors[operand]
@@ -91,7 +112,6 @@ void GroupNormHarness::reference(const Call& call, Values& values, const RunOnDe
   const auto channels = static_cast<size_t>(call.tensors[kX]->shape[1]);
   const size_t pixels = values[kX].size() / channels / call.tensors[kX]->shape[0];
   const size_t length = channels / call.scalars[kGroupCount].integer * pixels;
-  const auto count = static_cast<double>(length);
   const double eps = call.scalars[kEps].real;
   const auto activation =
       static_cast<kj_activation>(checked_activation(call.scalars[kActivationCode].integer));
@@ -100,13 +120,24 @@ void GroupNormHarness::reference(const Call& call, Values& values, const RunOnDe
     return values[operand].empty() ? absent : values[operand][plane % values[operand].size()];
   };
 
+  const size_t slices = values[kStatisticsInput].size() / 4 / (values[kX].size() / length);
+  const auto given_spread = [&](size_t nth) {
+    std::vector<Spread> parts;
+    for (size_t slice = nth * slices; slice < (nth + 1) * slices; ++slice) {
+      const double* moments = &values[kStatisticsInput][4 * slice];
+      const double offset = moments[2] / moments[0];
+      parts.push_back(
+          {moments[1] + offset + value_for(kAdd, slice, 0), moments[3] / moments[0] - offset * offset});
+    }
+    return pooled(parts);
+  };
+
   std::vector<double> group(length);
   for (size_t first = 0; first < values[kX].size(); first += length) {
     for (size_t i = 0; i < length; ++i)
       group[i] = values[kX][first + i] + value_for(kAdd, (first + i) / pixels, 0);
-    const double mean = std::accumulate(group.begin(), group.end(), 0.0) / count;
-    double variance = 0;
-    for (const double value : group) variance += (value - mean) * (value - mean) / count;
+    const auto [mean, variance] =
+        values[kStatisticsInput].empty() ? spread_of(group) : given_spread(first / length);
     const double rstd = call.has(KJ_MEAN_ONLY)          ? 1
                         : call.has(KJ_EPS_OUTSIDE_ROOT) ? 1 / (std::sqrt(variance) + eps)
                                                         : 1 / std::sqrt(variance + eps);

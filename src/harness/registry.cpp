@@ -11,7 +11,7 @@ std::unique_ptr<OpHarness> harness_of(const Op& op) {
   if (&op == &group_norm_op()) return group_norm_harness(op);
   if (&op == &attention_op()) return attention_harness(op);
   if (&op == &merge_attention_op()) return merge_attention_harness(op);
-  if (&op == &conv2d_op()) return conv2d_harness(op);
+  if (&op == &conv2d_op() || &op == &conv3d_op()) return conv_harness(op);
   if (&op == &conv2d_weights_op()) return conv2d_weights_harness(op);
   if (&op == &quantize_op()) return quantize_harness(op);
   if (&op == &linear_op()) return linear_harness(op);

@@ -11,7 +11,7 @@ std::unique_ptr<OpHarness> norm_backward_harness(const Op& op);
 std::unique_ptr<OpHarness> group_norm_harness(const Op& op);
 std::unique_ptr<OpHarness> attention_harness(const Op& op);
 std::unique_ptr<OpHarness> merge_attention_harness(const Op& op);
-std::unique_ptr<OpHarness> conv2d_harness(const Op& op);
+std::unique_ptr<OpHarness> conv_harness(const Op& op);
 std::unique_ptr<OpHarness> conv2d_weights_harness(const Op& op);
 std::unique_ptr<OpHarness> quantize_harness(const Op& op);
 std::unique_ptr<OpHarness> linear_harness(const Op& op);

@@ -30,6 +30,7 @@ OpList built_in_ops() {
                               &attention_op(),
                               &conv2d_op(),
                               &conv2d_weights_op(),
+                              &conv3d_op(),
                               &merge_attention_op(),
                               &quantize_op(),
                               &linear_op(),

@@ -14,6 +14,7 @@ const Op& attention_op();
 const Op& merge_attention_op();
 const Op& conv2d_op();
 const Op& conv2d_weights_op();
+const Op& conv3d_op();
 const Op& quantize_op();
 const Op& linear_op();
 const Op& linear_weights_op();

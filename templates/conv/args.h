@@ -1,19 +1,27 @@
 // The arguments of the convolution's kernels. The library includes this too, to fill them in.
 //
-// A convolution is one implicit GEMM, of pixels by output channels, with up to three kernels around it:
+// A convolution is one implicit GEMM, of pixels by output channels, with these kernels around it:
 //   Prepare   brings plain weights into the form that the GEMM reads
 //   Stage     does the same for the input: channels last, converted, or in Winograd's domain
+//   Fold      does both for a few input channels, moving taps into the channels
 //   Finish    adds up split-K's partials, or brings the result back from Winograd's domain
+//   Measure   takes the output's partial statistics, where the GEMM has not
+//   Merge     adds those up
 #pragma once
 
 #include "epilogue/user_args.h"
 
 namespace kj::conv {
 
-inline constexpr int kSpotThreads = 256;  // in a block of those three
+inline constexpr int kSpotThreads = 256;  // in a block of all but Merge
 inline constexpr int kTileWidth = 16;     // of the pixels that a `hopper` block has
+inline constexpr int kPhases = 4;         // of an upsampled output: the parities of y and x
+inline constexpr int kPlanarRun = 64;     // the pixels in a box of an NCHW input
+inline constexpr int kDepthwiseThreads = 128;
+inline constexpr int kDepthwiseRun = 4;  // a thread's channels
 
-// A thread of Prepare, Stage or Finish has one run of channels at one place. A block has `across` runs.
+// A thread of Prepare, Stage, Finish or Measure has one run of channels at one place. A block has `across`
+// runs.
 struct SpotShape {
   int run;
   int across;
@@ -27,8 +35,11 @@ constexpr SpotShape stage_shape(int winograd, bool channels_last) {
 }
 constexpr SpotShape finish_shape(bool channels_last) { return {4, channels_last ? 16 : 2}; }
 inline constexpr SpotShape kPrepareShape{2, 32};
+constexpr SpotShape measure_shape(int run, bool channels_last) { return {run, channels_last ? 32 : 1}; }
+// The runs of channels in a block of `depthwise`.
+constexpr int depthwise_runs(bool channels_last) { return channels_last ? 8 : 1; }
 
-// Strides count elements.
+// Strides count elements. In 3D, the images are the frames of one video.
 struct Images {
   void* data;
   i64 image_stride;
@@ -38,11 +49,19 @@ struct Images {
   int width;
 };
 
-// An input, with the zeros that lie before its first row and column. Either may be negative.
+// An input, with the zeros that lie before its first row, column and frame. Each may be negative.
 struct Input {
   Images images;
   int top;
   int left;
+  int front;
+  int frames;
+};
+
+// Weights wherever they lie.
+struct StridedWeights {
+  const void* data;
+  i64 strides[5];  // of output channels, input channels, z, y and x
 };
 
 // The pixels, or Winograd's tiles, that a launch covers.
@@ -57,6 +76,8 @@ struct Output {
   const void* residual;  // laid out like each image
   i64 residual_stride;
   const void* bias;
+  const void* add;
+  i64 add_stride;
   int channels;
   epilogue::UserInputs user;  // its rows lie along x, y and the images
 };
@@ -70,14 +91,21 @@ struct Partials {
   u32 channels;  // a multiple of 4
 };
 
+// Partial statistics for Merge: Moments of [runs of channels][images][parts].
+struct Tallies {
+  void* data;
+  u32 images;
+  u32 parts;
+};
+
 struct PrepareArgs {
-  const void* weight;
-  i64 strides[4];
+  StridedWeights weight;
   void* prepared;  // [out_channels][positions][padded_channels]
   int out_channels;
   int in_channels;
   int padded_channels;  // the channels with zeros after them
   int taps;
+  int kernel_height;
   int kernel_width;
 };
 
@@ -86,8 +114,25 @@ struct StageArgs {
   Grid grid;
   void* staged;  // [positions][places][padded_channels]
   u32 places;    // the grid's, and then zeros
-  int channels;
+  int channels;  // this and the next are of one group
   int padded_channels;
+  int groups;
+};
+
+// Fold takes weights for one video per output channel.
+struct FoldJob {
+  StridedWeights source;
+  int extents[3];  // z, y and x
+  int before[3];   // the padding
+  u32 frames;      // of the grid's images, for each video
+  Grid grid;
+  void* folded;  // [places][padded channels]
+  u32 runs;      // of 8 channels, in all
+};
+
+struct FoldArgs {
+  FoldJob input, weights;
+  u32 input_blocks;
 };
 
 // For Winograd, each position is an image, which has weights of its own and a kernel of one tap.
@@ -95,22 +140,50 @@ struct GemmArgs {
   Input input;
   Grid grid;
   const void* weights;
-  int padded_channels;
+  int padded_channels;  // of one group
   Output output;
   Partials partials;  // null where the GEMM writes the output itself
   u32 split_k;
   u32 work_tiles;
+  int groups;
+  int group_channels;  // of the output
+  int phase_shift[2];  // the first phase of the grid's first pixel lies so far before the output's, 0 or 1
+  Tallies tallies;
 };
 
 struct HopperArgs {
   TensorMap input, weights;
   GemmArgs rest;
+  // With `flat`: the grid's pixels in the shape that is cut into tiles, and a tile.
+  Grid view, box;
+};
+
+struct DepthwiseArgs {
+  Input input;
+  Grid grid;  // of the threads' tiles
+  StridedWeights weights;
+  Output output;
 };
 
 struct FinishArgs {
   Partials partials;
   Grid grid;
   Output output;
+};
+
+struct MeasureArgs {
+  Images images;
+  int channels;
+  Tallies tallies;
+};
+
+struct MergeArgs {
+  Tallies tallies;
+  void* statistics;  // Moments of [samples][slices]
+  u32 samples;       // the images, or 1 for the frames of a video
+  u32 slices;
+  u32 slice_runs;
+  u32 continues;  // whether an earlier chunk has left its statistics
 };
 
 }  // namespace kj::conv

@@ -1,9 +1,12 @@
-// From accumulators to the output: bias, activation, residual and the user's step, in either layout.
+// From accumulators to the output: bias, add, activation, residual, ReLU and the user's step, in either
+// layout.
 #pragma once
 
 #include "conv/spots.h"
+#include "conv/tally.h"
 #include "epilogue/steps.h"
 #include "epilogue/user.h"
+#include "gemm/k_loop.h"
 
 namespace kj::conv {
 
@@ -20,16 +23,17 @@ KJ_DEVICE Floats<4> read_run(const T* first, i64 stride, int count) {
 
 // All loads come before the first store. kWhole says that every channel exists.
 template <class Config, bool kWhole, int N>
-KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_channel, int step,
-                          Floats<4> (&runs)[N]) {
+KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_channel, int end_channel,
+                          int step, Floats<4> (&runs)[N]) {
   using Out = typename Config::Out;
   using Bias = typename Config::Bias;
+  using Add = typename Config::Add;
   constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
   const Images& images = output.images;
   const i64 stride = Config::kChannelsLast ? 1 : images.channel_stride;
   const i64 offset = offset_in_image(images, pixel.y, pixel.x) + first_channel * stride;
   const auto count_of = [&](int run) {
-    const int left = output.channels - first_channel - run * step;
+    const int left = end_channel - first_channel - run * step;
     return kWhole ? 4 : left;
   };
 
@@ -39,12 +43,17 @@ KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_ch
       const Bias* bias = static_cast<const Bias*>(output.bias) + first_channel + run * step;
       epilogue::add(runs[run], read_run<Config::kVectors>(bias, 1, count_of(run)));
     }
+    if constexpr (kPresent<Add>) {
+      const Add* add = static_cast<const Add*>(output.add) + pixel.image * output.add_stride + first_channel;
+      epilogue::add(runs[run], read_run<Config::kVectors>(add + run * step, 1, count_of(run)));
+    }
     epilogue::activate<Config::kActivation>(runs[run]);
     if constexpr (Config::kResidual) {
       const Out* residual =
           static_cast<const Out*>(output.residual) + pixel.image * output.residual_stride + offset;
       epilogue::add(runs[run], read_run<kPacked>(residual + run * step * stride, stride, count_of(run)));
     }
+    if constexpr (Config::kReluAfterResidual) epilogue::activate<epilogue::kRelu>(runs[run]);
     epilogue::apply_user<Config::kUserEpilogue>(runs[run], output.user, {{pixel.x, pixel.y, pixel.image}},
                                                 first_channel + run * step, count_of(run));
   }
@@ -65,13 +74,13 @@ KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_ch
   }
 }
 
-// Runs of four channels of one pixel, `step` channels apart.
+// Runs of four channels of one pixel, `step` channels apart. They keep the results.
 template <class Config, int N>
-KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_channel, int step,
-                            Floats<4> (&runs)[N]) {
-  if (first_channel + (N - 1) * step + 4 <= output.channels)
-    return write_runs<Config, true>(output, pixel, first_channel, step, runs);
-  write_runs<Config, false>(output, pixel, first_channel, step, runs);
+KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_channel, int end_channel,
+                            int step, Floats<4> (&runs)[N]) {
+  if (first_channel + (N - 1) * step + 4 <= end_channel)
+    return write_runs<Config, true>(output, pixel, first_channel, end_channel, step, runs);
+  write_runs<Config, false>(output, pixel, first_channel, end_channel, step, runs);
 }
 
 KJ_DEVICE float* address_in(const Partials& partials, i64 plane, u32 place, int channel) {
@@ -85,22 +94,52 @@ struct Epilogue {
   static constexpr bool kPrefersRowPairs = !Config::kChannelsLast && sizeof(typename Config::Out) == 2;
   static constexpr int kStagedChunks = 0;
 
+  // Returns whether the row is a pixel of the output.
   template <class WorkTile, int N>
-  static KJ_DEVICE void store(const GemmArgs& args, const WorkTile& work, int row, int column, int step,
+  static KJ_DEVICE bool store(const GemmArgs& args, const WorkTile& work, int row, int column, int step,
                               Floats<4> (&runs)[N]) {
-    if (!work.has_row(args, row)) return;
-    const Pixel pixel = work.pixel_of(args, row);
+    if (!work.has_row(args, row)) return false;
+    Pixel pixel = work.pixel_of(args, row);
+    if constexpr (Config::kUpsampled) {
+      pixel.y = 2 * pixel.y + work.phase / 2 - args.phase_shift[0];
+      pixel.x = 2 * pixel.x + work.phase % 2 - args.phase_shift[1];
+      if (!holds(args.output.images, pixel.y, pixel.x)) return false;
+    }
     const int first_channel = work.first_channel + column;
-    if (Config::kWinograd == 0 && args.partials.data == nullptr)
-      return write_output<Config>(args.output, pixel, first_channel, step, runs);
+    int end_channel = args.output.channels;
+    if constexpr (Config::kGrouped) end_channel = work.end_channel;
+    if (Config::kWinograd == 0 && (!Config::kMaySplit || args.partials.data == nullptr)) {
+      write_output<Config>(args.output, pixel, first_channel, end_channel, step, runs);
+      return true;
+    }
     const u32 place = (pixel.image * args.grid.height + pixel.y) * args.grid.width + pixel.x;
     float* partials = address_in(args.partials, work.split, place, first_channel);
     KJ_UNROLL
     for (int run = 0; run < N; ++run) {
-      if (first_channel + run * step >= args.output.channels) break;
+      if (first_channel + run * step >= end_channel) break;
       Vector<f32, 4>::round(runs[run]).template store<4, Reuse::normal>(partials + run * step);
     }
+    return true;
+  }
+
+  // The same for all of a lane's rows, and then their statistics. The whole warp must call it.
+  template <class WorkTile, int kRows, int N>
+  static KJ_DEVICE void store_rows(const GemmArgs& args, const WorkTile& work, gemm::WarpPlace warp,
+                                   const int (&rows)[kRows], int column, int step,
+                                   Floats<4> (&runs)[kRows][N]) {
+    bool present[kRows];
+    KJ_UNROLL
+    for (int i = 0; i < kRows; ++i) present[i] = store(args, work, rows[i], column, step, runs[i]);
+    tally_warp<Config>(args, work.image(), work.tile_in_image * warp.count + warp.nth,
+                       work.first_channel + column, step, present, runs);
   }
 };
 
 }  // namespace kj::conv
+
+namespace kj::gemm {
+
+template <class Config>
+inline constexpr bool kTakesAllRows<conv::Epilogue<Config>> = Config::kTallyRun != 0;
+
+}  // namespace kj::gemm

@@ -24,7 +24,7 @@ struct Finish {
       const Pixel own{pixel.image, pixel.y * kStep + down, pixel.x * kStep + right};
       Floats<4> runs[] = {values};
       if (holds(args.output.images, own.y, own.x))
-        write_output<Config>(args.output, own, spot.channel, 0, runs);
+        write_output<Config>(args.output, own, spot.channel, args.output.channels, 0, runs);
     };
     if constexpr (Config::kWinograd == 0) {
       Floats<4> sum{};

@@ -16,20 +16,30 @@ struct Prepare {
     pdl_wait();
     if (spot.place >= static_cast<u32>(args.out_channels) || spot.channel >= args.padded_channels) return;
 
-    const auto* kernel = static_cast<const typename Config::Weight*>(args.weight) +
-                         spot.place * args.strides[0] + spot.channel * args.strides[1];
-    const auto read = [&](int y, int x) {
-      return read_channels<kPrepareShape.run>(kernel + y * args.strides[2] + x * args.strides[3],
-                                              args.strides[1], args.in_channels - spot.channel);
+    const i64* strides = args.weight.strides;
+    const auto* kernel = static_cast<const typename Config::Weight*>(args.weight.data) +
+                         spot.place * strides[0] + spot.channel * strides[1];
+    const auto read = [&](int y, int x, int z = 0) {
+      return read_channels<kPrepareShape.run>(kernel + z * strides[2] + y * strides[3] + x * strides[4],
+                                              strides[1], args.in_channels - spot.channel);
     };
     const auto write = [&](int position, int positions, const auto& values) {
       Operand<Config>::write(args.prepared, i64{spot.place} * positions + position, args.padded_channels,
                              spot.channel, values);
     };
-    if constexpr (Config::kWinograd == 0) {
+    if constexpr (Config::kUpsampled) {
+      // Along each axis: the two taps of the first phase, and then those of the second.
+      constexpr double kSums[4][3] = {{1, 0, 0}, {0, 1, 1}, {1, 1, 0}, {0, 0, 1}};
+      transform<kShape.run>(kSums, read, [&](int i, int j, const auto& values) {
+        write((i / 2 * 2 + j / 2) * 4 + i % 2 * 2 + j % 2, 4 * kPhases, values);
+      });
+    } else if constexpr (Config::kWinograd == 0) {
       KJ_UNROLL_BY_4
-      for (int tap = 0; tap < args.taps; ++tap)
-        write(tap, args.taps, read(tap / args.kernel_width, tap % args.kernel_width));
+      for (int tap = 0; tap < args.taps; ++tap) {
+        const int row = tap / args.kernel_width;
+        write(tap, args.taps,
+              read(row % args.kernel_height, tap % args.kernel_width, row / args.kernel_height));
+      }
     } else {
       constexpr int kSide = Config::kWinograd + 2;
       constexpr Winograd<Config::kWinograd> kMatrices;

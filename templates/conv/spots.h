@@ -38,6 +38,10 @@ KJ_DEVICE bool holds(const Images& images, int y, int x) {
          static_cast<u32>(x) < static_cast<u32>(images.width);
 }
 
+KJ_DEVICE bool holds_frame(const Input& input, int z) {
+  return static_cast<u32>(z) < static_cast<u32>(input.frames);
+}
+
 KJ_DEVICE i64 offset_in_image(const Images& images, int y, int x) {
   return (i64{y} * images.width + x) * images.pixel_stride;
 }

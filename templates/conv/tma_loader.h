@@ -19,7 +19,7 @@ class TmaLoader : public gemm::LoaderDefaults {
   using Args = HopperArgs;
   static constexpr int kARows = Config::kPatchHeight * Config::kPatchWidth;
   static constexpr int kAStages = Config::kPatchStages;
-  static constexpr int kStepsPerA = Config::kHalo ? kTaps<Config> : 1;
+  static constexpr int kStepsPerA = Config::kHalo ? kFrameTaps<Config> : 1;
   static constexpr int kAPitch = Config::kPatchWidth;
   static constexpr int kAMmaPitch = kSide;
   static constexpr int kStepsPerPromotion =
@@ -30,6 +30,10 @@ class TmaLoader : public gemm::LoaderDefaults {
     int first_channel;
     u32 split;
     gemm::Steps a_steps;
+    int phase;
+    u32 tile_in_image;
+
+    KJ_DEVICE u32 image() const { return corner.image; }
 
     KJ_DEVICE Pixel pixel_of(const GemmArgs& /*args*/, u32 row) const {
       const int square = row / (kSide * kSide);
@@ -58,28 +62,34 @@ class TmaLoader : public gemm::LoaderDefaults {
       u32 index = first;
       const int first_channel =
           take_axis(index, ceil_div(args.output.channels, Config::kBlockN)) * Config::kBlockN;
+      const int phase = take_axis(index, kPhasesOf<Config>);
       const u32 split = take_axis(index, args.split_k);
-      const int x = take_axis(index, ceil_div(args.grid.width, kTileWidth)) * kTileWidth;
+      const int across = ceil_div(args.grid.width, kTileWidth);
+      const int x = take_axis(index, across) * kTileWidth;
       const int y = take_axis(index, ceil_div(args.grid.height, kTileHeight)) * kTileHeight;
-      visit(WorkTile{{static_cast<int>(index), y, x},
-                     first_channel,
-                     split,
-                     gemm::share_of(patches, split, args.split_k)});
+      visit(WorkTile{
+          {static_cast<int>(index), y, x},
+          first_channel,
+          split,
+          gemm::share_of(patches, split, args.split_k),
+          phase,
+          static_cast<u32>((y / kTileHeight * across + x / kTileWidth) * kPhasesOf<Config> + phase)});
     }
   }
 
   static KJ_DEVICE void load_a(void* to, Mbarrier& full, const Args& args, const WorkTile& work, int patch) {
     const Input& input = args.rest.input;
-    const int tap = patch % kPatchesInChunk;
+    const Tap tap = tap_at<Config>(patch % kPatchesInChunk * kStepsPerA);
     tma_load(to, args.input, full, patch / kPatchesInChunk * kBlockK,
-             work.corner.x * Config::kStrideX - input.left + tap % Config::kKernelWidth * Config::kDilationX,
-             work.corner.y * Config::kStrideY - input.top + tap / Config::kKernelWidth * Config::kDilationY,
-             work.corner.image);
+             work.corner.x * Config::kStrideX - input.left + tap.right + work.phase % 2,
+             work.corner.y * Config::kStrideY - input.top + tap.down + work.phase / 2,
+             first_frame<Config>(input, work.corner.image) + tap.back);
   }
 
   static KJ_DEVICE void load_b(void* to, Mbarrier& full, const Args& args, const WorkTile& work, int step) {
     tma_load(to, args.weights, full, step / kTaps<Config> * kBlockK,
-             Config::kWinograd != 0 ? work.corner.image : step % kTaps<Config>, work.first_channel, 0);
+             Config::kWinograd != 0 ? work.corner.image : work.phase * kTaps<Config> + step % kTaps<Config>,
+             work.first_channel, 0);
   }
 
   static KJ_DEVICE int a_row(int square, int tap) {

@@ -21,6 +21,16 @@ inline constexpr bool kIsAddress = false;
 template <class T>
 inline constexpr bool kIsAddress<T*> = true;
 
+// Such an Epilogue gets all of a lane's rows at once, through store_rows(), so that it can reduce over them.
+template <class Epilogue>
+inline constexpr bool kTakesAllRows = false;
+
+// Among the warps of a block that have the same columns.
+struct WarpPlace {
+  int nth;
+  int count;
+};
+
 struct Steps {
   int begin;
   int end;

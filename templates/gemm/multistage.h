@@ -75,16 +75,25 @@ class Multistage {
       }
     }
 
+    constexpr int kRows = Layout::kRowsPerLane * kMmaM;
+    constexpr bool kAllRows = kTakesAllRows<Epilogue>;
+    int rows[kRows];
+    Floats<4> all_runs[kAllRows ? kRows : 1][kWarpN / Layout::kRunSpan];
     KJ_UNROLL
-    for (int row = 0; row < Layout::kRowsPerLane * kMmaM; ++row) {
+    for (int row = 0; row < kRows; ++row) {
       const float* values = (Config::kBf16x3 ? promoted : acc)[row / Layout::kRowsPerLane];
-      Floats<4> runs[kWarpN / Layout::kRunSpan];
+      auto& runs = all_runs[kAllRows ? row : 0];
       KJ_UNROLL
       for (int run = 0; run < kWarpN / Layout::kRunSpan; ++run)
         runs[run] =
             Layout::run(values + Layout::values_in(run * Layout::kRunSpan), row % Layout::kRowsPerLane);
-      Epilogue::store(args, work, first_row() + Layout::row(row), first_column() + Layout::run_column(),
-                      Layout::kRunSpan, runs);
+      rows[row] = first_row() + Layout::row(row);
+      if constexpr (!kAllRows)
+        Epilogue::store(args, work, rows[row], first_column() + Layout::run_column(), Layout::kRunSpan, runs);
+    }
+    if constexpr (kAllRows) {
+      Epilogue::store_rows(args, work, {Layout::warp() / 2, 2}, rows, first_column() + Layout::run_column(),
+                           Layout::kRunSpan, all_runs);
     }
   }
 

@@ -26,6 +26,10 @@ struct LoaderDefaults {
   static constexpr int kBlocksOfB = 1;
   // No kernel just before writes B, so it is fetched before the PDL wait.
   static constexpr bool kConstantB = false;
+  // A load fills only filled_a_rows(args) rows of a stage.
+  static constexpr bool kPartialA = false;
+  // Each MMA's 64 rows of a stage are steps of K, and its 128 bytes run along M. Only for 16 bits.
+  static constexpr bool kMMajorA = false;
   // If not 0, the accumulators go into plain f32 sums after so many of A's steps.
   static constexpr int kStepsPerPromotion = 0;
   // If not 0, they do so a part of the tile at a time, times row_scale and the half_scale of their half of
@@ -94,14 +98,14 @@ class WarpSpecialized {
 
   template <int kSharers, int kStepsPerAStep, class Tile, int kStages, class Load>
   static KJ_DEVICE void produce(const Args& args, Tile (&tiles)[kStages], Pipeline<kStages>& pipeline,
-                                Load load) {
+                                Load load, u32 bytes = sizeof(Tile::at)) {
     PipelineState<kStages> state;
     Loader::for_each_tile(args, [&](const WorkTile& work) {
       KJ_NO_UNROLL
       for (int step = work.a_steps.begin * kStepsPerAStep; step < work.a_steps.end * kStepsPerAStep;
            ++step, state.advance()) {
         Mbarrier& full = pipeline.wait_empty(state);
-        full.arrive_expect_tx(sizeof tiles->at);
+        full.arrive_expect_tx(bytes);
         load(&tiles[state.stage], full, work, step);
       }
     });
@@ -111,10 +115,14 @@ class WarpSpecialized {
 
   static KJ_DEVICE void produce_a(const Args& args, Storage& storage) {
     if constexpr (Loader::kConstantB) pdl_wait();
-    produce<Loader::kBlocksOfA, 1>(args, storage.a, storage.a_pipeline,
-                                   [&](auto* to, Mbarrier& full, const WorkTile& work, int step) {
-                                     Loader::load_a(to, full, args, work, step);
-                                   });
+    u32 rows = Loader::kARows;
+    if constexpr (Loader::kPartialA) rows = Loader::filled_a_rows(args);
+    produce<Loader::kBlocksOfA, 1>(
+        args, storage.a, storage.a_pipeline,
+        [&](auto* to, Mbarrier& full, const WorkTile& work, int step) {
+          Loader::load_a(to, full, args, work, step);
+        },
+        rows * sizeof storage.a[0].at[0]);
   }
 
   static KJ_DEVICE void produce_b(const Args& args, Storage& storage) {
@@ -276,12 +284,14 @@ class WarpSpecialized {
       const typename Atom::Descriptor a(storage_.a[a_state_.stage].at[Loader::a_row(first_mma_, step)], 16,
                                         Loader::kAPitch);
       const typename Atom::Descriptor b(&storage_.b[b_state_.stage]);
+      constexpr int kSliceBytes = Loader::kMMajorA ? Atom::kKBytes / sizeof(T) * kRowBytes : Atom::kKBytes;
       Atom::fence();
       for_each_mma<Config::kBf16x3, kRowBytes / Atom::kKBytes>([&](int of_a, int of_b) {
         KJ_UNROLL
         for (int m = 0; m < kMmaM; ++m) {
-          Atom::mma_ss(acc_[m], a + (m * Loader::kAMmaPitch * kRowBytes + of_a * Atom::kKBytes),
-                       b + of_b * Atom::kKBytes, !first || of_a + of_b != 0);
+          Atom::template mma_ss<Loader::kMMajorA>(
+              acc_[m], a + (m * Loader::kAMmaPitch * kRowBytes + of_a * kSliceBytes),
+              b + of_b * Atom::kKBytes, !first || of_a + of_b != 0);
         }
       });
       Atom::commit();
@@ -298,7 +308,29 @@ class WarpSpecialized {
           return;
         }
       }
-      store_runs(work, acc);
+      if constexpr (kTakesAllRows<Epilogue>) {
+        store_rows(work, acc);
+      } else {
+        store_runs(work, acc);
+      }
+    }
+
+    KJ_DEVICE void store_rows(const WorkTile& work, const Accumulators& acc) const {
+      constexpr int kRows = Layout::kRowsPerLane * kMmaM;
+      constexpr int kRuns = Config::kBlockN / Layout::kRunSpan;
+      int rows[kRows];
+      Floats<4> runs[kRows][kRuns];
+      KJ_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        const int m = i / Layout::kRowsPerLane;
+        rows[i] = (first_mma_ + m) * Atom::kM + Atom::row(i % Layout::kRowsPerLane);
+        KJ_UNROLL
+        for (int run = 0; run < kRuns; ++run)
+          runs[i][run] =
+              Layout::run(acc[m] + Layout::values_in(run * Layout::kRunSpan), i % Layout::kRowsPerLane);
+      }
+      Epilogue::store_rows(args_.rest, work, {wave_index() - kWarpgroupWarps, kConsumerWarps}, rows,
+                           Layout::run_column(), Layout::kRunSpan, runs);
     }
 
     KJ_DEVICE void store_runs(const WorkTile& work, const Accumulators& acc) const {

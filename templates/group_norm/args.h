@@ -30,6 +30,8 @@ struct Args {
   float* rstd;
   float eps;
   Scaling scaling;
+  const void* statistics;  // Moments of [images][groups][group_slices]
+  u32 group_slices;
 };
 
 }  // namespace kj::group_norm

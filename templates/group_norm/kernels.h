@@ -178,4 +178,41 @@ struct Apply : Panel<Config> {
   }
 };
 
+// Of the values plus `add`. Knuth's two-sum finds what the new pivot loses to rounding.
+KJ_DEVICE Moments shifted(const Moments& moments, float add) {
+  const float pivot = moments.pivot + add;
+  const float added = pivot - moments.pivot;
+  const float lost = (moments.pivot - (pivot - added)) + (add - added);
+  const float sum = fma(moments.count, lost, moments.sum);
+  return {moments.count, pivot, sum, fma(lost, moments.sum + sum, moments.squares)};
+}
+
+// `split` where the call brings x's statistics: there is nothing to gather.
+template <class Config>
+struct ApplyGiven : Panel<Config> {
+  using Base = Panel<Config>;
+  using Add = typename Config::Add;
+
+  static KJ_DEVICE void run(const Args& args) {
+    pdl_wait();
+    if (block_index() >= args.blocks) return;
+    const Place place = Base::place_of(args, args.parts);
+    const u32 first = (place.panel * Base::kGroups + Base::group()) * args.group_slices;
+    const u64 slices = u64{args.panels} * Base::kGroups * args.group_slices;
+    Base::normalize(args, place, [&](auto& share, float unit, u32 /*turn*/) {
+      share.load_last_chunk();
+      share.load_weights();
+      return Base::merge(args.group_slices, [&](u32 slice) {
+        Moments given = static_cast<const Moments*>(args.statistics)[place.image * slices + first + slice];
+        if constexpr (kPresent<Add>) {
+          const float add =
+              value_at(static_cast<const Add*>(args.add) + place.image * args.add_stride + first + slice);
+          given = shifted(given, add);
+        }
+        return Base::kMayOverflow ? given.in_unit(unit) : given;
+      });
+    });
+  }
+};
+
 }  // namespace kj::group_norm

@@ -26,9 +26,9 @@ struct Sm90 {
   // This lane's nth row of the tile.
   static KJ_DEVICE int row(int nth) { return Layout::warp() % 4 * Layout::kRows + Layout::row(nth); }
 
-  template <int N>
+  template <bool kMMajorA = false, int N>
   static KJ_DEVICE void mma_ss(float (&acc)[N], Descriptor a, Descriptor b, u32 add) {
-    wgmma_ss<T>(acc, a, b, add);
+    wgmma_ss<T, kMMajorA>(acc, a, b, add);
   }
 
   // A is columns k and on of what Layout::to_operand made. A 16-bit B is N-major, as V is, unless said.

@@ -70,11 +70,16 @@ struct SmemDescriptor {
 // clang-format on
 
 // acc = a * b, plus acc if `add` is not 0, for K-major operands in shared memory and a K of 32 bytes.
-template <class T, int N>
+// A 16-bit A can be M-major instead.
+template <class T, bool kMMajorA, int N>
 KJ_DEVICE void wgmma_ss(float (&acc)[N], SmemDescriptor a, SmemDescriptor b, u32 add) {
   static_assert(N % 8 == 0 && N <= 128);
   u32 words[4] = {};
-  if constexpr (kSame<T, f16>) {
+  if constexpr (kMMajorA && kSame<T, f16>) {
+    KJ_ANY_WGMMA("k16.f32.f16.f16", "%0", ", 1, 0")
+  } else if constexpr (kMMajorA) {
+    KJ_ANY_WGMMA("k16.f32.bf16.bf16", "%0", ", 1, 0")
+  } else if constexpr (kSame<T, f16>) {
     KJ_ANY_WGMMA("k16.f32.f16.f16", "%0", ", 0, 0")
   } else if constexpr (kSame<T, bf16>) {
     KJ_ANY_WGMMA("k16.f32.bf16.bf16", "%0", ", 0, 0")

@@ -78,7 +78,9 @@ TEST_CASE("the H100's kernels keep their wgmma asynchronous") {
         target));
   }
   for (const char* members :
-       {R"("dtype": "f16")", R"("dtype": "f32")", R"("dtype": "f32", "tf32": true, "stride_x": 2)"}) {
+       {R"("dtype": "f16")", R"("dtype": "f32")", R"("dtype": "f32", "tf32": true, "stride_x": 2)",
+        R"("dtype": "f16", "kernel_height": 1, "kernel_width": 1)",
+        R"("dtype": "bf16", "upsample": true, "statistics": "quads")"}) {
     solutions.push_back(table_solution(
         format(R"("op": "conv2d", "in_channels": 64, "batch": 1, "height": 64, "width": 64, {})", members),
         target));

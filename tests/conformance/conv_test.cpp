@@ -42,6 +42,46 @@ TEST_CASE("every way to convolve keeps its bound" * doctest::test_suite("cases")
   });
 }
 
+// Each variant without Winograd. The members name the op.
+void check_direct_ways(std::initializer_list<const char*> problems) {
+  std::vector<Case> cases;
+  for (const char* members : problems) {
+    const Problem wanted = problem(members);
+    for (const Case& one : every_way(wanted, example_of(wanted, 1 + cases.size()))) {
+      if (one.solution.choice.params[0] == 0) cases.push_back(one);
+    }
+  }
+  compile_all(cases, device().target());
+  for (const Case& one : cases) check_case(one);
+}
+
+TEST_CASE("stems, groups, upsampling and video keep the bound in every variant" *
+          doctest::test_suite("cases")) {
+  check_direct_ways({
+      R"("op": "conv2d", "dtype": "f16", "in_channels": 3, "out_channels": 20, "batch": 2, "height": 9, "width": 11, "kernel_height": 7, "kernel_width": 7, "stride_y": 2, "stride_x": 2, "form": "direct", "statistics": "channels")",
+      R"("op": "conv2d", "dtype": "bf16", "in_channels": 40, "groups": 40, "batch": 2, "height": 7, "width": 9, "layout": "nhwc", "stride_x": 2, "residual": true, "relu_after_residual": true, "statistics": "quads")",
+      R"("op": "conv2d", "dtype": "f16", "in_channels": 16, "out_channels": 24, "batch": 2, "height": 13, "width": 18, "layout": "nhwc", "upsample": true, "add_dtype": "f32", "statistics": "quads")",
+      R"("op": "conv3d", "dtype": "f16", "in_channels": 12, "out_channels": 18, "groups": 2, "batch": 2, "depth": 3, "height": 5, "width": 6, "stride_z": 2, "add_dtype": "f16")",
+  });
+}
+
+// `hopper` runs only on a GPU, where these reach each of its loaders.
+TEST_CASE("flat tiles, planes and the chunks of a video keep the bound" * doctest::test_suite("large")) {
+  check_direct_ways({
+      R"("op": "conv2d", "dtype": "f16", "in_channels": 72, "out_channels": 200, "batch": 3, "height": 12, "width": 14, "kernel_height": 1, "kernel_width": 1, "residual": true)",
+      R"("op": "conv2d", "dtype": "bf16", "in_channels": 136, "out_channels": 40, "batch": 5, "height": 7, "width": 7, "kernel_height": 1, "kernel_width": 1, "layout": "nhwc", "add_dtype": "f32")",
+      R"("op": "conv2d", "dtype": "f32", "in_channels": 3, "out_channels": 48, "batch": 2, "height": 5, "width": 6, "kernel_height": 16, "kernel_width": 16, "stride_y": 16, "stride_x": 16, "form": "direct_split")",
+      R"("op": "conv3d", "dtype": "f16", "in_channels": 96, "out_channels": 32, "batch": 2, "depth": 4, "height": 11, "width": 19, "layout": "nhwc", "statistics": "quads")",
+  });
+}
+
+// Each chunk has its own padding, phases and share of the statistics.
+TEST_CASE("an image or a video in several chunks keeps the bound" * doctest::test_suite("large")) {
+  check_direct_ways({
+      R"("op": "conv3d", "dtype": "f32", "in_channels": 5, "out_channels": 4, "batch": 1, "depth": 10, "height": 40, "width": 90, "stride_y": 8, "stride_x": 8, "stride_z": 2, "statistics": "channels")",
+  });
+}
+
 TEST_CASE("a long K, many tiles and several workspace chunks keep the bound" * doctest::test_suite("large")) {
   check_every_way({
       R"("dtype": "f32", "in_channels": 2560, "out_channels": 8, "batch": 140, "height": 3, "width": 3, "layout": "nhwc")",
@@ -138,6 +178,16 @@ TEST_CASE("a workspace query is within the documented bounds" * doctest::test_su
   };
   CHECK(bound(2048, 4096) == (120 << 20) + 512);
   CHECK(bound(2048, 65536) == int64_t{3} * 65538 * 2048 * 2 + (24 << 20) + 512);
+}
+
+TEST_CASE("a video's workspace is within the documented bound" * doctest::test_suite("cases")) {
+  for (const auto& [channels, height, width] :
+       {std::array{96, 480, 832}, {192, 240, 416}, {384, 120, 104}, {3, 480, 832}}) {
+    const Problem video = problem(format(
+        R"("op": "conv3d", "dtype": "f16", "form": "direct", "statistics": "channels", "in_channels": {}, "batch": 4, "depth": 81, "height": {}, "width": {})",
+        channels, height, width));
+    CHECK(conv3d_op().workspace_bound(video, device().target()) == (120 << 20) + 512);
+  }
 }
 
 TEST_CASE("the workspace stays within 256 MiB, and grows with the sizes" * doctest::test_suite("cases")) {

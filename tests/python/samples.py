@@ -115,11 +115,28 @@ def _tables(device, rows):
     pair = {"a": heads, "lse_a": heads[:-1], "b": heads, "lse_b": heads[:-1], "out": heads}
     pair = {name: normal(*shape) for name, shape in pair.items()}
     group_norm = like(weight=(4,), bias=(4,), add=(rows, 4), mean=(rows, 2), rstd=(rows, 2))
-    conv = like(bias=(4,), residual=(rows, 4, 3, 3)) | values(activation="silu")
+    group_norm["statistics"] = {
+        "statistics": normal(rows, 2, 4).fill_(1) * normal(4).new_tensor([50, 0.5, 1, 60])
+    }
+    per_channel = like(bias=(4,), add=(rows, 4), statistics=(rows, 2, 4)) | values(activation="silu")
+    video = {"x": normal(rows, 4, 3, 4, 4), "weight": normal(4, 4, 2, 2, 2), "out": normal(rows, 4, 2, 3, 3)}
+    conv3d = (
+        per_channel
+        | like(residual=(rows, 4, 2, 3, 3))
+        | {
+            "stride": {"stride": [2, 1, 1], "out": normal(rows, 4, 1, 3, 3)},
+            "padding": {"padding": [1, 0, 0, 0, 0, 2], "out": normal(rows, 4, 3, 3, 5)},
+            "dilation": {"dilation": [1, 1, 2], "out": normal(rows, 4, 2, 3, 2)},
+            "groups": {"groups": 2, "weight": normal(4, 2, 2, 2, 2)},
+        }
+    )
+    conv = per_channel | like(residual=(rows, 4, 3, 3))
     conv |= epilogues((rows, 4, 3, 3)) | {
         "stride": {"stride": [2, 1], "out": normal(rows, 4, 2, 3)},
         "padding": {"padding": [1, 0, 0, 2], "out": normal(rows, 4, 4, 5)},
         "dilation": {"dilation": [1, 2], "out": normal(rows, 4, 3, 1)},
+        "groups": {"groups": 4, "weight": normal(4, 1, 3, 3)},
+        "upsample": {"upsample": 2, "out": normal(rows, 4, 8, 8)},
     }
     gated = {"gated": True, "weight": normal(256, 32)}
     normed = {"norm_weight": normal(32)}
@@ -203,6 +220,7 @@ def _tables(device, rows):
         "attention": ({"q": normal(*heads), **kv, "out": normal(*heads)}, attention),
         "merge_attention": (pair, like(lse=heads[:-1])),
         "conv2d": ({"x": normal(*image), "weight": normal(4, 4, 3, 3), "out": normal(rows, 4, 3, 3)}, conv),
+        "conv3d": (video, conv3d),
     }
 
 

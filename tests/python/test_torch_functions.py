@@ -179,8 +179,8 @@ def test_keywords_are_checked(device):
 def test_a_stride_is_read_as_the_plain_function_reads_it(device):
     inputs = inputs_of("conv2d", None, device)
     assert torch.equal(kt.conv2d(**inputs, stride=np.int64(2)), kernjit.conv2d(**inputs, stride=2))
-    with pytest.raises(TypeError, match="padding: this str is not an int"):
-        kt.conv2d(**inputs, padding="same")
+    with pytest.raises(TypeError, match="stride: this str is not an int"):
+        kt.conv2d(**inputs, stride="same")
 
 
 @pytest.mark.parametrize(

@@ -187,7 +187,7 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
 
     // wgmma has no fnuz, and only convolution brings f32 to it. The experts have no tf32 for mma.sync either.
     const std::string_view needs = excused ? "" : op.variants()[variant].needs.name;
-    const bool lacks_f32 = needs == kNeedsWgmma.name ? op.name() != "conv2d"
+    const bool lacks_f32 = needs == kNeedsWgmma.name ? !op.name().starts_with("conv")
                                                      : needs == kNeedsMmaSync.name && op.name() == "experts";
     const int lacking =
         (lacks_f32 ? 1 : 0) + (needs == kNeedsWgmma.name && dtype.dtypes.has(KJ_E4M3FNUZ) ? 1 : 0);

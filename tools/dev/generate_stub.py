@@ -30,6 +30,7 @@ def type_of(parameter: Parameter, function: Function) -> str:
         kind += (
             " | _Tensor" if any(one.name == f"row_{parameter.name}" for one in function.parameters) else ""
         )
+        kind += ' | Literal["same", "valid"]' if parameter.name == "padding" else ""
     takes_none = parameter.default is None and (parameter.has_default or not parameter.required)
     return f"{kind} | None" if takes_none else kind
 

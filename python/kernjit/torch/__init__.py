@@ -2,7 +2,7 @@
 
 from kernjit.torch._attention import attention, merge_attention
 from kernjit.torch._decoding import experts, rope, sample
-from kernjit.torch._images import conv2d, group_norm
+from kernjit.torch._images import conv2d, conv3d, group_norm
 from kernjit.torch._linear import linear, quantize
 from kernjit.torch._patch import PatchReport, patch
 from kernjit.torch._rows import add_rms_norm, add_rms_norm_, layer_norm, log_softmax, rms_norm, softmax
@@ -15,6 +15,7 @@ __all__ = [
     "add_rms_norm_",
     "attention",
     "conv2d",
+    "conv3d",
     "experts",
     "group_norm",
     "layer_norm",

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 import kernjit
 from kernjit.torch._activations import Activation, activation_backward, checked_activation
 from kernjit.torch._arguments import Gradients, checking_devices, layout_of
+from kernjit.torch._conv_geometry import Padding, empty_output, for_each_side, sides_of
 from kernjit.torch._operands import call
 from kernjit.torch._route import Route
 
@@ -132,17 +132,20 @@ def _conv2d(
     silu: bool,
     tf32: bool,
     activation: str | None = None,
+    groups: int = 1,
 ) -> Tensor:
     out = _fake_conv2d(x, weight, bias, residual, stride, padding, dilation)
     tensors = {"x": x, "weight": weight, "bias": bias, "residual": residual, "out": out}
     sides = {"stride": stride, "padding": padding, "dilation": dilation}
-    call("conv2d", {**tensors, **sides, "activation": _named(silu, activation), "tf32": tf32})
+    call(
+        "conv2d", {**tensors, **sides, "activation": _named(silu, activation), "tf32": tf32, "groups": groups}
+    )
     return out
 
 
 def _fake_conv2d(
     x: Tensor,
-    weight: Tensor | kernjit.PreparedWeights,
+    weight: Tensor,
     bias: Tensor | None,
     residual: Tensor | None,
     stride: list[int],
@@ -150,27 +153,23 @@ def _fake_conv2d(
     dilation: list[int],
     *_: Any,
 ) -> Tensor:
-    if x.dim() != 4 or len(weight.shape) != 4 or min(stride) < 1:
-        raise kernjit.InvalidArgument(
-            f"conv2d: it takes 4 axes and positive strides, and x has {x.dim()}, "
-            f"weight has {len(weight.shape)}, and the stride is {stride}"
-        )
-    rooms = (
-        x.shape[2 + axis]
-        + padding[axis]
-        + padding[2 + axis]
-        - (weight.shape[2 + axis] - 1) * dilation[axis]
-        - 1
-        for axis in (0, 1)
-    )
-    sides = [max(room // step + 1, 0) for room, step in zip(rooms, stride, strict=True)]
-    shape = (x.shape[0], weight.shape[0], *sides)
-    layout = layout_of(x) if isinstance(weight, kernjit.PreparedWeights) else layout_of(x, weight)
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
+    return empty_output(x, weight, stride, padding, dilation)
 
 
 def _save_for_conv2d(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, weight, bias, residual, ctx.stride, ctx.padding, ctx.dilation, silu, ctx.tf32, activation = inputs
+    (
+        x,
+        weight,
+        bias,
+        residual,
+        ctx.stride,
+        ctx.padding,
+        ctx.dilation,
+        silu,
+        ctx.tf32,
+        activation,
+        ctx.groups,
+    ) = inputs
     ctx.activation = _named(silu, activation)
     ctx.has_residual = residual is not None
     ctx.save_for_backward(x, weight, bias)
@@ -180,7 +179,9 @@ def _differentiate_conv2d(ctx: Any, grad_out: Tensor) -> Gradients:
     x, weight, bias = ctx.saved_tensors
     grad = grad_out
     if ctx.activation != "none":
-        before = _conv2d(x, weight, bias, None, ctx.stride, ctx.padding, ctx.dilation, False, ctx.tf32)
+        before = _conv2d(
+            x, weight, bias, None, ctx.stride, ctx.padding, ctx.dilation, False, ctx.tf32, None, ctx.groups
+        )
         grad = activation_backward(ctx.activation, grad, before)
     top, left, bottom, right = ctx.padding
     padded = torch.nn.functional.pad(x, (left, right, top, bottom))
@@ -194,7 +195,7 @@ def _differentiate_conv2d(ctx: Any, grad_out: Tensor) -> Gradients:
         ctx.dilation,
         False,
         [0, 0],
-        1,
+        ctx.groups,
         [True, True, False],
     )
     return (
@@ -202,23 +203,12 @@ def _differentiate_conv2d(ctx: Any, grad_out: Tensor) -> Gradients:
         of_weight.to(weight.dtype),
         None if bias is None else grad.sum((0, 2, 3)).to(bias.dtype),
         grad_out if ctx.has_residual else None,
-        *[None] * 6,
+        *[None] * 7,
     )
 
 
 _conv2d.register_fake(checking_devices(_fake_conv2d))
 _conv2d.register_autograd(_differentiate_conv2d, setup_context=_save_for_conv2d)
-
-
-def _for_each_side(name: str, given: int | Sequence[int], count: int) -> list[int]:
-    if isinstance(given, str):
-        raise TypeError(f"conv2d: {name}: this str is not an int")
-    numbers = [given] if isinstance(given, int | Integral) else list(given)
-    if not numbers or count % len(numbers) != 0:
-        raise kernjit.InvalidArgument(
-            f"conv2d: {name}: its {len(numbers)} numbers do not spread over {count}"
-        )
-    return numbers * (count // len(numbers))
 
 
 def _functional_conv2d(
@@ -231,16 +221,36 @@ def _functional_conv2d(
     residual: Tensor | None = None,
     activation: Activation = None,
     tf32: bool = False,
+    groups: int = 1,
 ) -> Tensor:
     name = checked_activation(activation)
-    return _conv2d(x, weight, bias, residual, stride, padding, dilation, False, tf32, name)
+    return _conv2d(x, weight, bias, residual, stride, padding, dilation, False, tf32, name, groups)
 
 
 _CONV2D = Route(
     "conv2d",
     _functional_conv2d,
-    ("x", "weight", "stride", "padding", "dilation", "bias", "residual", "activation", "tf32"),
+    ("x", "weight", "stride", "padding", "dilation", "bias", "residual", "activation", "tf32", "groups"),
 )
+
+
+_CONV3D = Route("conv3d")
+
+
+def _convolve(
+    route: Route, axes: int, sides: tuple[Any, Any, Any], options: dict[str, Any], **named: Any
+) -> Tensor:
+    x, weight, upsample = named["x"], named["weight"], options.get("upsample", 1)
+    spread = sides_of(axes, x, weight, *sides, upsample)
+    return route(
+        route.arguments(options, **named, **spread),
+        lambda: {"out": empty_output(x, weight, **spread, upsample=upsample)},
+        "prepared weights" if isinstance(weight, kernjit.PreparedWeights) else "",
+    )
+
+
+def _with_height(tensor: Any) -> Any:
+    return tensor.unsqueeze(-2) if isinstance(tensor, Tensor) and tensor.dim() >= 2 else tensor
 
 
 def conv2d(
@@ -249,7 +259,7 @@ def conv2d(
     bias: Tensor | None = None,
     *,
     stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: Padding = 0,
     dilation: int | Sequence[int] = 1,
     activation: Activation = None,
     residual: Tensor | None = None,
@@ -257,22 +267,28 @@ def conv2d(
     **options: Any,
 ) -> Tensor:
     """kernjit.conv2d, with gradients if the weights are plain."""
-    sides = {
-        "stride": _for_each_side("stride", stride, 2),
-        "padding": _for_each_side("padding", padding, 4),
-        "dilation": _for_each_side("dilation", dilation, 2),
-    }
-    return _CONV2D(
-        _CONV2D.arguments(
-            options,
-            x=x,
-            weight=weight,
-            bias=bias,
-            activation=activation,
-            residual=residual,
-            tf32=tf32,
-            **sides,
-        ),
-        lambda: {"out": _fake_conv2d(x, weight, bias, residual, *sides.values())},
-        "prepared weights" if isinstance(weight, kernjit.PreparedWeights) else "",
-    )
+    is_1d = x.dim() == 3 and options.get("upsample", 1) == 1
+    if is_1d:
+        x, weight, residual = _with_height(x), _with_height(weight), _with_height(residual)
+        if not isinstance(padding, str):
+            left, right = for_each_side("conv2d", "padding", padding, 2)
+            padding = [0, left, 0, right]
+        if tensors := options.get("epilogue_tensors"):
+            options["epilogue_tensors"] = {name: _with_height(one) for name, one in tensors.items()}
+    steps = {"activation": activation, "residual": residual, "tf32": tf32}
+    out = _convolve(_CONV2D, 2, (stride, padding, dilation), options, x=x, weight=weight, bias=bias, **steps)
+    return out.squeeze(2) if is_1d else out
+
+
+def conv3d(
+    x: Tensor,
+    weight: Tensor | kernjit.PreparedWeights,
+    bias: Tensor | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: Padding = 0,
+    dilation: int | Sequence[int] = 1,
+    **options: Any,
+) -> Tensor:
+    """kernjit.conv3d. It has no gradient."""
+    return _convolve(_CONV3D, 3, (stride, padding, dilation), options, x=x, weight=weight, bias=bias)

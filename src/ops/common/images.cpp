@@ -48,6 +48,31 @@ Layout common_layout(const CheckedCall& checked, std::initializer_list<size_t> o
   return found.value_or(preferred);
 }
 
+void require_channel_add(const CheckedCall& checked, size_t operand, int64_t batch, int64_t channels) {
+  const kj_tensor* add = checked.call.tensors[operand];
+  if (add == nullptr) return;
+  if (add->rank != 2 || add->shape[0] != 1 || add->shape[1] != channels) {
+    require_shape(checked, operand, "[batch, channels]", std::array{batch, channels});
+  }
+  if (channels > 1 && add->strides[1] != 1)
+    refuse("add: its channels have stride {}, not 1", add->strides[1]);
+}
+
+int64_t checked_slices(const CheckedCall& checked, size_t operand, int64_t batch, int64_t channels) {
+  const kj_tensor& given = *checked.call.tensors[operand];
+  if (given.rank != 3 || given.shape[0] != batch || given.shape[1] < 1 || channels % given.shape[1] != 0 ||
+      given.shape[2] != 4) {
+    refuse(
+        "statistics: shape {} is not [batch, slices, 4], with a batch of {} and slices that divide the {} "
+        "channels",
+        format_extents(shape_of(given)), batch, channels);
+  }
+  require_dense(checked, operand);
+  if (address_of(given) % kWidestAccess != 0)
+    refuse("statistics: address {:#x} is not a multiple of 16", address_of(given));
+  return given.shape[1];
+}
+
 kj_tensor images_view(kj_dtype dtype, std::span<const int64_t> shape, Layout layout, int64_t gap) {
   kj_tensor view = kj_contiguous(nullptr, dtype, static_cast<int32_t>(shape.size()), shape.data());
   int64_t stride = 1;

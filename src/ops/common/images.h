@@ -27,6 +27,12 @@ inline uint64_t start_bits(const kj_tensor* tensor) {
   return address_of(*tensor) / dtype_size(tensor->dtype) | (tensor->rank > 1 ? image_stride(*tensor) : 0);
 }
 
+// Refuses an operand that is there, and is not a number for each channel of each image or of them all.
+void require_channel_add(const CheckedCall& checked, size_t operand, int64_t batch, int64_t channels);
+
+// Of statistics that are there: [batch, slices, 4], where the slices share the channels equally.
+int64_t checked_slices(const CheckedCall& checked, size_t operand, int64_t batch, int64_t channels);
+
 // A view with no data, and with `gap` elements between its images.
 kj_tensor images_view(kj_dtype dtype, std::span<const int64_t> shape, Layout layout, int64_t gap = 0);
 

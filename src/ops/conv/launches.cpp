@@ -1,119 +1,45 @@
-// A call's launches. It goes in chunks of whole images, or of rows, whose scratch fits a fixed bound.
-#include "ops/conv/plan.h"
+// A call's launches, chunk by chunk.
+#include "ops/conv/chunks.h"
+#include "ops/conv/tma_tiles.h"
 
 namespace kjit::conv {
 namespace {
 
 namespace device = kj::conv;
 
-constexpr int64_t kMaxSplits = 16;
 constexpr int64_t kLeastStepsToSplit = 9;
-
-struct Chunk {
-  int64_t images;
-  int64_t rows;
-};
-
-int64_t least_rows(Form form) { return std::max<int64_t>(form.winograd, 1); }
-
-// What Stage and Winograd's GEMM write for a chunk. Doubles, since a workload's sizes can be vast.
-struct Scratch {
-  std::array<int64_t, 2> sides;  // of the padded input, or in tiles
-  double places;
-  double staged_bytes;
-  double partial_bytes;
-
-  Scratch(const Problem& problem, Form form, Chunk chunk) {
-    const std::array outputs{chunk.rows, problem.sizes[kWidth]};
-    for (const int axis : {0, 1}) {
-      sides[axis] = form.winograd != 0 ? ceil_div(outputs[axis], form.winograd)
-                                       : window_of(problem, axis, outputs[axis]);
-    }
-    places = static_cast<double>(chunk.images) * static_cast<double>(sides[0] * sides[1]);
-    if (form.winograd != 0) places = std::ceil(places / device::kTileWidth) * device::kTileWidth;
-    const auto bytes_for = [&](int64_t of_a_place) {
-      return places * static_cast<double>(form.positions(1) * of_a_place);
-    };
-    staged_bytes = stages(problem, form) ? bytes_for(form.padded_channels(problem.compiled[kInChannels]) *
-                                                     dtype_size(operand_dtype(problem)))
-                                         : 0;
-    partial_bytes = form.winograd != 0 ? bytes_for(4 * round_up(problem.compiled[kOutChannels], 4)) : 0;
-  }
-
-  [[nodiscard]] double bytes() const { return staged_bytes + partial_bytes; }
-};
-
-// Equal parts of `total`, in multiples of `step`, that are as few as `fits` allows. It is `step` if none
-// fits.
-template <class Fits>
-int64_t even_part(int64_t total, int64_t step, Fits fits) {
-  int64_t good = 1;
-  for (int64_t bad = ceil_div(total, step) + 1; bad - good > 1;) {
-    const int64_t middle = (good + bad) / 2;
-    (fits(middle * step) ? good : bad) = middle;
-  }
-  return round_up(ceil_div(total, ceil_div(total, good * step)), step);
-}
-
-Chunk chunk_of(const Problem& problem, Form form) {
-  const auto fits = [&](int64_t images, int64_t rows) {
-    // Kernels count pixels and blocks in 31 bits.
-    const int64_t most_pixels = (int64_t{1} << 30) / ceil_div(problem.compiled[kOutChannels], 16);
-    return images <= most_pixels / (rows * problem.sizes[kWidth]) &&
-           Scratch(problem, form, {images, rows}).bytes() <= kChunkBytes;
-  };
-  const int64_t batch = problem.sizes[kBatch];
-  const int64_t height = problem.sizes[kHeight];
-  if (fits(batch, height)) return {batch, height};
-  if (fits(1, height))
-    return {even_part(batch, 1, [&](int64_t images) { return fits(images, height); }), height};
-  return {
-      1, even_part(height, fits(1, 16) ? 16 : least_rows(form), [&](int64_t rows) { return fits(1, rows); })};
-}
-
-int64_t split_bytes(const Problem& problem) {
-  const auto [batch, height, width] = first_sizes<3>(problem);
-  const int64_t pixels = std::min(batch * std::min(height * width, kMaxSplitBytes), kMaxSplitBytes);
-  return std::min(pixels * 4 * round_up(problem.compiled[kOutChannels], 4) * kMaxSplits, kMaxSplitBytes);
-}
-
-int64_t bytes_beside_weights(const Problem& problem, Form form) {
-  const double all = Scratch(problem, form, {problem.sizes[kBatch], problem.sizes[kHeight]}).bytes();
-  const double least =
-      Scratch(problem, form, {1, std::min(problem.sizes[kHeight], least_rows(form))}).bytes();
-  return static_cast<int64_t>(std::max(std::min<double>(all, kChunkBytes), least)) +
-         (form.winograd == 0 ? split_bytes(problem) : 0) + 2 * kPartAlignment;
-}
-
-// The workspace, whichever form a choice reads the weights in.
-size_t most_for_any_form(const Problem& problem, bool with_fewer_channels) {
-  if (is_prepared(problem)) return bytes_beside_weights(problem, Form::of(problem.compiled[kForm]));
-  int64_t size = 0;
-  for (int64_t code = KJ_FORM_DIRECT; code < std::ssize(kFormWords); ++code) {
-    const Form form = Form::of(code);
-    int64_t weight_bytes = prepared_bytes(problem, form);
-    if (form.bf16x3 && !needs_all_of_f32(problem)) continue;
-    if (form.winograd == 4 && operand_dtype(problem) != KJ_F32 && problem.compiled[kAllows4x4] == 0) continue;
-    if (form.winograd != 0) {
-      if (!suits_winograd(problem) || (weight_bytes > kMaxWinogradWeightBytes && !with_fewer_channels))
-        continue;
-      weight_bytes = std::min(weight_bytes, kMaxWinogradWeightBytes);
-    }
-    size = std::max(size, weight_bytes + bytes_beside_weights(problem, form));
-  }
-  return size;
-}
+constexpr int64_t kPixelsToMeasure = 64;  // by a thread
 
 // Channels-last weights of the right type are in the direct form already.
 bool lies_prepared(const Problem& problem, Form form, const kj_tensor& weight) {
   const int64_t channels = weight.shape[1];
-  const std::array strides{taps_of(problem) * channels, int64_t{1}, weight.shape[3] * channels, channels};
-  for (int axis = 0; axis < 4; ++axis) {
-    if (weight.shape[axis] > 1 && weight.strides[axis] != strides[axis]) return false;
+  const kj_tensor last = images_view(weight.dtype, shape_of(weight), Layout::nhwc);
+  for (int axis = 0; axis < weight.rank; ++axis) {
+    if (weight.shape[axis] > 1 && weight.strides[axis] != last.strides[axis]) return false;
   }
   return form.code() == KJ_FORM_DIRECT && weight.dtype == operand_dtype(problem) &&
          form.padded_channels(channels) == channels && address_of(weight) % kWidestAccess == 0;
 }
+
+// Whether TMA can describe an unpadded NCHW input.
+bool has_aligned_planes(const Call& call) {
+  const kj_tensor& x = *call.tensors[kX];
+  const auto padding = std::span(call.scalars).subspan(kPadding, 4);
+  return std::ranges::all_of(padding, [](Scalar side) { return side.integer == 0; }) &&
+         (start_bits(&x) | x.shape[2] * x.shape[3]) % 8 == 0 &&
+         (x.shape[0] <= 1 || (x.strides[0] > 0 && x.strides[0] < int64_t{1} << 37));
+}
+
+device::Grid grid_of(int64_t images, int64_t height, int64_t width) {
+  return {static_cast<uint32_t>(images), static_cast<uint32_t>(height), static_cast<uint32_t>(width)};
+}
+
+// Where a chunk starts in the output.
+struct Origin {
+  int64_t video;
+  int64_t image;
+  int64_t row;
+};
 
 class Launcher {
  public:
@@ -123,60 +49,106 @@ class Launcher {
         problem_(checked.problem),
         choice_(choice),
         sink_(sink),
-        form_(form_of(problem_, choice)),
-        tiling_(tiling_of(problem_, choice)),
-        padded_channels_(static_cast<int>(form_.padded_channels(problem_.compiled[kInChannels]))) {}
+        path_(Path::of(problem_, choice)),
+        form_(path_.form),
+        kernels_(problem_, choice, path_),
+        tiling_(tiling_of(path_, choice)),
+        weights_(data_of(call_, kWeight)),
+        scratch_(static_cast<std::byte*>(call_.workspace)) {}
 
   void run() {
     const kj_tensor& weight = *call_.tensors[kWeight];
-    weights_ = weight.data;
-    scratch_ = static_cast<std::byte*>(call_.workspace);
-    if (!is_prepared(problem_) && !lies_prepared(problem_, form_, weight)) {
-      launch_prepare(kStage + (stages(problem_, form_) ? 1 : 0), weight, form_, scratch_, sink_);
+    if (kernels_.prepare != 0 && !lies_prepared(problem_, form_, weight)) {
+      launch_prepare(kernels_.prepare, weight, form_, scratch_, sink_);
       weights_ =
           std::exchange(scratch_, scratch_ + round_up(prepared_bytes(problem_, form_), kPartAlignment));
       follows_ = true;
     }
-    const Chunk most = chunk_of(problem_, form_);
-    for (int64_t image = 0; image < problem_.sizes[kBatch]; image += most.images) {
-      for (int64_t row = 0; row < problem_.sizes[kHeight]; row += most.rows) {
-        run_chunk(image, row,
-                  {std::min(most.images, problem_.sizes[kBatch] - image),
-                   std::min(most.rows, problem_.sizes[kHeight] - row)});
+    const int64_t height = problem_.sizes[kHeight];
+    planar_ = kernels_.planar != 0 && has_aligned_planes(call_) &&
+              chunk_of({problem_, form_, Feed::in_place}).rows == height;
+    if (planar_) path_.feed = Feed::in_place;
+
+    const Chunk most = chunk_of(path_);
+    const int64_t images = image_count(problem_);
+    for (int64_t video = 0; video < (is_volume(problem_) ? problem_.sizes[kBatch] : 1); ++video) {
+      for (int64_t image = 0; image < images; image += most.images) {
+        for (int64_t row = 0; row < height; row += most.rows)
+          run_chunk({video, image, row},
+                    {std::min(most.images, images - image), std::min(most.rows, height - row)});
       }
     }
   }
 
  private:
-  static device::Grid grid_of(int64_t images, int64_t height, int64_t width) {
-    return {static_cast<uint32_t>(images), static_cast<uint32_t>(height), static_cast<uint32_t>(width)};
+  [[nodiscard]] int64_t sample_at(Origin origin) const {
+    return is_volume(problem_) ? origin.video : origin.image;
   }
 
-  // From this image and row on.
-  [[nodiscard]] device::Images images_of(size_t operand, int64_t image, int64_t row) const {
+  // From there on.
+  [[nodiscard]] device::Images images_of(size_t operand, Origin origin) const {
     if (call_.tensors[operand] == nullptr) return {};
     const kj_tensor& tensor = *call_.tensors[operand];
     const bool last = is_channels_last(problem_);
+    const bool volume = is_volume(problem_);
+    const int64_t height = tensor.shape[tensor.rank - 2];
+    const int64_t width = tensor.shape[tensor.rank - 1];
     const int64_t pixel_stride = last ? tensor.shape[1] : 1;
-    const int64_t offset = image * image_stride(tensor) + row * tensor.shape[3] * pixel_stride;
+    const int64_t between = volume ? height * width * pixel_stride : image_stride(tensor);
+    const int64_t offset =
+        origin.video * image_stride(tensor) + origin.image * between + origin.row * width * pixel_stride;
     return {static_cast<std::byte*>(tensor.data) + offset * dtype_size(tensor.dtype),
-            image_stride(tensor),
-            last ? 1 : tensor.shape[2] * tensor.shape[3],
+            between,
+            last ? 1 : (volume ? tensor.shape[2] : 1) * height * width,
             static_cast<int>(pixel_stride),
-            static_cast<int>(tensor.shape[2] - row),
-            static_cast<int>(tensor.shape[3])};
+            static_cast<int>(height - origin.row),
+            static_cast<int>(width)};
   }
 
-  // Likewise.
-  [[nodiscard]] kj::epilogue::UserInputs epilogue_inputs_of(int64_t image, int64_t row) const {
-    auto inputs = checked_.notes<kj::epilogue::UserInputs>();
+  [[nodiscard]] device::Input input_of(Origin origin, Chunk chunk) const {
+    const auto before = [&](int axis, int64_t outputs) {
+      return static_cast<int>(call_.scalars[padding_slot(problem_, axis, 0)].integer -
+                              outputs * problem_.compiled[kStrideY + axis]);
+    };
+    if (!is_volume(problem_))
+      return {images_of(kX, {0, origin.image, 0}), before(0, origin.row), before(1, 0), 0,
+              static_cast<int>(chunk.images)};
+    return {images_of(kX, {origin.video, 0, 0}), before(0, origin.row), before(1, 0),
+            before(kDepthAxis, origin.image), static_cast<int>(call_.tensors[kX]->shape[2])};
+  }
+
+  [[nodiscard]] device::Output output_of(Origin origin, Chunk chunk) const {
+    const device::Images residual = images_of(kResidualInput, origin);
+    device::Output output{.images = images_of(kOut, origin),
+                          .residual = residual.data,
+                          .residual_stride = residual.image_stride,
+                          .bias = data_of(call_, kBias),
+                          .channels = problem_.compiled[kOutChannels]};
+    output.images.height = static_cast<int>(chunk.rows);
+    if (const kj_tensor* add = call_.tensors[kAdd]) {
+      output.add = static_cast<const std::byte*>(add->data) +
+                   sample_at(origin) * image_stride(*add) * dtype_size(add->dtype);
+      output.add_stride = is_volume(problem_) ? 0 : image_stride(*add);
+    }
+    if (problem_.compiled[kEpilogue] == 0) return output;
+    output.user = checked_.notes<kj::epilogue::UserInputs>();
     for (size_t i = 0; i < kEpilogueSlots.declared_in(call_).size(); ++i) {
-      kj::epilogue::UserTensor& tensor = inputs.tensors[i];
-      const int64_t offset = row * tensor.row_strides[1] + image * tensor.row_strides[2];
+      kj::epilogue::UserTensor& tensor = output.user.tensors[i];
+      const int64_t offset = origin.row * tensor.row_strides[1] + origin.image * tensor.row_strides[2];
       tensor.data = static_cast<const std::byte*>(tensor.data) +
                     offset * dtype_size(dtype_of(call_, kEpilogueTensors + i));
     }
-    return inputs;
+    return output;
+  }
+
+  // The caller's, plain or in a direct form.
+  [[nodiscard]] device::StridedWeights strided_weights() const {
+    const kj_tensor& weight = *call_.tensors[kWeight];
+    if (!is_prepared(problem_)) return strided(weight);
+    const int64_t row = weight.shape[2];
+    return {weight.data,
+            {row * taps_of(problem_), 1, row * frame_taps_of(problem_), row * problem_.compiled[kKernelWidth],
+             row}};
   }
 
   void submit(Launch launch) {
@@ -184,122 +156,208 @@ class Launcher {
     sink_.submit(launch);
   }
 
-  void run_chunk(int64_t image, int64_t row, Chunk chunk) {
-    const auto& has = problem_.compiled;
-    const device::Images residual = images_of(kResidualInput, image, row);
-    device::GemmArgs args{.input = {images_of(kX, image, 0),
-                                    static_cast<int>(call_.scalars[kPadding].integer - row * has[kStrideY]),
-                                    static_cast<int>(call_.scalars[kPadding + 1].integer)},
+  template <class Args>
+  void submit(int kernel, const Args& args, int64_t blocks, int64_t threads) {
+    submit({.kernel = kernel,
+            .blocks = blocks_in_lines(blocks),
+            .threads = static_cast<uint32_t>(threads),
+            .args = &args,
+            .args_size = sizeof args});
+  }
+
+  void run_chunk(Origin origin, Chunk chunk) {
+    const Scratch scratch(path_, chunk);
+    device::GemmArgs args{.input = input_of(origin, chunk),
                           .grid = grid_of(chunk.images, chunk.rows, problem_.sizes[kWidth]),
                           .weights = weights_,
-                          .padded_channels = padded_channels_,
-                          .output = {images_of(kOut, image, row),
-                                     residual.data,
-                                     residual.image_stride,
-                                     data_of(call_, kBias),
-                                     has[kOutChannels],
-                                     {}}};
-    if (has[kEpilogue] != 0) args.output.user = epilogue_inputs_of(image, row);
+                          .padded_channels = static_cast<int>(path_.padded_channels()),
+                          .output = output_of(origin, chunk),
+                          .groups = problem_.compiled[kGroups],
+                          .group_channels = static_cast<int>(per_group(problem_, kOutChannels)),
+                          .tallies = {scratch_ + static_cast<int64_t>(scratch.folded_weight_bytes),
+                                      static_cast<uint32_t>(chunk.images), 0}};
+    if (kind_of(choice_) == Kind::depthwise) {
+      run_depthwise(args);
+    } else {
+      run_gemm(scratch, args);
+    }
+    if (kernels_.merge != 0) take_statistics(origin, args);
+  }
 
-    const Scratch scratch(problem_, form_, chunk);
+  void run_depthwise(const device::GemmArgs& chunk) {
+    const device::DepthwiseArgs args{
+        chunk.input,
+        grid_of(chunk.grid.images, ceil_div(chunk.grid.height, choice_.params[kTileRows]),
+                ceil_div(chunk.grid.width, choice_.params[kTileColumns])),
+        strided_weights(), chunk.output};
+    const int64_t runs = device::depthwise_runs(is_channels_last(problem_));
+    const int64_t tiles = int64_t{args.grid.images} * args.grid.height * args.grid.width;
+    submit(0, args,
+           ceil_div(tiles, tiling_.threads / runs) *
+               ceil_div(args.output.channels, runs * device::kDepthwiseRun),
+           tiling_.threads);
+  }
+
+  void run_gemm(const Scratch& scratch, device::GemmArgs& args) {
+    if (form_.upsampled) halve(args);
+    std::byte* const staged =
+        static_cast<std::byte*>(args.tallies.data) + static_cast<int64_t>(scratch.tally_bytes);
     device::Grid finished = args.grid;
-    if (stages(problem_, form_)) {
-      const device::Grid staged = stage(scratch, args);
-      if (form_.winograd != 0) finished = staged;
+    if (path_.feed != Feed::in_place) {
+      device::Grid grid = grid_of(scratch.frames, scratch.sides[0], scratch.sides[1]);
+      const auto places = static_cast<uint32_t>(scratch.places);
+      if (path_.feed == Feed::folded) {
+        fold(grid, staged, args);
+      } else {
+        stage(grid, places, staged, args);
+      }
+      if (form_.winograd != 0) {
+        finished = grid;
+        args.grid = grid = grid_of(form_.positions(1), places / device::kTileWidth, device::kTileWidth);
+      }
+      const int64_t row = int64_t{args.padded_channels} * args.groups * form_.parts();
+      args.input = {{staged, row * grid.height * grid.width, 1, static_cast<int>(row),
+                     static_cast<int>(grid.height), static_cast<int>(grid.width)},
+                    0,
+                    0,
+                    0,
+                    static_cast<int>(grid.images)};
     }
     args.partials = {reinterpret_cast<float*>(
-                         scratch_ + round_up(static_cast<int64_t>(scratch.staged_bytes), kPartAlignment)),
+                         staged + round_up(static_cast<int64_t>(scratch.staged_bytes), kPartAlignment)),
                      0, args.grid.height * args.grid.width * (form_.winograd != 0 ? 1 : args.grid.images),
-                     static_cast<uint32_t>(round_up(has[kOutChannels], 4))};
+                     static_cast<uint32_t>(round_up(args.output.channels, 4))};
     multiply(args);
     if (args.partials.data == nullptr) return;
     const device::FinishArgs finish{args.partials, finished, args.output};
-    submit(spot_launch(kFinish, finish, device::finish_shape(is_channels_last(problem_)),
-                       args.partials.places, has[kOutChannels]));
+    submit(spot_launch(kernels_.finish, finish, device::finish_shape(is_channels_last(problem_)),
+                       args.partials.places, args.output.channels));
   }
 
-  // Points the GEMM at what it wrote, and gives the grid of that.
-  device::Grid stage(const Scratch& scratch, device::GemmArgs& gemm) {
-    const device::StageArgs args{gemm.input,
-                                 grid_of(gemm.grid.images, scratch.sides[0], scratch.sides[1]),
-                                 scratch_,
-                                 static_cast<uint32_t>(scratch.places),
-                                 problem_.compiled[kInChannels],
-                                 padded_channels_};
-    submit(spot_launch(kStage, args,
+  // From the upsampled image's grid and padding to the input's. With a padding of 1, output 2 i + phase reads
+  // inputs i - 1 + phase and i + phase.
+  static void halve(device::GemmArgs& args) {
+    const auto along = [](int& before, uint32_t& side, int& shift) {
+      shift = (1 - before) & 1;
+      before = 1 - (1 - before - shift) / 2;
+      side = (side + shift + 1) / 2;
+    };
+    along(args.input.top, args.grid.height, args.phase_shift[0]);
+    along(args.input.left, args.grid.width, args.phase_shift[1]);
+  }
+
+  void stage(const device::Grid& grid, uint32_t places, void* staged, const device::GemmArgs& gemm) {
+    const device::StageArgs args{
+        gemm.input,           grid,       staged, places, static_cast<int>(per_group(problem_, kInChannels)),
+        gemm.padded_channels, gemm.groups};
+    submit(spot_launch(kernels_.feed, args,
                        device::stage_shape(static_cast<int>(form_.winograd), is_channels_last(problem_)),
-                       args.places, padded_channels_));
-
-    if (form_.winograd != 0)
-      gemm.grid = grid_of(form_.positions(1), args.places / device::kTileWidth, device::kTileWidth);
-    const device::Grid& grid = form_.winograd != 0 ? gemm.grid : args.grid;
-    const int64_t row = padded_channels_ * form_.parts();
-    gemm.input = {{scratch_, row * grid.height * grid.width, 1, static_cast<int>(row),
-                   static_cast<int>(grid.height), static_cast<int>(grid.width)},
-                  0,
-                  0};
-    return args.grid;
+                       places, int64_t{args.padded_channels} * args.groups));
   }
 
-  [[nodiscard]] int64_t tiles_of(const device::GemmArgs& args) const {
-    const int64_t pixels = choice_.params[kBlockM];
-    const int64_t across = ceil_div(args.output.channels, choice_.params[kBlockN]);
-    if (kind_of(choice_) == Kind::hopper) {
-      return across * args.grid.images * ceil_div(args.grid.height, pixels / device::kTileWidth) *
-             ceil_div(args.grid.width, device::kTileWidth);
-    }
-    return across * ceil_div(args.partials.places, pixels) * (form_.winograd != 0 ? args.grid.images : 1);
+  void fold(const device::Grid& grid, void* staged, device::GemmArgs& gemm) {
+    const auto& has = problem_.compiled;
+    const device::Input& input = gemm.input;
+    const device::Images& x = input.images;
+    const auto depth = static_cast<int>(setting_of(problem_, kKernelDepth));
+    const device::Grid kernels =
+        grid_of(int64_t{has[kOutChannels]} * depth, path_.inner.compiled[kKernelHeight], 1);
+    const auto runs_of = [&](const device::Grid& of) {
+      return of.images * of.height * of.width * (gemm.padded_channels / 8);
+    };
+    device::FoldArgs args{
+        .input = {{x.data,
+                   {0, x.channel_stride, x.image_stride, int64_t{x.width} * x.pixel_stride, x.pixel_stride}},
+                  {input.frames, x.height, x.width},
+                  {input.front, input.top, input.left},
+                  grid.images,
+                  grid,
+                  staged,
+                  runs_of(grid)},
+        .weights = {strided_weights(),
+                    {depth, has[kKernelHeight], has[kKernelWidth]},
+                    {},
+                    static_cast<uint32_t>(depth),
+                    kernels,
+                    scratch_,
+                    runs_of(kernels)}};
+    args.input_blocks = ceil_div(args.input.runs, device::kSpotThreads);
+    submit(kernels_.feed, args, args.input_blocks + ceil_div(args.weights.runs, device::kSpotThreads),
+           device::kSpotThreads);
+    gemm.weights = scratch_;
   }
 
   // Where the tiles alone would leave the GPU idle, split-K gives each to several blocks.
   [[nodiscard]] int64_t splits_of(const device::GemmArgs& args, int64_t tiles) const {
-    if (form_.winograd != 0) return 1;
+    if (!may_split_k(problem_, choice_, path_)) return 1;
     const int64_t wanted = sink_.multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
     const int64_t steps =
-        ceil_div(padded_channels_ * dtype_size(operand_dtype(problem_)), tiling_.step_bytes);
+        ceil_div(args.padded_channels * dtype_size(operand_dtype(problem_)), tiling_.step_bytes);
     const int64_t plane_bytes = int64_t{4} * args.partials.places * args.partials.channels;
-    return std::max<int64_t>(std::min({wanted / tiles, steps, steps * taps_of(problem_) / kLeastStepsToSplit,
-                                       kMaxSplits, split_bytes(problem_) / plane_bytes}),
-                             1);
+    const int64_t most = steps * setting_of(problem_, kKernelDepth);  // a halo keeps a frame's taps together
+    return std::max<int64_t>(
+        std::min({wanted / tiles, most, steps * taps_of(path_.inner) / kLeastStepsToSplit, kMaxSplits,
+                  split_bytes(problem_) / plane_bytes}),
+        1);
   }
 
-  void multiply(device::GemmArgs& args) {
-    const int64_t tiles = tiles_of(args);
+  // `warps` share each column of a tile.
+  Launch share_out(device::GemmArgs& args, int64_t pixel_tiles, int64_t warps) const {
+    const int64_t tiles =
+        pixel_tiles * path_.phases() * args.groups * ceil_div(args.group_channels, choice_.params[kBlockN]);
     args.split_k = splits_of(args, tiles);
     args.work_tiles = tiles * args.split_k;
     args.partials.planes = form_.winograd != 0 ? args.grid.images : args.split_k;
     if (args.partials.planes == 1) args.partials.data = nullptr;
-    Launch launch{.blocks = blocks_in_lines(args.work_tiles),
-                  .threads = static_cast<uint32_t>(tiling_.threads),
-                  .args = &args,
-                  .args_size = sizeof args,
-                  .shared_bytes = static_cast<uint32_t>(tiling_.shared_bytes)};
-    if (kind_of(choice_) != Kind::hopper) return submit(launch);
+    args.tallies.parts = pixel_tiles / args.grid.images * path_.phases() * warps;
+    return {.kernel = planar_ ? kernels_.planar : 0,
+            .blocks = blocks_in_lines(args.work_tiles),
+            .threads = static_cast<uint32_t>(tiling_.threads),
+            .args = &args,
+            .args_size = sizeof args,
+            .shared_bytes = static_cast<uint32_t>(tiling_.shared_bytes)};
+  }
 
+  void multiply(device::GemmArgs& args) {
+    if (kind_of(choice_) != Kind::hopper) {
+      const int64_t pixels = int64_t{args.grid.height} * args.grid.width;
+      const int64_t runs =
+          form_.winograd != 0 || tallies_in_gemm(problem_, choice_, path_) ? args.grid.images : 1;
+      return submit(
+          share_out(args, runs * ceil_div(args.grid.images / runs * pixels, choice_.params[kBlockM]), 2));
+    }
     device::HopperArgs all{.rest = args};
-    const device::Images& input = args.input.images;
-    const int64_t size = dtype_size(form_.stored_dtype(operand_dtype(problem_)));
-    const int64_t row = input.pixel_stride;
-    const int64_t positions = form_.positions(taps_of(problem_));
-    const std::array mappings{
-        TensorMapping{&all.input,
-                      input.data,
-                      size,
-                      {row, input.width, input.height, args.grid.images},
-                      {row, row * input.width, std::max<int64_t>(input.image_stride, 8)},
-                      {tiling_.step_bytes / size, tiling_.patch_width, tiling_.patch_height, 1},
-                      {1, problem_.compiled[kStrideX], problem_.compiled[kStrideY], 1}},
-        TensorMapping{&all.weights,
-                      weights_,
-                      size,
-                      {row, positions, args.output.channels, 1},
-                      {row, row * positions, row},
-                      {tiling_.step_bytes / size, 1, choice_.params[kBlockN], 1}}};
+    const TmaTiles tiles(path_, choice_, tiling_, planar_, all);
+    Launch launch = share_out(args, tiles.count(), 8);
+    all.rest = args;
     launch.blocks = blocks_in_lines(std::min<int64_t>(args.work_tiles, sink_.multiprocessors()));
     launch.args = &all;
     launch.args_size = sizeof all;
-    launch.mappings = mappings;
+    launch.mappings = tiles.mappings();
     submit(launch);
+  }
+
+  void take_statistics(Origin origin, const device::GemmArgs& chunk) {
+    const device::Output& output = chunk.output;
+    const int64_t run = tally_run(problem_);
+    device::Tallies tallies = chunk.tallies;
+    if (kernels_.measure != 0) {
+      tallies.parts = ceil_div(int64_t{output.images.height} * output.images.width, kPixelsToMeasure);
+      const device::MeasureArgs args{output.images, output.channels, tallies};
+      submit(spot_launch(kernels_.measure, args,
+                         device::measure_shape(static_cast<int>(run), is_channels_last(problem_)),
+                         int64_t{tallies.images} * tallies.parts, output.channels));
+    }
+    const kj_tensor& statistics = *call_.tensors[kStatisticsOutput];
+    const int64_t slices = statistics.shape[1];
+    const bool continues = origin.row > 0 || (is_volume(problem_) && origin.image > 0);
+    const device::MergeArgs args{tallies,
+                                 static_cast<float*>(statistics.data) + sample_at(origin) * slices * 4,
+                                 is_volume(problem_) ? 1 : tallies.images,
+                                 static_cast<uint32_t>(slices),
+                                 static_cast<uint32_t>(output.channels / slices / run),
+                                 static_cast<uint32_t>(continues)};
+    submit(kernels_.merge, args, args.samples * slices, kMergeThreads);
   }
 
   CheckedCall& checked_;
@@ -307,11 +365,13 @@ class Launcher {
   const Problem& problem_;
   const Choice& choice_;
   LaunchSink& sink_;
+  Path path_;
   const Form form_;
+  const KernelPlaces kernels_;
   const Tiling tiling_;
-  const int padded_channels_;
-  const void* weights_ = nullptr;
-  std::byte* scratch_ = nullptr;
+  const void* weights_;
+  std::byte* scratch_;
+  bool planar_ = false;
   bool follows_ = false;  // another kernel of this call, which it may overlap the end of
 };
 
@@ -319,22 +379,6 @@ class Launcher {
 
 void ConvOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const {
   Launcher(checked, choice, sink).run();
-}
-
-size_t ConvOp::workspace_size(const Problem& problem, const Target& /*target*/) const {
-  return most_for_any_form(problem, /*with_fewer_channels=*/false);
-}
-
-// A smaller call may be staged where this one is not, and may suit Winograd where this one does not.
-size_t ConvOp::workspace_bound(const Problem& problem, const Target& /*target*/) const {
-  Problem staged = problem;
-  auto& has = staged.compiled;
-  has[kAligned] = 0;
-  const size_t size = most_for_any_form(staged, /*with_fewer_channels=*/true);
-  if (is_prepared(problem)) return size;
-  has[kKernelHeight] = std::min(has[kKernelHeight], 3);
-  has[kKernelWidth] = std::min(has[kKernelWidth], 3);
-  return std::max(size, most_for_any_form(staged, /*with_fewer_channels=*/true));
 }
 
 }  // namespace kjit::conv

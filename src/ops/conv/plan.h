@@ -1,35 +1,74 @@
-// What a complete choice comes to: its kernels, its tiles and its share of the workspace.
+// What a complete choice comes to: its path, its kernels and its tiles.
 #pragma once
 
 #include "ops/conv/conv.h"
 
 namespace kjit::conv {
 
-enum class Kind : uint8_t { portable, tensor_core, hopper };
-enum Param : uint8_t { kWinograd, kBlockM, kBlockN };
+enum class Kind : uint8_t { portable, tensor_core, hopper, depthwise };
+enum Param : uint8_t { kWinograd, kBlockM, kBlockN, kFold, kFlat, kTileRows, kTileColumns };
 
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());
 }
 
-// The three add up to less than 256 MiB.
+// With split-K's partials, these add up to less than 256 MiB.
 inline constexpr int64_t kMaxWinogradWeightBytes = 128 << 20;  // made anew by a call with plain weights
 inline constexpr int64_t kChunkBytes = 96 << 20;
+inline constexpr int64_t kMaxFoldedWeightBytes = 16 << 20;  // a part of the chunk
+inline constexpr int32_t kMaxFoldedChannels = 4;
 
 inline int64_t prepared_bytes(const Problem& problem, Form form) {
   return problem.compiled[kOutChannels] * form.positions(taps_of(problem)) *
-         form.padded_channels(problem.compiled[kInChannels]) * dtype_size(operand_dtype(problem));
+         form.padded_channels(per_group(problem, kInChannels)) * dtype_size(operand_dtype(problem));
 }
 
-// Whether the GEMM cannot read x where it lies.
-inline bool stages(const Problem& problem, Form form) {
-  const auto& has = problem.compiled;
-  return form.winograd != 0 || form.bf16x3 || !is_channels_last(problem) || has[kAligned] == 0 ||
-         operand_dtype(problem) != has[kDtype] || form.padded_channels(has[kInChannels]) != has[kInChannels];
+// The channels that a partial statistic covers, or 0.
+inline int64_t tally_run(const Problem& problem) {
+  return std::array{0, 1, 4}[problem.compiled[kStatistics]];
 }
 
-// Positions in Op::kernels. Prepare comes last, where there is one.
-enum KernelIndex : uint8_t { kGemm, kFinish, kStage };
+// How x reaches the kernel that multiplies.
+enum class Feed : uint8_t { in_place, staged, folded };
+
+struct Path {
+  Form form;
+  Feed feed;
+  // The convolution that this kernel sees.
+  Problem inner;
+
+  Path(const Problem& problem, Form weights, Feed input);
+  static Path of(const Problem& problem, const Choice& choice);
+
+  [[nodiscard]] int64_t padded_channels() const {
+    return form.padded_channels(per_group(inner, kInChannels));
+  }
+  [[nodiscard]] int64_t phases() const { return form.upsampled ? kj::conv::kPhases : 1; }
+};
+
+// Of a GEMM that does not fold.
+Feed usual_feed(const Problem& problem, Form form);
+// Whether the problem can fold, but for the size of its weights.
+bool suits_folding(const Problem& problem, Form form);
+
+// What a choice has besides its main kernel, which is the first. Each is a position in Op::kernels, or 0.
+struct KernelPlaces {
+  int finish = 0;
+  int feed = 0;  // Stage or Fold
+  int prepare = 0;
+  int planar = 0;  // the GEMM for the calls that it can read in place, though they are NCHW
+  int measure = 0;
+  int merge = 0;
+  int count = 1;
+
+  KernelPlaces(const Problem& problem, const Choice& choice, const Path& path);
+};
+
+// Whether the GEMM's own epilogue takes the statistics.
+bool tallies_in_gemm(const Problem& problem, const Choice& choice, const Path& path);
+bool may_split_k(const Problem& problem, const Choice& choice, const Path& path);
+
+inline constexpr int64_t kMergeThreads = 512;
 
 struct Tiling {
   int64_t threads;
@@ -43,6 +82,6 @@ struct Tiling {
   int64_t patch_stages = 0;
 };
 
-Tiling tiling_of(const Problem& problem, const Choice& choice);
+Tiling tiling_of(const Path& path, const Choice& choice);
 
 }  // namespace kjit::conv

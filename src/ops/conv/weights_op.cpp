@@ -17,6 +17,7 @@ constexpr std::array kFields{
     size_field("in_channels", kInChannels, kMaxChannels),
     size_field("kernel_height", kKernelHeight, kMaxKernelSide),
     size_field("kernel_width", kKernelWidth, kMaxKernelSide),
+    size_field("kernel_depth", kKernelDepth, kMaxKernelSide),
     Field{.name = "form",
           .type = Field::Type::word,
           .slot = kForm,
@@ -33,9 +34,10 @@ class WeightsOp final : public SingleChoiceOp {
   void validate(CheckedCall& checked) const override {
     const kj_tensor& weight = *checked.call.tensors[kWeight];
     const kj_tensor& out = *checked.call.tensors[kOut];
-    require_plain_weight(weight);
+    require_plain_weight(weight, weight.rank == 5 ? 3 : 2);
     Problem& problem = checked.problem;
-    std::copy_n(weight.shape, 4, problem.sizes.begin());
+    problem.sizes = {weight.shape[0], weight.shape[1], weight.shape[weight.rank - 2],
+                     weight.shape[weight.rank - 1], weight.rank == 5 ? weight.shape[2] : 1};
     problem.compiled = {dtype_of(checked.call, kWeight),
                         static_cast<int32_t>(checked.call.scalars[kFormCode].integer),
                         static_cast<int32_t>(weight.dtype != KJ_F32 && out.dtype == KJ_F32)};
@@ -48,7 +50,9 @@ class WeightsOp final : public SingleChoiceOp {
     if (problem.compiled[kDtype] == KJ_F32) problem.compiled[kWidened] = 0;
     if (form_of(problem).bf16x3 && problem.compiled[kDtype] != KJ_F32)
       refuse("form: only f32 weights are split");
-    if (form_of(problem).winograd != 0) problem.sizes[kKernelHeight] = problem.sizes[kKernelWidth] = 3;
+    if (form_of(problem).is_direct()) return;
+    problem.sizes[kKernelHeight] = problem.sizes[kKernelWidth] = 3;
+    problem.sizes[kKernelDepth] = 1;
   }
 
   [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override {
@@ -65,25 +69,30 @@ class WeightsOp final : public SingleChoiceOp {
 }  // namespace
 }  // namespace weights
 
-void require_plain_weight(const kj_tensor& weight) {
-  const auto within = [&](int axis, int64_t most) {
-    return weight.shape[axis] >= 1 && weight.shape[axis] <= most;
-  };
-  if (weight.rank == 4 && within(0, kMaxChannels) && within(1, kMaxChannels) && within(2, kMaxKernelSide) &&
-      within(3, kMaxKernelSide))
-    return;
+void require_plain_weight(const kj_tensor& weight, int axes) {
+  bool fits = weight.rank == 2 + axes;
+  for (int axis = 0; fits && axis < weight.rank; ++axis)
+    fits = weight.shape[axis] >= 1 && weight.shape[axis] <= (axis < 2 ? kMaxChannels : kMaxKernelSide);
+  if (fits) return;
   refuse(
-      "weight: shape {} is not [out_channels, in_channels, height, width], with 1 to {} channels and sides "
+      "weight: shape {} is not [out_channels, in_channels, {}height, width], with 1 to {} channels and sides "
       "of 1 to {}",
-      format_extents(shape_of(weight)), kMaxChannels, kMaxKernelSide);
+      format_extents(shape_of(weight)), axes == 3 ? "depth, " : "", kMaxChannels, kMaxKernelSide);
+}
+
+kj::conv::StridedWeights strided(const kj_tensor& plain) {
+  const int64_t* strides = plain.strides;
+  return {plain.data,
+          {strides[0], strides[1], plain.rank == 5 ? strides[2] : 0, strides[plain.rank - 2],
+           strides[plain.rank - 1]}};
 }
 
 ProblemRange preparing(kj_dtype weight_dtype, kj_dtype operand, Form form) {
   Problem problem{&conv2d_weights_op(),
                   {weight_dtype, form.code(), static_cast<int32_t>(operand != weight_dtype)},
-                  {1, 1, 1, 1}};
+                  {1, 1, 1, 1, 1}};
   ProblemRange range{problem, problem};
-  range.largest.sizes = {kMaxChannels, kMaxChannels, kMaxKernelSide, kMaxKernelSide};
+  range.largest.sizes = {kMaxChannels, kMaxChannels, kMaxKernelSide, kMaxKernelSide, kMaxKernelSide};
   return problem.op->cover(range).front();
 }
 
@@ -98,15 +107,16 @@ KernelSpec prepare_kernel(kj_dtype weight_dtype, kj_dtype operand, Form form) {
 
 void launch_prepare(int kernel, const kj_tensor& weight, Form form, void* prepared, LaunchSink& sink) {
   const auto extent = [&](int axis) { return static_cast<int>(weight.shape[axis]); };
-  const kj::conv::PrepareArgs args{
-      weight.data,
-      {weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3]},
-      prepared,
-      extent(0),
-      extent(1),
-      static_cast<int>(form.padded_channels(extent(1))),
-      extent(2) * extent(3),
-      extent(3)};
+  const int height = extent(weight.rank - 2);
+  const int width = extent(weight.rank - 1);
+  const kj::conv::PrepareArgs args{strided(weight),
+                                   prepared,
+                                   extent(0),
+                                   extent(1),
+                                   static_cast<int>(form.padded_channels(extent(1))),
+                                   (weight.rank == 5 ? extent(2) : 1) * height * width,
+                                   height,
+                                   width};
   sink.submit(spot_launch(kernel, args, kj::conv::kPrepareShape, args.out_channels, args.padded_channels));
 }
 

@@ -31,11 +31,15 @@ constexpr std::array kFields{
     dtype_field("bias_dtype", kBiasDtype),
     dtype_field("add_dtype", kAddDtype),
     word_field("activation", kActivation, kActivationWords),
+    flag_field("statistics", kStatistics),
     derived_field("group_bytes", group_bytes),
     derived_field("groups_in_batch", groups_in_batch),
     derived_field("bytes",
                   [](const Problem& problem) { return group_bytes(problem) * groups_in_batch(problem); }),
+    per_sm_field("groups_per_sm", groups_in_batch),
 };
+
+constexpr std::array<std::string_view, 2> kGeneralAxes{"groups_per_sm", "group_bytes"};
 
 void require_groups_divide(int64_t groups, int64_t channels) {
   if (channels % groups != 0) refuse("groups: {} does not divide the {} channels", groups, channels);
@@ -60,13 +64,18 @@ void check_small_tensors(const CheckedCall& checked, int64_t batch, int64_t chan
     require_shape(checked, operand, "[batch, groups]", std::array{batch, groups});
     require_dense(checked, operand);
   }
-  const kj_tensor* add = checked.call.tensors[kAdd];
-  if (add == nullptr) return;
-  if (add->rank != 2 || add->shape[0] != 1 || add->shape[1] != channels) {
-    require_shape(checked, kAdd, "[batch, channels]", std::array{batch, channels});
-  }
-  if (channels > 1 && add->strides[1] != 1)
-    refuse("add: its channels have stride {}, not 1", add->strides[1]);
+  require_channel_add(checked, kAdd, batch, channels);
+}
+
+// Of the given statistics, or 0.
+int64_t slices_in_group(const CheckedCall& checked, int64_t batch, int64_t channels, int64_t groups) {
+  if (checked.call.tensors[kStatisticsInput] == nullptr) return 0;
+  const int64_t slices = checked_slices(checked, kStatisticsInput, batch, channels);
+  if (slices % groups != 0)
+    refuse("statistics: its {} slices are not a multiple of the {} groups", slices, groups);
+  if (checked.call.tensors[kAdd] != nullptr && slices != channels)
+    refuse("statistics: it has {} slices, and `add` needs one for each of the {} channels", slices, channels);
+  return slices / groups;
 }
 
 kj::group_norm::Scaling scaling_of(const Call& call) {
@@ -86,7 +95,7 @@ int64_t run_length(const Problem& problem) {
 
 GroupNormOp::GroupNormOp()
     : Op({kSchema<kj_group_norm_args>, kFields, all_variants(),
-          /*needs_workspace=*/true}) {}
+          /*needs_workspace=*/true, kGeneralAxes}) {}
 
 void GroupNormOp::validate(CheckedCall& checked) const {
   const Call& call = checked.call;
@@ -126,6 +135,7 @@ void GroupNormOp::validate(CheckedCall& checked) const {
   has[kBiasDtype] = dtype_of(call, kBias);
   has[kAddDtype] = dtype_of(call, kAdd);
   has[kActivation] = checked_activation(call.scalars[kActivationCode].integer);
+  has[kStatistics] = static_cast<int32_t>(call.tensors[kStatisticsInput] != nullptr);
   uint64_t starts = run_length(problem) | start_bits(&x) | start_bits(call.tensors[kOut]);
   if (layout == Layout::nhwc) {
     for (const size_t operand : {kWeight, kBias, kAdd}) starts |= start_bits(call.tensors[operand]);
@@ -150,7 +160,9 @@ void GroupNormOp::validate(CheckedCall& checked) const {
       .mean = static_cast<float*>(data_of(call, kMean)),
       .rstd = static_cast<float*>(data_of(call, kRstd)),
       .eps = static_cast<float>(call.scalars[kEps].real),
-      .scaling = scaling_of(call)};
+      .scaling = scaling_of(call),
+      .statistics = data_of(call, kStatisticsInput),
+      .group_slices = static_cast<uint32_t>(slices_in_group(checked, batch, channels, groups))};
 }
 
 void GroupNormOp::complete(Problem& problem) const {

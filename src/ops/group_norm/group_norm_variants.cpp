@@ -102,6 +102,8 @@ std::string GroupNormOp::legalize(const Problem& problem, const Target& target, 
   constexpr int64_t kSector = 32;
   constexpr int64_t kCacheLine = 128;
   const Kind kind = kind_of(choice);
+  if (problem.compiled[kStatistics] != 0 && kind != Kind::split)
+    return "with statistics given there is nothing to reduce, so only `split` applies";
   auto& params = choice.params;
   params[kThreads] = given_or(params[kThreads], 256);
   params[kSlots] = given_or(params[kSlots], 4);
@@ -185,6 +187,7 @@ std::vector<KernelSpec> GroupNormOp::kernels(const Solution& solution) const {
     add_option_constants(problem, kernel.config);
     return kernel;
   };
+  if (problem.compiled[kStatistics] != 0) return {spec("apply_given", "ApplyGiven", true)};
   if (kind == Kind::split) return {spec("gather", "Gather", false), spec("apply", "Apply", true)};
   return {spec(choice.variant->name, kind == Kind::cluster ? "Cluster" : "Persistent", true)};
 }
@@ -208,7 +211,7 @@ void GroupNormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink&
                 .args_size = sizeof args,
                 .cluster = kind == Kind::cluster ? args.parts : 1};
   sink.submit(launch);
-  if (kind != Kind::split) return;
+  if (kind != Kind::split || problem.compiled[kStatistics] != 0) return;
   launch.kernel = 1;
   launch.dependent = true;
   sink.submit(launch);

@@ -8,7 +8,7 @@
 namespace kjit::group_norm {
 
 // The places of things in a Call and in a Problem.
-enum Tensor : uint8_t { kX, kOut, kWeight, kBias, kAdd, kMean, kRstd, kTensors };
+enum Tensor : uint8_t { kX, kOut, kWeight, kBias, kAdd, kMean, kRstd, kStatisticsInput, kTensors };
 enum ScalarSlot : uint8_t { kEps, kGroupCount, kActivationCode, kScalars };
 enum Compiled : uint8_t {
   kDtype,
@@ -20,6 +20,7 @@ enum Compiled : uint8_t {
   kBiasDtype,
   kAddDtype,
   kActivation,
+  kStatistics,
   kCompiledFields
 };
 enum Size : uint8_t { kBatch, kPixels, kSizes };
@@ -43,6 +44,7 @@ inline constexpr auto kArguments = std::to_array<Argument>({
     {KJ_MEMBER(rstd), .slot = kRstd, .access = write, .dtypes = {KJ_F32}},
     {KJ_OPTION(mean_only, KJ_MEAN_ONLY)},
     {KJ_OPTION(eps_outside_root, KJ_EPS_OUTSIDE_ROOT)},
+    {KJ_MEMBER(statistics), .slot = kStatisticsInput, .dtypes = {KJ_F32}},
     kDependentLaunchRow,
 });
 

@@ -12,6 +12,8 @@ GENERATORS = {
     "group_norm": images.group_norm,
     "conv2d": images.conv2d,
     "prepare_conv2d": images.prepare_conv2d,
+    "conv3d": images.conv3d,
+    "prepare_conv3d": images.prepare_conv3d,
     "attention": attention.attention,
     "merge_attention": merge.merge_attention,
     "linear": linear.linear,
