@@ -122,16 +122,26 @@ struct Epilogue {
     return true;
   }
 
-  // The same for all of a lane's rows, and then their statistics. The whole warp must call it.
-  template <class WorkTile, int kRows, int N>
+  // The same for all of a lane's rows, and then their statistics. take_row(i, runs) fills in the runs of its
+  // ith, and gives that row. The whole warp must call it.
+  template <int kRows, int N, class WorkTile, class TakeRow>
   static KJ_DEVICE void store_rows(const GemmArgs& args, const WorkTile& work, gemm::WarpPlace warp,
-                                   const int (&rows)[kRows], int column, int step,
-                                   Floats<4> (&runs)[kRows][N]) {
+                                   int column, int step, TakeRow take_row) {
     bool present[kRows];
+    Vector<typename Config::Out, 4> stored[kRows][N];
     KJ_UNROLL
-    for (int i = 0; i < kRows; ++i) present[i] = store(args, work, rows[i], column, step, runs[i]);
+    for (int i = 0; i < kRows; ++i) {
+      Floats<4> runs[N];
+      const int row = take_row(i, runs);
+      present[i] = store(args, work, row, column, step, runs);
+      KJ_UNROLL
+      for (int run = 0; run < N; ++run) {
+        stored[i][run] = Vector<typename Config::Out, 4>::round(runs[run]);
+        stored[i][run].drop_conversions();
+      }
+    }
     tally_warp<Config>(args, work.image(), work.tile_in_image * warp.count + warp.nth,
-                       work.first_channel + column, step, present, runs);
+                       work.first_channel + column, step, present, stored);
   }
 };
 

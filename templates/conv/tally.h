@@ -23,7 +23,8 @@ KJ_DEVICE float down_column(float value, Combine combine) {
 // cancels exactly. The whole warp must call it.
 template <class Config, int kRows, int N>
 KJ_DEVICE void tally_warp(const GemmArgs& args, u32 image, u32 part, int first_channel, int step,
-                          const bool (&present)[kRows], const Floats<4> (&runs)[kRows][N]) {
+                          const bool (&present)[kRows],
+                          const Vector<typename Config::Out, 4> (&runs)[kRows][N]) {
   constexpr int kRun = Config::kTallyRun;
   const auto plus = [](float a, float b) { return a + b; };
   const auto larger = [](float a, float b) { return maximum(a, b); };
@@ -36,7 +37,7 @@ KJ_DEVICE void tally_warp(const GemmArgs& args, u32 image, u32 part, int first_c
   for (int run = 0; run < N; ++run) {
     Floats<4> values[kRows];
     KJ_UNROLL
-    for (int i = 0; i < kRows; ++i) values[i] = Vector<typename Config::Out, 4>::round(runs[i][run]).floats();
+    for (int i = 0; i < kRows; ++i) values[i] = runs[i][run].floats();
     KJ_UNROLL
     for (int first = 0; first < 4; first += kRun) {
       float pivot = -kLargest<f32>;

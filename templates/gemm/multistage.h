@@ -76,24 +76,26 @@ class Multistage {
     }
 
     constexpr int kRows = Layout::kRowsPerLane * kMmaM;
-    constexpr bool kAllRows = kTakesAllRows<Epilogue>;
-    int rows[kRows];
-    Floats<4> all_runs[kAllRows ? kRows : 1][kWarpN / Layout::kRunSpan];
-    KJ_UNROLL
-    for (int row = 0; row < kRows; ++row) {
+    constexpr int kRuns = kWarpN / Layout::kRunSpan;
+    const auto take_row = [&](int row, Floats<4>(&runs)[kRuns]) {
       const float* values = (Config::kBf16x3 ? promoted : acc)[row / Layout::kRowsPerLane];
-      auto& runs = all_runs[kAllRows ? row : 0];
       KJ_UNROLL
-      for (int run = 0; run < kWarpN / Layout::kRunSpan; ++run)
+      for (int run = 0; run < kRuns; ++run)
         runs[run] =
             Layout::run(values + Layout::values_in(run * Layout::kRunSpan), row % Layout::kRowsPerLane);
-      rows[row] = first_row() + Layout::row(row);
-      if constexpr (!kAllRows)
-        Epilogue::store(args, work, rows[row], first_column() + Layout::run_column(), Layout::kRunSpan, runs);
-    }
-    if constexpr (kAllRows) {
-      Epilogue::store_rows(args, work, {Layout::warp() / 2, 2}, rows, first_column() + Layout::run_column(),
-                           Layout::kRunSpan, all_runs);
+      return first_row() + Layout::row(row);
+    };
+    if constexpr (kTakesAllRows<Epilogue>) {
+      Epilogue::template store_rows<kRows, kRuns>(args, work, {Layout::warp() / 2, 2},
+                                                  first_column() + Layout::run_column(), Layout::kRunSpan,
+                                                  take_row);
+    } else {
+      KJ_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        Floats<4> runs[kRuns];
+        const int row = take_row(i, runs);
+        Epilogue::store(args, work, row, first_column() + Layout::run_column(), Layout::kRunSpan, runs);
+      }
     }
   }
 

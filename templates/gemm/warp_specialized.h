@@ -316,21 +316,18 @@ class WarpSpecialized {
     }
 
     KJ_DEVICE void store_rows(const WorkTile& work, const Accumulators& acc) const {
-      constexpr int kRows = Layout::kRowsPerLane * kMmaM;
       constexpr int kRuns = Config::kBlockN / Layout::kRunSpan;
-      int rows[kRows];
-      Floats<4> runs[kRows][kRuns];
-      KJ_UNROLL
-      for (int i = 0; i < kRows; ++i) {
+      const auto take_row = [&](int i, Floats<4>(&runs)[kRuns]) {
         const int m = i / Layout::kRowsPerLane;
-        rows[i] = (first_mma_ + m) * Atom::kM + Atom::row(i % Layout::kRowsPerLane);
+        const int nth = i % Layout::kRowsPerLane;
         KJ_UNROLL
         for (int run = 0; run < kRuns; ++run)
-          runs[i][run] =
-              Layout::run(acc[m] + Layout::values_in(run * Layout::kRunSpan), i % Layout::kRowsPerLane);
-      }
-      Epilogue::store_rows(args_.rest, work, {wave_index() - kWarpgroupWarps, kConsumerWarps}, rows,
-                           Layout::run_column(), Layout::kRunSpan, runs);
+          runs[run] = Layout::run(acc[m] + Layout::values_in(run * Layout::kRunSpan), nth);
+        return (first_mma_ + m) * Atom::kM + Atom::row(nth);
+      };
+      Epilogue::template store_rows<Layout::kRowsPerLane * kMmaM, kRuns>(
+          args_.rest, work, {wave_index() - kWarpgroupWarps, kConsumerWarps}, Layout::run_column(),
+          Layout::kRunSpan, take_row);
     }
 
     KJ_DEVICE void store_runs(const WorkTile& work, const Accumulators& acc) const {
