@@ -26,7 +26,10 @@ class Depthwise {
     if (static_cast<u32>(tile.image) >= args.grid.images || channel >= args.output.channels) return;
 
     const Pixel corner{tile.image, tile.y * kRows, tile.x * kColumns};
-    Floats<4> acc[kRows][kColumns][1] = {};
+    const Floats<4> start = channel_terms(args.output, tile.image, channel);
+    Floats<4> acc[kRows][kColumns][1];
+    KJ_UNROLL
+    for (int i = 0; i < kRows * kColumns; ++i) acc[i / kColumns][i % kColumns][0] = start;
     KJ_NO_UNROLL
     for (int back = 0; back < Config::kKernelDepth; ++back) {
       const int z = first_frame<Config>(args.input, tile.image) + back * Config::kDilationZ;
@@ -37,8 +40,8 @@ class Depthwise {
     for (int i = 0; i < kRows * kColumns; ++i) {
       const Pixel pixel{corner.image, corner.y + i / kColumns, corner.x + i % kColumns};
       if (holds(args.output.images, pixel.y, pixel.x))
-        write_output<Config>(args.output, pixel, channel, args.output.channels, 0,
-                             acc[i / kColumns][i % kColumns]);
+        write_output<LaterSteps>(args.output, pixel, channel, args.output.channels, 0,
+                                 acc[i / kColumns][i % kColumns]);
     }
   }
 
@@ -53,6 +56,15 @@ class Depthwise {
   static constexpr int kWindowColumns =
       (kColumns - 1) * Config::kStrideX + (Config::kKernelWidth - 1) * Config::kDilationX + 1;
 
+  // Rows of the window that are in flight while one is multiplied.
+  static constexpr int kRowsAhead = greater(24 / kWindowColumns, 1);
+
+  // The accumulators start from the bias and the add, so that a thread reads them once.
+  struct LaterSteps : Config {
+    using Bias = none;
+    using Add = none;
+  };
+
   struct alignas(16) Run {
     Floats<4> values;
   };
@@ -61,6 +73,20 @@ class Depthwise {
   struct Weights {
     Kernel of[kRuns][Config::kKernelDepth];
   };
+
+  static KJ_DEVICE Floats<4> channel_terms(const Output& output, int image, int channel) {
+    using Bias = typename Config::Bias;
+    using Add = typename Config::Add;
+    const int count = output.channels - channel;
+    Floats<4> sum{};
+    if constexpr (kPresent<Bias>)
+      sum = read_run<Config::kVectors>(static_cast<const Bias*>(output.bias) + channel, 1, count);
+    if constexpr (kPresent<Add>) {
+      const Add* add = static_cast<const Add*>(output.add) + image * output.add_stride + channel;
+      epilogue::add(sum, read_run<Config::kVectors>(add, 1, count));
+    }
+    return sum;
+  }
 
   static KJ_DEVICE void load_weights(const Args& args, int block_channel, Weights& weights) {
     const i64* strides = args.weights.strides;
@@ -88,16 +114,31 @@ class Depthwise {
         static_cast<const X*>(images.data) + corner.image * images.image_stride + channel * channel_stride;
     const int count = Config::kVectors ? kDepthwiseRun : args.output.channels - channel;
 
+    Vector<X, 4> window[kWindowRows][kWindowColumns];
+    const auto fetch = [&](int down) {
+      const X* row = frame + offset_in_image(images, top + down, left);
+      KJ_UNROLL
+      for (int right = 0; right < kWindowColumns; ++right) {
+        Vector<X, 4>& input = window[down][right];
+        input = {};
+        if (!holds(images, top + down, left + right)) continue;
+        const X* first = row + right * pixel_stride;
+        input = Config::kPackedInput ? Vector<X, 4>::template load<4, Reuse::normal>(first)
+                                     : Vector<X, 4>::gather(first, channel_stride, count);
+      }
+    };
+    KJ_UNROLL
+    for (int down = 0; down < lesser(kRowsAhead, kWindowRows); ++down) fetch(down);
+
     KJ_UNROLL
     for (int down = 0; down < kWindowRows; ++down) {
-      const i64 row = offset_in_image(images, top + down, left);
+      if (down + kRowsAhead < kWindowRows) fetch(down + kRowsAhead);
       Floats<4> inputs[kWindowColumns];
       KJ_UNROLL
       for (int right = 0; right < kWindowColumns; ++right) {
-        inputs[right] =
-            holds(images, top + down, left + right)
-                ? read_run<Config::kPackedInput>(frame + (row + right * pixel_stride), channel_stride, count)
-                : Floats<4>{};
+        window[down][right]
+            .drop_conversions();  // or each load would wait to be converted under its own predicate
+        inputs[right] = window[down][right].floats();
       }
       KJ_UNROLL
       for (int y = 0; y < kRows; ++y) {

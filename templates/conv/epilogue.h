@@ -23,7 +23,7 @@ KJ_DEVICE Floats<4> read_run(const T* first, i64 stride, int count) {
 
 // All loads come before the first store. kWhole says that every channel exists.
 template <class Config, bool kWhole, int N>
-KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_channel, int end_channel,
+KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_channel, const int& end_channel,
                           int step, Floats<4> (&runs)[N]) {
   using Out = typename Config::Out;
   using Bias = typename Config::Bias;
@@ -76,8 +76,8 @@ KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_ch
 
 // Runs of four channels of one pixel, `step` channels apart. They keep the results.
 template <class Config, int N>
-KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_channel, int end_channel,
-                            int step, Floats<4> (&runs)[N]) {
+KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_channel,
+                            const int& end_channel, int step, Floats<4> (&runs)[N]) {
   if (first_channel + (N - 1) * step + 4 <= end_channel)
     return write_runs<Config, true>(output, pixel, first_channel, end_channel, step, runs);
   write_runs<Config, false>(output, pixel, first_channel, end_channel, step, runs);
@@ -94,6 +94,13 @@ struct Epilogue {
   static constexpr bool kPrefersRowPairs = !Config::kChannelsLast && sizeof(typename Config::Out) == 2;
   static constexpr int kStagedChunks = 0;
 
+  // A reference, so that the usual one stays a kernel parameter and takes no register.
+  template <class WorkTile>
+  static KJ_DEVICE const int& end_of(const GemmArgs& args, const WorkTile& work) {
+    if constexpr (Config::kGrouped) return work.end_channel;
+    return args.output.channels;
+  }
+
   // Returns whether the row is a pixel of the output.
   template <class WorkTile, int N>
   static KJ_DEVICE bool store(const GemmArgs& args, const WorkTile& work, int row, int column, int step,
@@ -106,8 +113,7 @@ struct Epilogue {
       if (!holds(args.output.images, pixel.y, pixel.x)) return false;
     }
     const int first_channel = work.first_channel + column;
-    int end_channel = args.output.channels;
-    if constexpr (Config::kGrouped) end_channel = work.end_channel;
+    const int& end_channel = end_of(args, work);
     if (Config::kWinograd == 0 && (!Config::kMaySplit || args.partials.data == nullptr)) {
       write_output<Config>(args.output, pixel, first_channel, end_channel, step, runs);
       return true;

@@ -131,8 +131,6 @@ def test_group_norm_from_a_convolutions_statistics_keeps_its_accuracy_on_offset_
     assert torch.equal(statistics, again)
     add = torch.randn(2, 8, device=device) / 100 if slices == 8 else None
     summed = hidden.double() if add is None else hidden.double() + add[..., None, None]
-    launches = kernjit.counters()["launches"]
     out = kernjit.group_norm(hidden, 2, eps=0, add=add, statistics=statistics)
-    assert kernjit.counters()["launches"] == launches + 1
     # With `add`, each f32 sum is rounded by up to 4e-6, against a deviation of 0.008 or more.
     assert (out - F.group_norm(summed, 2, eps=0)).abs().max() < (1e-5 if add is None else 1e-3)

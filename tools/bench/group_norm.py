@@ -1,6 +1,8 @@
 """Times GroupNorm with SiLU beside eager PyTorch and torch.compile, in f16 with 32 groups. Needs a GPU."""
 
+import itertools
 import math
+import random
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ import torch.nn.functional as F
 
 import contest
 import kernjit
+from conv_cases import random_norm_shape
 from graph_timer import Replay, copy_replay, input_sets_for, median_microseconds
 
 SHAPES = [
@@ -18,6 +21,7 @@ SHAPES = [
     (1, 256, 512, 512),
     (1, 128, 1024, 1024),
 ]
+SEEDED_SHAPES = [random_norm_shape(random.Random(seed)) for seed in range(20)]
 LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
 GROUPS = 32
 MAX_RELATIVE_ERROR = 2e-3
@@ -31,7 +35,7 @@ def ours(x: Any, weight: Any, bias: Any) -> Any:
     return kernjit.group_norm(x, GROUPS, weight, bias, activation="silu")
 
 
-def measure(label: str, shape: tuple[int, ...], layout: str) -> contest.Times:
+def measure(label: str, shape: tuple[int, ...], layout: str, with_peers: bool) -> contest.Times:
     def normal(*extents: int) -> Any:
         return torch.randn(extents, dtype=torch.float16, device="cuda")
 
@@ -42,7 +46,8 @@ def measure(label: str, shape: tuple[int, ...], layout: str) -> contest.Times:
     weight, bias = 1 + normal(shape[1]) / 4, normal(shape[1])
     sets = [(in_layout(normal(*shape)), weight, bias) for _ in range(input_sets_for(bytes_moved))]
     torch.compiler.reset()
-    contestants = {"eager": eager, "compiled": torch.compile(eager, dynamic=False), "kernjit": ours}
+    peers = {"eager": eager, "compiled": torch.compile(eager, dynamic=False)} if with_peers else {}
+    contestants = {**peers, "kernjit": ours}
     wanted = eager(*(tensor.double() for tensor in sets[0]))
     right = contest.right_ones(label, contestants, sets[0], wanted, MAX_RELATIVE_ERROR)
     replays = {name: Replay(contestant, sets, bytes_moved) for name, contestant in right.items()}
@@ -52,21 +57,22 @@ def measure(label: str, shape: tuple[int, ...], layout: str) -> contest.Times:
 def main() -> None:
     only = contest.start(__doc__)
     contest.print_header("Case", "Copy", "Eager", "Compiled", "kernjit", "Over copy", "Lead")
-    over_copy: dict[str, list[float]] = {layout: [] for layout in LAYOUTS}
-    leads: dict[str, list[float]] = {layout: [] for layout in LAYOUTS}
-    for layout in LAYOUTS:
-        for shape in SHAPES:
-            label = f"{'x'.join(map(str, shape))} {layout}"
+    ratios: dict[str, list[float]] = {}
+    for prefix, shapes in ("", SHAPES), ("seeded ", SEEDED_SHAPES):
+        for layout, shape in itertools.product(LAYOUTS, shapes):
+            label = f"{prefix}{'x'.join(map(str, shape))} {layout}"
             if not only.search(label):
                 continue
-            times = measure(label, shape, layout)
-            over_copy[layout].append(times["kernjit"] / times["copy"])
-            leads[layout].append(times["compiled"] / times["kernjit"])
-            ratios = f"{over_copy[layout][-1]:.2f}", f"{leads[layout][-1]:.2f}"
-            contest.print_row(label, times, ("copy", "eager", "compiled", "kernjit"), *ratios)
-    for layout in LAYOUTS:
-        contest.print_ratios(f"{layout} over copy", over_copy[layout])
-        contest.print_ratios(f"{layout} lead over torch.compile", leads[layout])
+            times = measure(label, shape, layout, with_peers=not prefix)
+            own = {"over copy": times["kernjit"] / times["copy"]}
+            if "compiled" in times:
+                own["lead over torch.compile"] = times["compiled"] / times["kernjit"]
+            for what, ratio in own.items():
+                ratios.setdefault(f"{prefix}{layout} {what}", []).append(ratio)
+            cells = (f"{ratio:.2f}" for ratio in own.values())
+            contest.print_row(label, times, ("copy", "eager", "compiled", "kernjit"), *cells)
+    for what, found in ratios.items():
+        contest.print_ratios(what, found)
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def group_norm(case):
 
 
 def _forms(weight, is_plain_3x3, upsample, tf32, allow_winograd_4x4):
-    forms = ["direct"] + ["winograd_2x2", "upsampled"][: upsample * is_plain_3x3]
+    forms = ["direct", "winograd_2x2", "upsampled"][: 1 + upsample * is_plain_3x3]
     if weight.dtype == torch.float32 and not tf32:
         forms += [f"{form}_split" for form in forms]
     return forms + ["winograd_4x4"] * (is_plain_3x3 and allow_winograd_4x4)
