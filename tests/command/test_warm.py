@@ -142,7 +142,12 @@ def test_a_model_gives_problems_that_are_a_workload(machine):
         ("rms_norm", 32),
         ("layer_norm", 64),
     }
-    assert {problem["channels"] for problem in report["problems"] if "groups" in problem} == {32, 64, 96, 128}
+    assert {problem["channels"] for problem in report["problems"] if problem["op"] == "group_norm"} == {
+        32,
+        64,
+        96,
+        128,
+    }
 
 
 def test_ranks_record_at_once_and_warming_that_is_enough(machine):
