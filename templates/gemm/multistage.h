@@ -75,16 +75,27 @@ class Multistage {
       }
     }
 
-    KJ_UNROLL
-    for (int row = 0; row < Layout::kRowsPerLane * kMmaM; ++row) {
+    constexpr int kRows = Layout::kRowsPerLane * kMmaM;
+    constexpr int kRuns = kWarpN / Layout::kRunSpan;
+    const auto take_row = [&](int row, Floats<4>(&runs)[kRuns]) {
       const float* values = (Config::kBf16x3 ? promoted : acc)[row / Layout::kRowsPerLane];
-      Floats<4> runs[kWarpN / Layout::kRunSpan];
       KJ_UNROLL
-      for (int run = 0; run < kWarpN / Layout::kRunSpan; ++run)
+      for (int run = 0; run < kRuns; ++run)
         runs[run] =
             Layout::run(values + Layout::values_in(run * Layout::kRunSpan), row % Layout::kRowsPerLane);
-      Epilogue::store(args, work, first_row() + Layout::row(row), first_column() + Layout::run_column(),
-                      Layout::kRunSpan, runs);
+      return first_row() + Layout::row(row);
+    };
+    if constexpr (kTakesAllRows<Epilogue>) {
+      Epilogue::template store_rows<kRows, kRuns>(args, work, {Layout::warp() / 2, 2},
+                                                  first_column() + Layout::run_column(), Layout::kRunSpan,
+                                                  take_row);
+    } else {
+      KJ_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        Floats<4> runs[kRuns];
+        const int row = take_row(i, runs);
+        Epilogue::store(args, work, row, first_column() + Layout::run_column(), Layout::kRunSpan, runs);
+      }
     }
   }
 
