@@ -92,7 +92,8 @@ TEST_CASE("the H100's kernels keep their wgmma asynchronous") {
         format(R"("op": "linear", "in_features": 128, "out_features": 4096, "tokens": 4096, {})", members),
         target));
   }
-  for (const Solution& solution : solutions) CHECK(solution.choice.variant->name == "hopper");
+  for (const Solution& solution : solutions)
+    CHECK(!solution.choice.variant->exists_on(parse_target("sm_80")));
   check_kernels(solutions, target);
 }
 
