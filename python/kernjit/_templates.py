@@ -148,7 +148,7 @@ def _compare(interface: Interface, choice: str, name: str, got: Any, wanted: Any
     dtype = str(got.dtype).removeprefix("torch.")
     allowed = interface.tolerances[dtype]
     # fp64 can't tell int64s apart above 2^53.
-    if dtype == "int64" and error == allowed == 0 and (got != wanted).any():
+    if dtype == "int64" and error == 0 and allowed < 2**-53 and (got != wanted).any():
         raise AssertionError(f"{interface.name}: {choice}: {name} differs from the function's integers")
     if error == math.inf and before is not None and _same(_in_fp64(wanted), _in_fp64(before)).all():
         raise AssertionError(f"{interface.name}: the function must update {name} in place, and it did not")

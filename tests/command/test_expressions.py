@@ -31,7 +31,7 @@ def _files(machine):
 
 def never_hides(machine):
     """A compiler that takes the expression's mask out of the attention kernels, and harms no other."""
-    return machine.compiler("""sed -i 's/if (!within || /if (!within || false \\&\\& /' "$1" """)
+    return machine.compiler("""sed -i 's/const bool allowed = /const bool allowed = true || /' "$1" """)
 
 
 @pytest.mark.parametrize(
