@@ -216,7 +216,7 @@ struct Scores {
         const bool within = Config::kWindow ? in_window.has(i) : column < keys.end - first_key;
         // Asked of every key: behind `within`, it would be a divergent branch for each score.
         const bool allowed = expression_at(row, first_key + column).mask_mod(args.expression);
-        acc[i] = within & allowed ? acc[i] : masked_score();
+        acc[i] = (within & allowed) != 0 ? acc[i] : masked_score();
       }
     }
   }

@@ -163,3 +163,10 @@ def test_paths_stay_text(machine):
     assert machine.run(env={"KERNJIT_CACHE_DIR": odd, "TMPDIR": odd})["compiled"] == 1
     assert not list(machine.directory.rglob("oops"))
     assert json.loads(machine.text("cache", "stats", "--json", "--cache-dir", odd))["entries"] == 1
+
+
+def test_a_swap_ab_tile_gets_the_registers_that_its_wgmma_needs(machine):
+    rule = {"op": "linear", "variant": "swap_ab", "params": {"block_m": 144, "block_n": 128}}
+    machine.write("t.json", {"format": 1, "target": {"arch": "sm_90"}, "rules": [rule]})
+    words = "explain linear --shape 144x64x256 --dtype bf16 --target sm_90 --tuning t.json"
+    assert "swap_ab block_m=144 block_n=128 blocks_per_sm=1" in machine.text(*words.split())

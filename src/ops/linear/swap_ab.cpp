@@ -37,17 +37,17 @@ int64_t sum_bytes(const Choice& choice) {
 }
 
 std::string why_not(const Problem& problem, const Choice& choice) {
-  constexpr int64_t kOtherRegisters = 24;
+  constexpr int64_t kOtherRegisters = 26;  // which ptxas needs beside a wgmma's own
   const auto& params = choice.params;
   const int64_t mmas = params[kBlockN] / warpgroups_of(choice) / kAtom.m;
   const int64_t registers =
       kOtherRegisters + mmas * (params[kBlockM] / 2 * (element_size(problem) == 1 ? 2 : 1) +
                                 (converts_weights(problem) ? 36 : 0));
-  // Each of an SM's four schedulers has a quarter of its registers.
+  // Each of an SM's four schedulers has a quarter of its registers, and a thread gets them in eights.
   const int64_t warps = ceil_div(params[kBlocksPerSm] * threads_of(choice) / kWarpSize, 4);
   const int64_t most = trades_registers(choice) && params[kBlocksPerSm] == 1
                            ? 224
-                           : std::min<int64_t>(kRegistersPerSm / 4 / warps / kWarpSize, 255);
+                           : std::min<int64_t>(kRegistersPerSm / 4 / warps / kWarpSize / 8 * 8, 255);
   if (registers > most) return format("it takes about {} registers, above {}", registers, most);
   const int64_t room = kSharedBytesPerSm / params[kBlocksPerSm] - 2 * kBookkeepingBytes;
   if (const int64_t bytes = std::max(kLeastStages * stage_bytes(problem, choice), sum_bytes(choice));
