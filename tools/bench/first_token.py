@@ -16,6 +16,7 @@ sys.path.append(str(Path(__file__).parents[2] / "examples/engine"))
 
 import contest
 import kernjit
+import model_configs
 import random_models
 from engine import Engine, Request
 from model import PAGE_SIZE, Model
@@ -26,7 +27,7 @@ LENGTH = 256
 
 def main() -> None:
     contest.start(__doc__)
-    config = random_models.llama_3_1_8b()
+    config = model_configs.llama_3_1_8b()
     target = "sm_{}{}".format(*torch.cuda.get_device_capability())
     with tempfile.TemporaryDirectory() as folder:
         config.save_pretrained(folder)

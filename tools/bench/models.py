@@ -10,19 +10,10 @@ import transformers
 import contest
 import kernjit
 import kernjit.torch
+import model_configs
 from graph_timer import Contestant, Replay, median_microseconds
 from vae import vae_decoder
 
-LLAMA_3_1_8B = {
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "rms_norm_eps": 1e-5,
-    "max_position_embeddings": 131072,
-}
 CONTEXT = 1024
 ROUNDS = 7
 ALLOWED_ERROR_RATIO = 1.25  # over the stock model's own error against f32
@@ -86,7 +77,7 @@ def race(label: str, contestants: dict[str, Contestant], inputs: tuple[Any, ...]
 def llama(batches: list[int]) -> None:
     with torch.device("cuda"):
         stock = transformers.AutoModelForCausalLM.from_config(
-            transformers.LlamaConfig(**LLAMA_3_1_8B), dtype=torch.bfloat16, attn_implementation="sdpa"
+            model_configs.llama_3_1_8b(), dtype=torch.bfloat16, attn_implementation="sdpa"
         ).eval()
     exact = copy.deepcopy(stock).float()
     patched = sharing_weights(stock)

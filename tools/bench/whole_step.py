@@ -13,6 +13,7 @@ import torch
 sys.path.append(str(Path(__file__).parents[2] / "examples/engine"))
 
 import contest
+import model_configs
 import random_models
 from engine import Chunks, Engine, Request, Step
 from graph_timer import Replay, median_microseconds
@@ -26,10 +27,10 @@ ROUNDS = 7
 
 # A name, its config for a count of layers, its weights' form, and the batches that decode. 0 is the prefill.
 MODELS: list[tuple[str, Callable[..., Any], str, list[int]]] = [
-    ("Llama 3.1 8B", random_models.llama_3_1_8b, "bf16", [1, 32, 0]),
-    ("Llama 3.1 8B", random_models.llama_3_1_8b, "fp8", [1, 32]),
-    ("Llama 3.1 8B", random_models.llama_3_1_8b, "int4", [1, 32]),
-    ("Qwen3-30B-A3B", random_models.qwen3_30b_a3b, "bf16", [1, 32]),
+    ("Llama 3.1 8B", model_configs.llama_3_1_8b, "bf16", [1, 32, 0]),
+    ("Llama 3.1 8B", model_configs.llama_3_1_8b, "fp8", [1, 32]),
+    ("Llama 3.1 8B", model_configs.llama_3_1_8b, "int4", [1, 32]),
+    ("Qwen3-30B-A3B", model_configs.qwen3_30b_a3b, "bf16", [1, 32]),
 ]
 
 
