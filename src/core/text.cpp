@@ -63,6 +63,18 @@ bool is_identifier(std::string_view text) {
   return !text.empty() && text.find_first_not_of(kCharacters) == std::string_view::npos && text.front() > '9';
 }
 
+// Of C++17, which kernels are written in.
+bool is_keyword(std::string_view text) {
+  constexpr std::string_view kKeywords =
+      " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t class "
+      "compl const const_cast constexpr continue decltype default delete do double dynamic_cast else enum "
+      "explicit export extern false float for friend goto if inline int long mutable namespace new noexcept "
+      "not not_eq nullptr operator or or_eq private protected public register reinterpret_cast return short "
+      "signed sizeof static static_assert static_cast struct switch template this thread_local throw true "
+      "try typedef typeid typename union unsigned using virtual void volatile wchar_t while xor xor_eq ";
+  return kKeywords.find(format(" {} ", text)) != std::string_view::npos;
+}
+
 std::string quote(std::string_view text) {
   return format("{:?}{}", text.substr(0, kLongestQuote), text.size() > kLongestQuote ? "..." : "");
 }

@@ -50,6 +50,7 @@ std::string lowercase(std::string_view text);
 std::optional<int64_t> parse_integer(std::string_view text);
 // Whether it has the form of a C++ name, and so stays one in source text.
 bool is_identifier(std::string_view text);
+bool is_keyword(std::string_view text);
 
 // A user's text for a message: in quotes, cut short if long, with control characters escaped.
 std::string quote(std::string_view text);

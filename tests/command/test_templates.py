@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 
 import pytest
 
@@ -77,6 +78,17 @@ def test_the_reference_variant_is_not_said_to_pass_against_itself(machine):
     assert not machine.json(*bench)["results"][0]["checked"]
 
 
+@pytest.mark.usefixtures("description")
+def test_a_kernel_that_crashes_is_named_as_the_cause(machine):
+    source = machine.directory / "silu_and_mul.h"
+    source.write_text(source.read_text().replace("args.out + thread * N", "args.out + (kj::i64{1} << 58)"))
+    plain = {"program": machine.plain_command}
+    assert "a kernel of yours" in machine.error(*RUN, status=-signal.SIGSEGV, **plain)
+    text = machine.text("tune", *OWN, "-o", "table.json", "--device", "host", status=1, **plain)
+    assert "FAILED: no choice is left for silu_and_mul" in text
+    assert "goes from" not in text
+
+
 def test_the_tuner_refuses_what_it_cannot_check(machine, description):
     tune = ("tune", *OWN, "-o", "table.json", "--device", "host")
     machine.write("silu_and_mul.json", {key: description[key] for key in description.keys() - {"reference"}})
@@ -97,6 +109,7 @@ def test_the_tuner_refuses_what_it_cannot_check(machine, description):
         ("ceil_div(rows * cols, 256)", "cols / 0", "divides by zero"),
         ('"name": "out"', '"name": "x; int y"', "tensors[1].name: "),
         ('"name": "out"', '"name": "rows"', 'tensors[1].name: the name "rows" is taken'),
+        ('"name": "out"', '"name": "new"', 'tensors[1].name: "new" is a C++ keyword'),
         ('"default": "vectors"', '"default": "vector"', 'default: "vector" is not a variant'),
         ('"silu_and_mul.h"', '"gone.h"', "source: "),
         ('"2 * cols"', '"...cols"', 'tensors[0].shape[1]: "..." goes before'),

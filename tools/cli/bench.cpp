@@ -1,3 +1,4 @@
+#include "crash_note.h"
 #include "flags.h"
 #include "offline/timing.h"
 #include "offline/warm.h"
@@ -56,6 +57,7 @@ Report bench_command(const Options& options) {
   const std::vector<Contest> contests = contests_of(options, runtime.tuning(), target);
   compile_ahead(runtime, contests, target, jobs_of(options));
 
+  if (!options.templates.empty()) explain_faults();
   Stopwatch stopwatch(runtime, device);
   Report report{
       {{"device", device.name()}, {"arch", target.arch}, {"card", target.gpu}, {"results", Json::array()}}};

@@ -2,6 +2,7 @@
 
 #include "backend/host/grid.h"
 #include "core/error.h"
+#include "crash_note.h"
 #include "flags.h"
 #include "offline/trial.h"
 #include "ops/registry.h"
@@ -62,6 +63,7 @@ Report run_command(const Options& options) {
     refuse("{} picks {}, which {} cannot run: {}", options.targets.front(), describe(request.choice),
            device.name(), why);
 
+  if (!options.templates.empty()) explain_faults();
   Trial trial(device, op, example_of(problem), 0);
   trial.prepare_reference(runtime);
   std::ignore = host::take_peak_shared_bytes();

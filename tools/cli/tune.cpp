@@ -63,7 +63,9 @@ void add_dropped(const Workload& workload, Journal& journal, Report& report) {
         dropped.push_back({{"problem", problem_json({problem, problem})}, {"choice", choice}, {"why", why}});
         report.line("dropped {} for {}: {}", with_aliases(*problem.op, choice), describe(problem), why);
       }
-      if (times.seconds.empty()) report.exit = Exit::failure;
+      if (!times.seconds.empty()) continue;
+      report.line("FAILED: no choice is left for {}", describe(problem));
+      report.exit = Exit::failure;
     }
   }
   report.json["dropped"] = dropped;
@@ -117,8 +119,10 @@ Report tune_command(const Options& options) {
   if (writes) {
     const std::string copy =
         merge_into_table(options.output, device.target, all_ops(), {fit.rules, options.gpu, setup});
-    report.line("{} new rules in {}: the time over the best choice's goes from {:.3f} to {:.3f}",
-                fit.rules.size(), options.output, fit.before, fit.after);
+    const std::string gain =
+        format(": the time over the best choice's goes from {:.3f} to {:.3f}", fit.before, fit.after);
+    report.line("{} new rules in {}{}", fit.rules.size(), options.output,
+                report.exit == Exit::success ? gain : "");
     if (!copy.empty()) report.line("its comments could not be carried over; the old table is in {}", copy);
   }
   if (!complete) report.line("the budget ran out; the same command goes on from {}", journal_path);

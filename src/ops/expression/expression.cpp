@@ -53,7 +53,8 @@ Words checked_variables(const kj_expression& expression) {
     for (const std::string_view name : names) {
       if (!is_identifier(name))
         refuse("{}: {} is not a name of letters, digits and underscores", part, quote(name));
-      if (std::ranges::count(taken, name) != 0) refuse("{}: the name {} is taken", part, quote(name));
+      if (is_keyword(name) || std::ranges::count(taken, name) != 0)
+        refuse("{}: the name {} is taken", part, quote(name));
       taken.push_back(name);
     }
   };

@@ -96,6 +96,8 @@ std::string_view DescriptionReader::new_name(const JsonNode& node, Words& taken)
   const std::string_view name = identifier(node.at("name"));
   if (std::ranges::find(taken, name) != taken.end() || name.starts_with("kj_"))
     node.at("name").refuse(format("the name {} is taken", quote(name)));
+  if (&taken != &variant_names_ && is_keyword(name))
+    node.at("name").refuse(format("{} is a C++ keyword, and a kernel could not name it", quote(name)));
   return taken.emplace_back(name);
 }
 
