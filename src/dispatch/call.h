@@ -67,6 +67,9 @@ struct TensorMapping {
   std::array<int64_t, 4> box;
   std::array<int64_t, 4> steps{1, 1, 1, 1};  // between the elements of a box that are taken
   bool fetches_ahead = false;                // a miss in L2 brings 256 bytes, and not 128
+
+  // The swizzle spans a line of the box, which is 32, 64 or 128 bytes.
+  [[nodiscard]] int64_t swizzle_bytes() const { return box[0] * element_size; }
 };
 
 struct Launch {

@@ -13,12 +13,14 @@
 namespace kjit {
 
 class Op;
+struct Choice;
 
 // In a problem or choice that a file or a command line gave only in part.
 inline constexpr int64_t kUnset = -1;
 
 inline constexpr size_t kMaxCompiled = 32;
 inline constexpr size_t kMaxSizes = 6;
+inline constexpr size_t kMaxWaveFields = 2;
 
 struct Problem {
   const Op* op = nullptr;
@@ -49,7 +51,7 @@ struct Field {
   std::string_view name;
   Stage stage = Stage::compiled;
   Type type = Type::integer;
-  int slot = 0;  // in Problem::compiled or Problem::sizes
+  int slot = 0;  // in Problem::compiled or Problem::sizes, or among the op's fields of whole waves
   int64_t min = 1;
   int64_t max = 1;
   bool power_of_two = false;
@@ -64,8 +66,11 @@ struct Field {
   double (*derive)(const Problem&) = nullptr;
   // What `derive` gives is divided by the GPU's SM count, so that a rule on it fits GPUs of any size.
   bool per_sm = false;
-  // In place of `derive`, for a fact of whole waves on so many SMs. It goes up and down as a size grows.
+  // In place of `derive`, for a fact of whole waves on so many SMs. It goes up and down as a size grows, and
+  // its values have no order.
   double (*derive_for_sms)(const Problem&, int sms) = nullptr;
+  // Such facts suggest a recipe: the one for which this gives the same values, unless those are all 0.
+  double (*of_recipe)(const Choice&) = nullptr;
   // For `tune --generalize`. A choice is sized for this axis, so a value between two measured ones goes with
   // the larger.
   bool rounds_up = false;

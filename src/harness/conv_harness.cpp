@@ -308,7 +308,7 @@ Problem ConvHarness::stand_in(const Problem& problem) const {
   for (const int slot : {kInChannels, kOutChannels}) {
     const auto own = static_cast<int32_t>(per_group(problem, slot));
     small.compiled[slot] =
-        small.compiled[kGroups] * std::min(own, (slot == kInChannels ? 128 : 256) + own % 16);
+        small.compiled[kGroups] * std::min(own, slot == kInChannels ? 65 + (own - 1) % 64 : 256 + own % 16);
   }
   small.sizes = {1, std::min<int64_t>(problem.sizes[kHeight], 17),
                  std::min<int64_t>(problem.sizes[kWidth], 18), std::min<int64_t>(problem.sizes[kDepth], 2)};

@@ -87,7 +87,9 @@ class Reach {
       bool up_to_gpu = false;
       const bool some = std::ranges::all_of(routes_[position].remaining, [&](const Condition* condition) {
         const Field& field = *condition->field;
-        if (field.derive_for_sms != nullptr || (field.per_sm && gpu_size_ == GpuSize::any))
+        const bool of_waves = field.derive_for_sms != nullptr;
+        if (gpu_size_ == GpuSize::any ? of_waves || field.per_sm
+                                      : of_waves && range.smallest != range.largest)
           return up_to_gpu = true;
         const auto [low, high] = extremes(field, range, routes_[position].sms);
         if (!condition->holds_for_all(low, high)) undecided = condition;

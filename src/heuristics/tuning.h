@@ -1,9 +1,28 @@
 // Which choice a problem gets: that of the first legal rule that matches it.
 #pragma once
 
+#include <utility>
+
 #include "heuristics/table.h"
 
 namespace kjit {
+
+// A problem's fields on one GPU. A fact of whole waves takes a search, so it is kept for the next rule.
+class Facts {
+ public:
+  explicit Facts(const Problem& problem) : problem_(problem) {}
+
+  double of(const Field& field, int sms) {
+    if (field.derive_for_sms == nullptr) return field.value(problem_, sms);
+    auto& [known, value] = waves_[field.slot];
+    if (!std::exchange(known, true)) value = field.value(problem_, sms);
+    return value;
+  }
+
+ private:
+  const Problem& problem_;
+  std::array<std::pair<bool, double>, kMaxWaveFields> waves_{};
+};
 
 // A rule that is legal for a problem and matches what is compiled in. Its tests of sizes remain.
 struct Route {
@@ -14,9 +33,13 @@ struct Route {
   int sms = 1;                     // of the GPU
 
   [[nodiscard]] bool takes(const Problem& problem, bool has_workspace) const {
+    Facts facts(problem);
+    return takes(facts, has_workspace);
+  }
+  [[nodiscard]] bool takes(Facts& facts, bool has_workspace) const {
     if (prefers_workspace && !has_workspace) return false;
     for (const Condition* condition : remaining) {
-      if (!condition->holds(condition->field->value(problem, sms))) return false;
+      if (!condition->holds(facts.of(*condition->field, sms))) return false;
     }
     return true;
   }

@@ -15,6 +15,8 @@ constexpr double kNoise = 0.01;
 constexpr double kRuleCost = 0.01;
 // A rule that reaches unmeasured problems must be right for several measured ones.
 constexpr double kGeneralRuleCost = 0.06;
+// One that overrules a suggestion takes problems whose waves may be quite different.
+constexpr double kOverrulingCost = 0.25;
 // Bounds the search. A longer run of widths with one best choice just takes a second rule.
 constexpr size_t kLongestRun = 48;
 constexpr size_t kNoRule = SIZE_MAX;
@@ -45,9 +47,11 @@ struct Point {
   ProblemRange range;
   std::vector<double> losses;  // of each recipe against the best: infinite where it cannot serve
   double current_loss = 0;
+  // What serves it with no rule of its own: the tables as they are, or the recipe that its facts suggest.
+  double fallback_loss = 0;
 
   [[nodiscard]] double loss(size_t recipe) const {
-    return recipe == kNoRule ? current_loss : recipe < losses.size() ? losses[recipe] : HUGE_VAL;
+    return recipe == kNoRule ? fallback_loss : recipe < losses.size() ? losses[recipe] : HUGE_VAL;
   }
 };
 using Points = std::vector<const Point*>;
@@ -100,6 +104,20 @@ Json conditions_of(const Problem& problem, bool generalize) {
   return when;
 }
 
+// The facts of whole waves that are not 0, as a rule's conditions.
+template <class ValueOf>
+Json wave_conditions(const Op& op, ValueOf value_of) {
+  Json when = Json::object();
+  for (const Field& field : op.fields()) {
+    if (field.of_recipe != nullptr) when[std::string(field.name)] = static_cast<int64_t>(value_of(field));
+  }
+  return std::ranges::all_of(when, [](const Json& value) { return value == 0; }) ? Json::object() : when;
+}
+
+Json suggesting(const Op& op, const Choice& recipe) {
+  return wave_conditions(op, [&](const Field& field) { return field.of_recipe(recipe); });
+}
+
 class Fitter {
  public:
   Fitter(const Group& group, bool generalize, int sms)
@@ -146,10 +164,14 @@ class Fitter {
       }
       return std::pair(sum, recipe);
     };
-    // General rules do not exclude narrower problems, so one left out would hand its problems to the next.
-    std::pair<double, size_t> best = cost(kNoRule, generalize_ ? HUGE_VAL : 0);
+    const bool has_fallback =
+        std::ranges::any_of(points, [](const Point* point) { return point->fallback_loss < HUGE_VAL; });
+    std::pair<double, size_t> best = cost(kNoRule, 0);
     for (size_t recipe = 0; recipe < group_.recipes.size(); ++recipe) {
-      best = std::min(best, cost(recipe, generalize_ ? kGeneralRuleCost : kRuleCost),
+      best = std::min(best,
+                      cost(recipe, !generalize_   ? kRuleCost
+                                   : has_fallback ? kOverrulingCost
+                                                  : kGeneralRuleCost),
                       [](auto a, auto b) { return a.first < b.first; });
     }
     return best;
@@ -185,6 +207,15 @@ class Fitter {
                                                    : value(slice - 1);
     };
     const auto before = [&](size_t slice) { return static_cast<int64_t>(border(slice)); };
+    if (axis.derive_for_sms != nullptr) {  // a value that was not measured says nothing of its neighbours
+      Json values = Json::array();
+      for (size_t slice = begin; slice < end; ++slice) values.push_back(static_cast<int64_t>(value(slice)));
+      // Where all are 0 the field does not apply, and many with one choice show that it does not matter.
+      constexpr size_t kMany = 4;
+      if (values.size() == slices.size() && (values.size() >= kMany || values.back() == 0))
+        return Json::object();
+      return values.size() == 1 ? values[0] : values;
+    }
     if (generalize_) {
       // Narrow rows behave so differently that they are left to other rules unless some were measured.
       constexpr int64_t kNarrow = 64;
@@ -192,8 +223,15 @@ class Fitter {
       const auto least = static_cast<int64_t>(value(0));
       const bool is_width = !axis.follows_batch || (axis.derive != nullptr && !axis.per_sm);
       if (is_width && least > kNarrow) bounds["min"] = least / 2 + 1;
-      if (end < slices.size())
-        bounds["max"] = axis.per_sm ? Json(std::ceil(100 * border(end)) / 100) : Json(before(end));
+      const auto last_before = [&](size_t slice) {
+        return axis.per_sm ? Json(std::ceil(100 * border(slice)) / 100) : Json(before(slice));
+      };
+      // Where every run gets a rule, the one before has taken what lies below.
+      if (begin > 0 && std::ranges::any_of(joined(slices, 0, begin), [](const Point* point) {
+            return point->fallback_loss < HUGE_VAL;
+          }))
+        bounds["min"] = axis.per_sm ? last_before(begin) : Json(before(begin) + 1);
+      if (end < slices.size()) bounds["max"] = last_before(end);
       return bounds;
     }
 
@@ -229,7 +267,8 @@ class Fitter {
   std::vector<const Field*> axes_;
 };
 
-void add_point(Group& group, Point point, const Times& times, const Tuning& current, const Target& target) {
+void add_point(Group& group, Point point, const Times& times, const Tuning& current, const Target& target,
+               bool generalize) {
   const Problem& problem = point.problem;
   double best = HUGE_VAL;
   for (const auto& [choice, seconds] : times.seconds) best = std::min(best, seconds);
@@ -247,7 +286,25 @@ void add_point(Group& group, Point point, const Times& times, const Tuning& curr
     point.losses.push_back(problem.op->legalize(problem, target, choice).empty() ? loss_of(choice)
                                                                                  : HUGE_VAL);
   }
+  point.fallback_loss = generalize ? HUGE_VAL : point.current_loss;
+  const Json facts = wave_conditions(
+      *problem.op, [&](const Field& field) { return field.value(problem, target.multiprocessors); });
+  for (size_t i = 0; generalize && !facts.empty() && i < group.recipes.size(); ++i) {
+    if (suggesting(*problem.op, group.recipes[i]) == facts) point.fallback_loss = point.losses[i];
+  }
   group.points.push_back(std::move(point));
+}
+
+// After the rules that overrule them, for measured problems and others alike.
+void write_suggestions(const Group& group, std::vector<Json>& rules) {
+  if (std::ranges::none_of(group.points, [](const Point& point) { return point.fallback_loss < HUGE_VAL; }))
+    return;
+  for (const Choice& recipe : group.recipes) {
+    Json when = group.when;
+    when.update(suggesting(*group.op, recipe));
+    if (when != group.when)
+      rules.emplace_back(Json{{"op", group.op->name()}, {"when", when}}).update(choice_json(recipe));
+  }
 }
 
 }  // namespace
@@ -263,7 +320,7 @@ Fit fit_rules(const Workload& workload, const std::function<const Times&(const P
         return other.op == problem.op && other.when == when;
       });
       if (group == groups.end()) group = groups.insert(group, {problem.op, when, {}, {}});
-      add_point(*group, {problem, range, {}}, times_of(problem), current, target);
+      add_point(*group, {problem, range, {}}, times_of(problem), current, target, generalize);
     }
   }
   // A group with an option goes before the plain one, whose general rules would take its problems too.
@@ -281,6 +338,7 @@ Fit fit_rules(const Workload& workload, const std::function<const Times&(const P
       ++count;
     }
     fit.after += Fitter(group, generalize, target.multiprocessors).write(points, 0, group.when, fit.rules);
+    if (generalize) write_suggestions(group, fit.rules);
   }
   fit.before = std::exp(fit.before / std::max(count, 1.0));
   fit.after = std::exp(fit.after / std::max(count, 1.0));

@@ -38,7 +38,8 @@ class Plan {
 
   Slot& slot_for(const Problem& problem, bool has_workspace) {
     Slot* slot = slots.data();
-    while (!slot->route->takes(problem, has_workspace)) ++slot;
+    Facts facts(problem);
+    while (!slot->route->takes(facts, has_workspace)) ++slot;
     return *slot;
   }
 

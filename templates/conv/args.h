@@ -17,8 +17,10 @@ inline constexpr int kSpotThreads = 256;  // in a block of all but Merge
 inline constexpr int kTileWidth = 16;     // of the pixels that a `hopper` block has
 inline constexpr int kPhases = 4;         // of an upsampled output: the parities of y and x
 inline constexpr int kPlanarRun = 64;     // the pixels in a box of an NCHW input
+inline constexpr int kTallyWarps = 8;     // of a `hopper` block, each with partial statistics of its own
+inline constexpr int kFoldRows = 4;       // that a thread of Fold has 8 channels of
 inline constexpr int kDepthwiseThreads = 128;
-inline constexpr int kDepthwiseRun = 4;  // a thread's channels
+inline constexpr int kLineBytes = 128;  // of L2
 
 // A thread of Prepare, Stage, Finish or Measure has one run of channels at one place. A block has `across`
 // runs.
@@ -36,8 +38,10 @@ constexpr SpotShape stage_shape(int winograd, bool channels_last) {
 constexpr SpotShape finish_shape(bool channels_last) { return {4, channels_last ? 16 : 2}; }
 inline constexpr SpotShape kPrepareShape{2, 32};
 constexpr SpotShape measure_shape(int run, bool channels_last) { return {run, channels_last ? 32 : 1}; }
-// The runs of channels in a block of `depthwise`.
-constexpr int depthwise_runs(bool channels_last) { return channels_last ? 8 : 1; }
+// A thread of `depthwise` has a run of channels in a tile of pixels. In NCHW its loads run along a row.
+constexpr SpotShape depthwise_shape(bool channels_last) {
+  return channels_last ? SpotShape{4, 8} : SpotShape{1, 1};
+}
 
 // Strides count elements. In 3D, the images are the frames of one video.
 struct Images {
@@ -127,7 +131,7 @@ struct FoldJob {
   u32 frames;      // of the grid's images, for each video
   Grid grid;
   void* folded;  // [places][padded channels]
-  u32 runs;      // of 8 channels, in all
+  u32 threads;
 };
 
 struct FoldArgs {
@@ -152,10 +156,11 @@ struct GemmArgs {
 };
 
 struct HopperArgs {
-  TensorMap input, weights;
+  TensorMap input, weights, output;
   GemmArgs rest;
-  // With `flat`: the grid's pixels in the shape that is cut into tiles, and a tile.
-  Grid view, box;
+  Grid view;  // the grid's pixels in the shape that is cut into tiles
+  Grid box;   // with `flat`, a tile
+  bool has_output_map;
 };
 
 struct DepthwiseArgs {
@@ -163,6 +168,9 @@ struct DepthwiseArgs {
   Grid grid;  // of the threads' tiles
   StridedWeights weights;
   Output output;
+  // Each block asks L2 for so many lines of a dense input, on behalf of a later one.
+  u32 lines_per_block;
+  u32 lines;
 };
 
 struct FinishArgs {

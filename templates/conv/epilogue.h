@@ -21,42 +21,69 @@ KJ_DEVICE Floats<4> read_run(const T* first, i64 stride, int count) {
   return read_channels<4>(first, stride, count);
 }
 
+// The built-in steps, in their order. What Config lacks is not read.
+template <class Config, int N>
+KJ_DEVICE void apply_steps(Floats<N>& y, const Floats<N>& bias, const Floats<N>& add,
+                           const Floats<N>& residual) {
+  if constexpr (kPresent<typename Config::Bias>) epilogue::add(y, bias);
+  if constexpr (kPresent<typename Config::Add>) epilogue::add(y, add);
+  epilogue::activate<Config::kActivation>(y);
+  if constexpr (Config::kResidual) epilogue::add(y, residual);
+  if constexpr (Config::kReluAfterResidual) epilogue::activate<epilogue::kRelu>(y);
+}
+
+template <class Config>
+KJ_DEVICE i64 channel_stride_of(const Output& output) {
+  return Config::kChannelsLast ? 1 : output.images.channel_stride;
+}
+
+// All the steps, on runs of four channels of one pixel, of which count_of(run) exist.
+template <class Config, int N, class CountOf>
+KJ_DEVICE void finish_runs(const Output& output, const Pixel& pixel, int first_channel, int step,
+                           Floats<4> (&runs)[N], CountOf count_of) {
+  using Out = typename Config::Out;
+  using Bias = typename Config::Bias;
+  using Add = typename Config::Add;
+  constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
+  const i64 stride = channel_stride_of<Config>(output);
+  const i64 offset = offset_in_image(output.images, pixel.y, pixel.x) + first_channel * stride;
+  KJ_UNROLL
+  for (int run = 0; run < N; ++run) {
+    const int channel = first_channel + run * step;
+    Floats<4> bias{}, add{}, residual{};
+    if constexpr (kPresent<Bias>)
+      bias = read_run<Config::kVectors>(static_cast<const Bias*>(output.bias) + first_channel + run * step, 1,
+                                        count_of(run));
+    if constexpr (kPresent<Add>) {
+      const Add* first =
+          static_cast<const Add*>(output.add) + pixel.image * output.add_stride + first_channel;
+      add = read_run<Config::kVectors>(first + run * step, 1, count_of(run));
+    }
+    if constexpr (Config::kResidual) {
+      const Out* first =
+          static_cast<const Out*>(output.residual) + pixel.image * output.residual_stride + offset;
+      residual = read_run<kPacked>(first + run * step * stride, stride, count_of(run));
+    }
+    apply_steps<Config>(runs[run], bias, add, residual);
+    epilogue::apply_user<Config::kUserEpilogue>(runs[run], output.user, {{pixel.x, pixel.y, pixel.image}},
+                                                channel, count_of(run));
+  }
+}
+
 // All loads come before the first store. kWhole says that every channel exists.
 template <class Config, bool kWhole, int N>
 KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_channel, const int& end_channel,
                           int step, Floats<4> (&runs)[N]) {
   using Out = typename Config::Out;
-  using Bias = typename Config::Bias;
-  using Add = typename Config::Add;
   constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
   const Images& images = output.images;
-  const i64 stride = Config::kChannelsLast ? 1 : images.channel_stride;
+  const i64 stride = channel_stride_of<Config>(output);
   const i64 offset = offset_in_image(images, pixel.y, pixel.x) + first_channel * stride;
   const auto count_of = [&](int run) {
     const int left = end_channel - first_channel - run * step;
     return kWhole ? 4 : left;
   };
-
-  KJ_UNROLL
-  for (int run = 0; run < N; ++run) {
-    if constexpr (kPresent<Bias>) {
-      const Bias* bias = static_cast<const Bias*>(output.bias) + first_channel + run * step;
-      epilogue::add(runs[run], read_run<Config::kVectors>(bias, 1, count_of(run)));
-    }
-    if constexpr (kPresent<Add>) {
-      const Add* add = static_cast<const Add*>(output.add) + pixel.image * output.add_stride + first_channel;
-      epilogue::add(runs[run], read_run<Config::kVectors>(add + run * step, 1, count_of(run)));
-    }
-    epilogue::activate<Config::kActivation>(runs[run]);
-    if constexpr (Config::kResidual) {
-      const Out* residual =
-          static_cast<const Out*>(output.residual) + pixel.image * output.residual_stride + offset;
-      epilogue::add(runs[run], read_run<kPacked>(residual + run * step * stride, stride, count_of(run)));
-    }
-    if constexpr (Config::kReluAfterResidual) epilogue::activate<epilogue::kRelu>(runs[run]);
-    epilogue::apply_user<Config::kUserEpilogue>(runs[run], output.user, {{pixel.x, pixel.y, pixel.image}},
-                                                first_channel + run * step, count_of(run));
-  }
+  finish_runs<Config>(output, pixel, first_channel, step, runs, count_of);
 
   KJ_UNROLL
   for (int run = 0; run < N; ++run) {
@@ -88,11 +115,10 @@ KJ_DEVICE float* address_in(const Partials& partials, i64 plane, u32 place, int 
 }
 
 // The Epilogue of the mainloops in gemm/. Under split-K or Winograd it leaves the runs to Finish.
-template <class Config>
+template <class Config, bool kOnlyPartials = false>
 struct Epilogue {
   // In NCHW, 8 pixels of 16 bits are only half a sector.
   static constexpr bool kPrefersRowPairs = !Config::kChannelsLast && sizeof(typename Config::Out) == 2;
-  static constexpr int kStagedChunks = 0;
 
   // A reference, so that the usual one stays a kernel parameter and takes no register.
   template <class WorkTile>
@@ -102,19 +128,25 @@ struct Epilogue {
   }
 
   // Returns whether the row is a pixel of the output.
+  template <class WorkTile>
+  static KJ_DEVICE bool find_pixel(const GemmArgs& args, const WorkTile& work, int row, Pixel& pixel) {
+    if (!work.has_row(args, row)) return false;
+    pixel = work.pixel_of(args, row);
+    if constexpr (!Config::kUpsampled) return true;
+    pixel.y = 2 * pixel.y + work.phase / 2 - args.phase_shift[0];
+    pixel.x = 2 * pixel.x + work.phase % 2 - args.phase_shift[1];
+    return holds(args.output.images, pixel.y, pixel.x);
+  }
+
+  // Likewise.
   template <class WorkTile, int N>
   static KJ_DEVICE bool store(const GemmArgs& args, const WorkTile& work, int row, int column, int step,
                               Floats<4> (&runs)[N]) {
-    if (!work.has_row(args, row)) return false;
-    Pixel pixel = work.pixel_of(args, row);
-    if constexpr (Config::kUpsampled) {
-      pixel.y = 2 * pixel.y + work.phase / 2 - args.phase_shift[0];
-      pixel.x = 2 * pixel.x + work.phase % 2 - args.phase_shift[1];
-      if (!holds(args.output.images, pixel.y, pixel.x)) return false;
-    }
+    Pixel pixel;
+    if (!find_pixel(args, work, row, pixel)) return false;
     const int first_channel = work.first_channel + column;
     const int& end_channel = end_of(args, work);
-    if (Config::kWinograd == 0 && (!Config::kMaySplit || args.partials.data == nullptr)) {
+    if (!kOnlyPartials && Config::kWinograd == 0 && (!Config::kMaySplit || args.partials.data == nullptr)) {
       write_output<Config>(args.output, pixel, first_channel, end_channel, step, runs);
       return true;
     }

@@ -1,60 +1,26 @@
 // Loaders of gemm/warp_specialized.h whose tiles have no fixed shape, for 1x1 kernels and small maps.
 #pragma once
 
-#include "conv/spots.h"
-#include "conv/taps.h"
-#include "gemm/warp_specialized.h"
+#include "conv/tma_steps.h"
 
 namespace kj::conv {
 
 // What they share: A's rows are in the order of the MMAs, and each tap has a stage of its own.
 template <class Config>
-class FlatLoader : public gemm::LoaderDefaults {
+class FlatLoader : public TmaSteps<Config, 1> {
+  using Base = TmaSteps<Config, 1>;
+
  public:
-  using Args = HopperArgs;
   static constexpr int kARows = Config::kBlockM;
-  static constexpr int kAStages = Config::kPatchStages;
-  static constexpr int kStepsPerA = 1;
   static constexpr int kAPitch = 8;
   static constexpr int kAMmaPitch = mma::kSm90Shape.m;
-  static constexpr int kStepsPerPromotion = Config::kBf16x3 ? gemm::kStepsPerPromotion : 0;
 
-  struct Columns {
-    int first_channel;
-    int phase;
-    u32 split;
-    gemm::Steps a_steps;
-  };
-
-  static KJ_DEVICE void prefetch(const Args& args) {
-    prefetch_tensor_map(args.input);
-    prefetch_tensor_map(args.weights);
-  }
-
-  static KJ_DEVICE void load_b(void* to, Mbarrier& full, const Args& args, const Columns& work, int step) {
-    tma_load(to, args.weights, full, step / kTaps<Config> * kBlockK,
-             work.phase * kTaps<Config> + step % kTaps<Config>, work.first_channel, 0);
+  static KJ_DEVICE void load_b(void* to, Mbarrier& full, const HopperArgs& args,
+                               const typename Base::Columns& work, int step) {
+    Base::load_weights(to, full, args, work, step, work.phase * kTaps<Config>);
   }
 
   static KJ_DEVICE int a_row(int mma, int /*step*/) { return mma * kAMmaPitch; }
-
- protected:
-  static constexpr int kBlockK = SwizzledTile<typename Config::Operand, 8>::kColumns;
-
-  // visit(columns, index), where the index counts the tiles of pixels.
-  template <class Visit>
-  static KJ_DEVICE void for_each_index(const GemmArgs& args, Visit visit) {
-    const u32 steps = ceil_div(args.padded_channels * Operand<Config>::kParts, kBlockK) * kTaps<Config>;
-    KJ_NO_UNROLL
-    for (u32 first = block_x(); first < args.work_tiles; first += gridDim.x) {
-      u32 index = first;
-      const int first_channel =
-          take_axis(index, ceil_div(args.output.channels, Config::kBlockN)) * Config::kBlockN;
-      const int phase = take_axis(index, kPhasesOf<Config>);
-      const u32 split = take_axis(index, args.split_k);
-      visit(Columns{first_channel, phase, split, gemm::share_of(steps, split, args.split_k)}, index);
-    }
-  }
 };
 
 // Channels last. A tile is one TMA box of images, rows and columns, whose shape the launch picks. The rows
@@ -81,6 +47,8 @@ class BoxLoader : public FlatLoader<Config> {
              static_cast<u32>(pixel.y) < all.view.height && static_cast<u32>(pixel.x) < all.view.width;
     }
 
+    KJ_DEVICE Pixel box_corner(u32 row) const { return in_view(row); }
+
     KJ_DEVICE Pixel in_view(u32 row) const {
       const Pixel offset = pixel_at(all.box, row);
       return {corner.image + offset.image, corner.y + offset.y, corner.x + offset.x};
@@ -102,12 +70,7 @@ class BoxLoader : public FlatLoader<Config> {
 
   static KJ_DEVICE void load_a(void* to, Mbarrier& full, const HopperArgs& args, const WorkTile& work,
                                int step) {
-    const Input& input = args.rest.input;
-    const Tap tap = tap_at<Config>(step % kTaps<Config>);
-    tma_load(to, args.input, full, step / kTaps<Config> * Base::kBlockK,
-             work.corner.x * Config::kStrideX - input.left + tap.right + work.phase % 2,
-             work.corner.y * Config::kStrideY - input.top + tap.down + work.phase / 2,
-             first_frame<Config>(input, work.corner.image) + tap.back);
+    Base::load_pixels(to, full, args, work.corner, work.phase, step);
   }
 };
 
@@ -134,6 +97,8 @@ class PlanarLoader : public FlatLoader<Config> {
       const Pixel pixel = in_view(row);
       return static_cast<u32>(pixel.image) < args.grid.images && static_cast<u32>(pixel.x) < pixels;
     }
+
+    KJ_DEVICE Pixel box_corner(u32 row) const { return in_view(row); }
 
     KJ_DEVICE Pixel in_view(u32 row) const {
       u32 image = first_box + row / kPlanarRun;

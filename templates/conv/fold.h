@@ -23,36 +23,53 @@ struct Fold {
  private:
   static constexpr int kRun = 8;
 
-  // kSplit says that the source is in a bf16x3 form.
+  // A thread has one run of channels in kFoldRows rows, which share where its taps lie. kSplit says that the
+  // source is in a bf16x3 form.
   template <class T, bool kSplit>
   static KJ_DEVICE void fold(const FoldJob& job, u32 block) {
-    u32 place = block * kThreads + thread_index();
-    if (place >= job.runs) return;
-    const int first = take_axis(place, Config::kPaddedChannels / kRun) * kRun;
-    const Pixel pixel = pixel_at(job.grid, place);
-    u32 video = pixel.image;
-    const int z = static_cast<int>(take_axis(video, job.frames)) - job.before[0];
-    const int top = pixel.y * Config::kStrideY - job.before[1];
-    const int left = pixel.x * Config::kStrideX - job.before[2];
+    u32 index = block * kThreads + thread_index();
+    if (index >= job.threads) return;
+    const int first = take_axis(index, Config::kPaddedChannels / kRun) * kRun;
+    const u32 x = take_axis(index, job.grid.width);
+    const u32 first_y = take_axis(index, ceil_div(job.grid.height, kFoldRows)) * kFoldRows;
+    const u32 first_place = (index * job.grid.height + first_y) * job.grid.width + x;
+    const int z = static_cast<int>(take_axis(index, job.frames)) - job.before[0];
+    const int top = first_y * Config::kStrideY - job.before[1];
+    const int left = x * Config::kStrideX - job.before[2];
     const auto within = [&](int axis, int at) {
       return static_cast<u32>(at) < static_cast<u32>(job.extents[axis]);
     };
     const i64* strides = job.source.strides;
-    const i64 corner = video * strides[0] + z * strides[2] + top * strides[3] + left * strides[4];
+    const T* corner = static_cast<const T*>(job.source.data) + index * strides[0] + z * strides[2] +
+                      top * strides[3] + left * strides[4];
 
-    Floats<kRun> values{};
+    Vector<T, kSplit ? 2 : 1> taps[kFoldRows][kRun];
     KJ_UNROLL
     for (int i = 0; i < kRun; ++i) {
       u32 down = first + i;
       const u32 channel = take_axis(down, Config::kChannels);
       const u32 right = take_axis(down, Config::kKernelWidth);
-      if (down >= Config::kFoldedRows || !within(0, z) || !within(1, top + down) || !within(2, left + right))
-        continue;
-      const T* source = static_cast<const T*>(job.source.data) + corner + channel * strides[1] +
-                        down * strides[3] + right * strides[4];
-      values[i] = kSplit ? value_at(source) + value_at(source + kBf16x3Run) : value_at(source);
+      const bool exists = down < Config::kFoldedRows && within(0, z) && within(2, left + right);
+      const T* source = corner + channel * strides[1] + down * strides[3] + right * strides[4];
+      KJ_UNROLL
+      for (int y = 0; y < kFoldRows; ++y) {
+        const int parts = exists && within(1, top + y * Config::kStrideY + down) ? 2 : 0;
+        taps[y][i] = taps[y][i].gather(source + y * Config::kStrideY * strides[3], kBf16x3Run, parts);
+      }
     }
-    Operand<Config>::write(job.folded, place, Config::kPaddedChannels, first, values);
+    KJ_UNROLL
+    for (int y = 0; y < kFoldRows; ++y) {
+      Floats<kRun> values;
+      KJ_UNROLL
+      for (int i = 0; i < kRun; ++i) {
+        taps[y][i].drop_conversions();  // or each load would wait to be converted under its own predicate
+        const auto parts = taps[y][i].floats();
+        values[i] = kSplit ? parts[0] + parts[kSplit] : parts[0];
+      }
+      if (first_y + y < job.grid.height)
+        Operand<Config>::write(job.folded, first_place + y * job.grid.width, Config::kPaddedChannels, first,
+                               values);
+    }
   }
 };
 

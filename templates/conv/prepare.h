@@ -34,11 +34,23 @@ struct Prepare {
         write((i / 2 * 2 + j / 2) * 4 + i % 2 * 2 + j % 2, 4 * kPhases, values);
       });
     } else if constexpr (Config::kWinograd == 0) {
-      KJ_UNROLL_BY_4
-      for (int tap = 0; tap < args.taps; ++tap) {
-        const int row = tap / args.kernel_width;
-        write(tap, args.taps,
-              read(row % args.kernel_height, tap % args.kernel_width, row / args.kernel_height));
+      // The loads of a 3x3 kernel are all in flight at once.
+      constexpr int kAtOnce = 9;
+      int x = 0, y = 0, z = 0;
+      KJ_NO_UNROLL
+      for (int first = 0; first < args.taps; first += kAtOnce) {
+        Floats<kShape.run> values[kAtOnce];
+        KJ_UNROLL
+        for (int i = 0; i < kAtOnce; ++i) {
+          values[i] = read(y, x, z);
+          if (first + i + 1 >= args.taps) continue;
+          if (++x == args.kernel_width) x = 0, ++y;
+          if (y == args.kernel_height) y = 0, ++z;
+        }
+        KJ_UNROLL
+        for (int i = 0; i < kAtOnce; ++i) {
+          if (first + i < args.taps) write(first + i, args.taps, values[i]);
+        }
       }
     } else {
       constexpr int kSide = Config::kWinograd + 2;

@@ -6,11 +6,6 @@
 
 namespace kj::conv {
 
-// `extend` divides by the total count, so it cannot take two empty partials.
-KJ_DEVICE void extend_if_any(Moments& total, const Moments& more) {
-  if (more.count != 0) total.extend(more);
-}
-
 // For a way to convolve that keeps no statistics: it reads the output back. A part is every nth pixel.
 template <class Config>
 struct Measure {
@@ -45,51 +40,29 @@ struct Merge {
   static constexpr int kThreads = Config::kThreads;
 
   static KJ_DEVICE void run(const Args& args) {
-    constexpr int kAtOnce = 8;  // loads that a thread has in flight
     u32 sample = block_index();
     const u32 slice = take_axis(sample, args.slices);
     pdl_wait();
     if (sample >= args.samples) return;
 
     const u32 parts = args.tallies.images / args.samples * args.tallies.parts;
-    const u32 count = args.slice_runs * parts;
-    Moments own = Moments::empty();
+    const Moments* first = parts_of(args.tallies, slice * args.slice_runs, sample);
+    // The first turn finds the mean. About that, the second adds up the squares with no cancellation.
+    Moments total = *first;
     KJ_NO_UNROLL
-    for (u32 first = thread_index(); first < count; first += kAtOnce * kThreads) {
-      Moments others[kAtOnce];
-      KJ_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        const u32 at = first + i * kThreads;
-        others[i] = at < count
-                        ? parts_of(args.tallies, slice * args.slice_runs + at / parts, sample)[at % parts]
-                        : Moments::empty();
-      }
-      KJ_UNROLL
-      for (const Moments& other : others) extend_centred(own, other);
-    }
-
-    Moments* totals = shared<Totals>().of;
-    for (u32 half = kThreads / 2; half > 0; half /= 2) {
-      if (thread_index() >= half && thread_index() < 2 * half) totals[thread_index()] = own;
-      sync_block();
-      if (thread_index() < half) extend_if_any(own, totals[thread_index() + half]);
+    for (u32 turn = 0; turn < 2; ++turn) {
+      Moments own{0, total.pivot};
+      KJ_UNROLL_BY_4
+      for (u32 at = thread_index(); at < args.slice_runs * parts; at += kThreads)
+        own.absorb(first[u64{at / parts} * args.tallies.images * args.tallies.parts + at % parts]);
+      total = team_total<kThreads, 1, false>(own, turn);
+      total.centre(1.0F / total.count);
     }
     if (thread_index() != 0) return;
     Moments& stored = static_cast<Moments*>(args.statistics)[block_index()];
-    if (args.continues != 0) own.extend(stored);
-    own.centre(1.0F / own.count);
-    stored = own;
-  }
-
- private:
-  struct Totals {
-    Moments of[kThreads];
-  };
-
-  // A warp's pivot is an extreme value, and a total's must be near the mean.
-  static KJ_DEVICE void extend_centred(Moments& total, Moments more) {
-    more.centre(approximate_reciprocal(greater(more.count, 1.0F)));
-    extend_if_any(total, more);
+    if (args.continues != 0) total.extend(stored);
+    total.centre(1.0F / total.count);
+    stored = total;
   }
 };
 

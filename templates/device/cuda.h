@@ -88,6 +88,10 @@ KJ_DEVICE void pdl_wait() {
 #endif
 }
 
+KJ_DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // The same bits, unknown to the compiler. ptxas sees through empty assembly, but not that blocks are 1-D.
 KJ_DEVICE u32 opaque(u32 word) { return word ^ (blockDim.z >> 1); }
 

@@ -88,6 +88,7 @@ KJ_DEVICE float first_lane(float value) {
 }
 
 KJ_DEVICE void pin_loads() { __builtin_amdgcn_sched_barrier(0); }
+KJ_DEVICE void prefetch_to_l2(const void* /*address*/) {}
 
 KJ_DEVICE void pdl_wait() {}
 

@@ -104,6 +104,7 @@ float first_lane(float value) {
 }
 
 inline void pin_loads() {}
+inline void prefetch_to_l2(const void* /*address*/) {}
 inline void pdl_wait() {}
 inline u32 opaque(u32 word) { return word; }
 

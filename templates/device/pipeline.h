@@ -80,14 +80,6 @@ struct Pipeline {
     }
   }
 
-  // The same by one warp, each lane for a stage.
-  KJ_DEVICE void init_by_warp(int consumer_warps, int producer_arrivals = 1) {
-    static_assert(kStages <= kWaveSize);
-    if (lane_index() >= kStages) return;
-    full[lane_index()].init(producer_arrivals);
-    empty[lane_index()].init(consumer_warps * (kLanesRead ? kWaveSize : 1));
-  }
-
   // Gives the barrier that the producer arrives at.
   KJ_DEVICE Mbarrier& wait_empty(const PipelineState<kStages>& at) {
     empty[at.stage].wait(at.phase ^ 1);

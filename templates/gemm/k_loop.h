@@ -38,6 +38,7 @@ struct Steps {
 
 // One split's share of `count` steps, under split-K.
 KJ_DEVICE Steps share_of(u32 count, u32 split, u32 splits) {
+  if (splits == 1) return {0, static_cast<int>(count)};  // a division is a long wait at a block's start
   const auto border = [&](u32 nth) {
     return static_cast<int>(nth * (count / splits) + lesser(nth, count % splits));
   };

@@ -6,27 +6,52 @@
 
 namespace kj::gemm {
 
-using OutputChunk = SwizzledTile<u16, 16>;
+// 16 rows of 16, 32 or 64 columns.
+template <int kColumns>
+struct alignas(16 * kColumns) OutputChunk {
+  static constexpr int kRows = 16;
+  u16 values[kRows * kColumns];
 
-template <int kChunks>
+  // Where TMA expects this element of a box whose lines are kWidth long, under the swizzle of that width.
+  template <int kWidth = kColumns>
+  KJ_DEVICE u16* address_of(u32 line, u32 place) {
+    return values + line * kWidth + (place ^ (line * kWidth / 8 & (kWidth - 8)));
+  }
+};
+
+template <int kChunks, int kColumns>
 class OutputRing {
  public:
-  explicit KJ_DEVICE OutputRing(OutputChunk* chunks) : chunks_(chunks) {}
+  using Chunk = OutputChunk<kColumns>;
+  // A chunk's rounded pairs, in the accumulators' order.
+  using Words = u32[kColumns / 4];
 
-  // `words` are a chunk's rounded pairs, in the accumulators' order. The whole warp must call it.
-  KJ_DEVICE void store(const u32 (&words)[16], const TensorMap& map, int column, int row) {
-    OutputChunk& chunk = chunks_[next_.stage];
+  explicit KJ_DEVICE OutputRing(Chunk* chunks) : chunks_(chunks) {}
+
+  // The next chunk, as a box that has the columns first, or else the rows. The whole warp must call it, and
+  // then send().
+  template <bool kRowsFirst = false>
+  KJ_DEVICE Chunk& fill(const Words& words) {
+    Chunk& chunk = chunks_[next_.stage];
     next_.advance();
     if (lane_index() == 0) tma_store_wait<kChunks - 1>();
     sync_warp();
+    const u32 lane = lane_index();
     KJ_UNROLL
-    for (int i = 0; i < 16; i += 4) {
-      mma::stmatrix(chunk.address_of(lane_index() % 16, 4 * i + lane_index() / 16 * 8),
-                    {words[i], words[i + 1], words[i + 2], words[i + 3]});
+    for (int i = 0; i < kColumns / 4; i += 4) {
+      const u32 column = 4 * i + lane / 16 * 8;
+      mma::stmatrix<kRowsFirst>(kRowsFirst
+                                    ? chunk.template address_of<Chunk::kRows>(column + lane % 8, lane & 8)
+                                    : chunk.address_of(lane % 16, column),
+                                {words[i], words[i + 1], words[i + 2], words[i + 3]});
     }
     fence_proxy_async();
     sync_warp();
-    if (lane_index() == 0) tma_store(&chunk, map, column, row, 0, 0);
+    return chunk;
+  }
+
+  static KJ_DEVICE void send(const Chunk& chunk, const TensorMap& map, int x, int y, int z = 0, int w = 0) {
+    if (lane_index() == 0) tma_store(&chunk, map, x, y, z, w);
   }
 
   // Before the block ends, and its shared memory with it.
@@ -35,8 +60,28 @@ class OutputRing {
   }
 
  private:
-  OutputChunk* chunks_;
+  Chunk* chunks_;
   PipelineState<kChunks> next_;
+};
+
+// Such an Epilogue takes whole accumulators through stage(), whenever stages(args).
+template <class Epilogue>
+inline constexpr bool kStagesOutput = false;
+
+// An Epilogue specializes this to read a tile's results back from the chunks, under the next tile's MMAs.
+template <class Epilogue>
+struct Tally {
+  explicit KJ_DEVICE Tally(const void* /*chunks*/) {}
+
+  // Results that were not staged, by their row among the warp's.
+  template <int N>
+  KJ_DEVICE void keep(u32 /*row*/, u32 /*column*/, int /*step*/, const Floats<4> (& /*runs*/)[N]) const {}
+  // Once the chunks hold the tile.
+  template <class Args, class WorkTile>
+  KJ_DEVICE void begin(const Args& /*args*/, const WorkTile& /*work*/, u32 /*first_row*/, u32 /*pitch*/) {}
+  // Does a share of what is left, so that so many calls finish it.
+  template <class Args>
+  KJ_DEVICE void go_on(const Args& /*args*/, int /*calls*/) {}
 };
 
 }  // namespace kj::gemm

@@ -1,15 +1,15 @@
-// Hopper's persistent mainloop: two producer threads fill a pipeline each by TMA, one with A and one with B,
-// and one or two consumer warpgroups multiply.
+// Hopper's persistent mainloop: two producer threads fill stages by TMA, one with A and one with B, and one
+// or two consumer warpgroups multiply.
 //
-// One stage of A may serve several steps, as a convolution's halo serves every tap. Its Loader has
+// One stage of A may serve several steps, as a convolution's halo serves every tap. It then has a pipeline of
+// its own. Otherwise A and B share one, each of whose barriers covers Config::kStepsPerBarrier steps: a small
+// tile's step takes less time than the trip round the loop. The Loader has
 //   kARows, kAStages, kStepsPerA        A's stages
 //   a_row(mma, step), kAPitch, kAMmaPitch   where in one an MMA's rows start, and how far apart its groups of
 //                                       8 rows, and two MMAs of a consumer, lie
-//   prefetch(args), for_each_tile(args, visit)    the block's WorkTiles, each with its `a_steps`
+//   prefetch(args), for_each_tile(args, visit)    the block's WorkTiles, whose `a_steps` fill whole barriers
 //   load_a, load_b                      start a stage's TMA
 // and whatever it changes of LoaderDefaults.
-//
-// An Epilogue with kStagedChunks takes whole accumulators through stage(), whenever stages(args).
 #pragma once
 
 #include "device/cluster.h"
@@ -36,6 +36,9 @@ struct LoaderDefaults {
   // the columns. It divides every tile's steps.
   static constexpr int kStepsPerScale = 0;
 
+  // The steps of A from first_short_step(args) on have zeros in all but so many of their 4 slices of K.
+  static constexpr int kShortSlices = 4;
+
   // Whether a tile has no use for this row of A, and those after it.
   template <class WorkTile>
   static KJ_DEVICE bool is_padding(const WorkTile& /*work*/, int /*row*/) {
@@ -56,10 +59,12 @@ class WarpSpecialized {
 
   static KJ_DEVICE void run(const Args& args) {
     auto& storage = large_shared<Storage, Config::kSharedBytes>();
-    if (wave_index() == 0) storage.a_pipeline.init_by_warp(Loader::kBlocksOfA * kConsumerWarps);
-    if (wave_index() == 1) storage.b_pipeline.init_by_warp(Loader::kBlocksOfB * kConsumerWarps);
-    if (thread_index() == 2 * kWaveSize) Loader::prefetch(args);
-    fence_mbarrier_init();
+    if (wave_index() == 2 && elect_one()) Loader::prefetch(args);
+    if (wave_index() == 3 && elect_one()) {
+      storage.pipeline.init(kBlocks * kConsumerWarps, kHasHalo ? 1 : 2);
+      if constexpr (kHasHalo) storage.halo_pipeline.init(kConsumerWarps);
+      fence_mbarrier_init();
+    }
     sync_block();
     if constexpr (kBlocks > 1) {
       cluster_arrive();
@@ -86,56 +91,69 @@ class WarpSpecialized {
   using WorkTile = typename Loader::WorkTile;
   static constexpr int kStepsPerA = Loader::kStepsPerA;
 
-  static constexpr bool kStagesOutput = Epilogue::kStagedChunks != 0;
+  static constexpr bool kHasHalo = kStepsPerA > 1;
+  static constexpr int kAtOnce = Config::kStepsPerBarrier;
+  static constexpr int kBarriers = Config::kStages / kAtOnce;
+  static_assert(kHasHalo ? kAtOnce * kBlocks == 1 : Loader::kAStages == Config::kStages);
+
+  static constexpr int kChunks = greater(Config::kStagedChunks, 1);
+  using Ring = OutputRing<kChunks, Config::kChunkColumns>;
 
   struct Storage {
     SwizzledTile<T, Loader::kARows> a[Loader::kAStages];
     SwizzledTile<T, Config::kBlockN> b[Config::kStages];
-    Choose<kStagesOutput, OutputChunk[kConsumerWarps][greater(Epilogue::kStagedChunks, 1)], none> out;
-    Pipeline<Loader::kAStages> a_pipeline;
-    Pipeline<Config::kStages> b_pipeline;
+    Choose<Config::kStagedChunks != 0, typename Ring::Chunk[kConsumerWarps][kChunks], none> out;
+    Pipeline<kBarriers> pipeline;
+    Choose<kHasHalo, Pipeline<Loader::kAStages>, none> halo_pipeline;
   };
 
-  template <int kSharers, int kStepsPerAStep, class Tile, int kStages, class Load>
-  static KJ_DEVICE void produce(const Args& args, Tile (&tiles)[kStages], Pipeline<kStages>& pipeline,
+  template <int kStepsPerAStep, class Tile, int kStages, int kOwnBarriers, class Load>
+  static KJ_DEVICE void produce(const Args& args, Tile (&tiles)[kStages], Pipeline<kOwnBarriers>& pipeline,
                                 Load load, u32 bytes = sizeof(Tile::at)) {
-    PipelineState<kStages> state;
+    PipelineState<kOwnBarriers> state;
     Loader::for_each_tile(args, [&](const WorkTile& work) {
       KJ_NO_UNROLL
       for (int step = work.a_steps.begin * kStepsPerAStep; step < work.a_steps.end * kStepsPerAStep;
-           ++step, state.advance()) {
+           step += kAtOnce, state.advance()) {
         Mbarrier& full = pipeline.wait_empty(state);
-        full.arrive_expect_tx(bytes);
-        load(&tiles[state.stage], full, work, step);
+        full.arrive_expect_tx(kAtOnce * bytes);
+        KJ_UNROLL
+        for (int i = 0; i < kAtOnce; ++i) load(&tiles[state.stage * kAtOnce + i], full, work, step + i);
       }
     });
     // A block must outlive the other blocks' arrivals at its barriers.
-    for (int stage = 0; kSharers > 1 && stage < kStages; ++stage, state.advance()) pipeline.wait_empty(state);
+    for (int i = 0; kBlocks > 1 && i < kOwnBarriers; ++i, state.advance()) pipeline.wait_empty(state);
   }
 
   static KJ_DEVICE void produce_a(const Args& args, Storage& storage) {
     if constexpr (Loader::kConstantB) pdl_wait();
-    u32 rows = Loader::kARows;
-    if constexpr (Loader::kPartialA) rows = Loader::filled_a_rows(args);
-    produce<Loader::kBlocksOfA, 1>(
-        args, storage.a, storage.a_pipeline,
-        [&](auto* to, Mbarrier& full, const WorkTile& work, int step) {
-          Loader::load_a(to, full, args, work, step);
-        },
-        rows * sizeof storage.a[0].at[0]);
+    u32 bytes = sizeof storage.a[0].at;
+    if constexpr (Loader::kPartialA) bytes = Loader::filled_a_rows(args) * sizeof storage.a[0].at[0];
+    const auto load = [&](auto* to, Mbarrier& full, const WorkTile& work, int step) {
+      Loader::load_a(to, full, args, work, step);
+    };
+    if constexpr (kHasHalo) {
+      produce<1>(args, storage.a, storage.halo_pipeline, load, bytes);
+    } else {
+      produce<1>(args, storage.a, storage.pipeline, load, bytes);
+    }
   }
 
   static KJ_DEVICE void produce_b(const Args& args, Storage& storage) {
-    produce<Loader::kBlocksOfB, kStepsPerA>(args, storage.b, storage.b_pipeline,
-                                            [&](auto* to, Mbarrier& full, const WorkTile& work, int step) {
-                                              Loader::load_b(to, full, args, work, step);
-                                            });
+    produce<kStepsPerA>(args, storage.b, storage.pipeline,
+                        [&](auto* to, Mbarrier& full, const WorkTile& work, int step) {
+                          Loader::load_b(to, full, args, work, step);
+                        });
   }
 
   class Consumer {
    public:
     KJ_DEVICE Consumer(const Args& args, Storage& storage, int index)
-        : args_(args), storage_(storage), first_mma_(index * kMmaM), ring_(own_chunks(storage)) {}
+        : args_(args),
+          storage_(storage),
+          first_mma_(index * kMmaM),
+          ring_(own_chunks(storage)),
+          tally_(own_chunks(storage)) {}
 
     KJ_DEVICE void run() {
       Loader::for_each_tile(args_, [&](const WorkTile& work) {
@@ -144,27 +162,30 @@ class WarpSpecialized {
           Accumulators promoted = {};
           multiply_scaled(promoted, work);
           store(work, promoted);
-        } else if constexpr (constexpr int kAtOnce = Loader::kStepsPerPromotion; kAtOnce != 0) {
+        } else if constexpr (constexpr int kSteps = Loader::kStepsPerPromotion; kSteps != 0) {
           Accumulators promoted = {};
           KJ_NO_UNROLL
-          for (int step = work.a_steps.begin; step < work.a_steps.end; step += kAtOnce) {
-            multiply(lesser(work.a_steps.end - step, kAtOnce));
+          for (int step = work.a_steps.begin; step < work.a_steps.end; step += kSteps) {
+            multiply({step, lesser(work.a_steps.end, step + kSteps)});
             KJ_UNROLL
             for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc_[m]);
           }
           store(work, promoted);
         } else {
-          multiply(work.a_steps.end - work.a_steps.begin);
+          multiply(work.a_steps);
           store(work, acc_);
         }
       });
-      if constexpr (kStagesOutput) ring_.drain();
+      tally_.go_on(args_, 1);
+      if constexpr (kStagesOutput<Epilogue>) ring_.drain();
     }
 
    private:
     static constexpr int kMmaM = Config::kBlockM / kConsumers / Atom::kM;
     static constexpr int kValues = Layout::values_in(Config::kBlockN);
     static constexpr int kRowBytes = sizeof(Storage::a[0].at[0]);
+    static constexpr int kSlices = kRowBytes / Atom::kKBytes;  // of K, in a step
+    using Descriptor = typename Atom::Descriptor;
     using Accumulators = float[kMmaM][kValues];
     // Under kStepsPerScale a tile goes in parts, so that a large tile needs only one small second
     // accumulator.
@@ -176,49 +197,52 @@ class WarpSpecialized {
       float of_halves[2];
     };
 
-    static KJ_DEVICE OutputChunk* own_chunks(Storage& storage) {
-      if constexpr (kStagesOutput) return storage.out[wave_index() - kWarpgroupWarps];
+    static KJ_DEVICE typename Ring::Chunk* own_chunks(Storage& storage) {
+      if constexpr (Config::kStagedChunks != 0) return storage.out[wave_index() - kWarpgroupWarps];
       return nullptr;
+    }
+
+    KJ_DEVICE void release(PipelineState<kBarriers>& state) {
+      storage_.pipeline.template release_in_cluster<kBlocks>(state);
     }
 
     // Hands back each stage unread.
     KJ_DEVICE void sit_out(const WorkTile& work) {
       KJ_NO_UNROLL
-      for (int step = work.a_steps.begin; kStepsPerA == 1 && step < work.a_steps.end; ++step) {
-        storage_.a_pipeline.wait_full(a_state_);
-        storage_.b_pipeline.wait_full(b_state_);
-        release(a_state_, b_state_);
+      for (int step = work.a_steps.begin; !kHasHalo && step < work.a_steps.end; step += kAtOnce) {
+        storage_.pipeline.wait_full(state_);
+        release(state_);
       }
     }
 
     // One consumer's MMAs run while the other scales its sums.
     KJ_DEVICE void multiply_scaled(Accumulators& promoted, const WorkTile& work) {
-      constexpr int kAtOnce = Loader::kStepsPerScale;
+      constexpr int kSteps = Loader::kStepsPerScale;
       constexpr int kParts = kMmaM * kPartsN;
+      static_assert(kSteps % kAtOnce == 0);
       StepScales next = scales_of(work, work.a_steps.begin);
       KJ_NO_UNROLL
-      for (int step = work.a_steps.begin; step < work.a_steps.end; step += kAtOnce) {
+      for (int step = work.a_steps.begin; step < work.a_steps.end; step += kSteps) {
         const StepScales scales = next;
         KJ_UNROLL
         for (int part = 0; part < kParts; ++part) {
           const int m = part / kPartsN;
           const int first = part % kPartsN * kPartValues;
-          auto state = b_state_;  // A has as many stages
+          auto state = state_;
           Atom::fence_operand(part_);
           KJ_UNROLL
-          for (int nth = 0; nth < kAtOnce; ++nth, state.advance()) {
-            if (part == 0) storage_.a_pipeline.wait_full(state);
-            if (part == 0) storage_.b_pipeline.wait_full(state);
-            issue_part(state.stage, m, Layout::columns_in(first), nth != 0);
+          for (int nth = 0; nth < kSteps; nth += kAtOnce, state.advance()) {
+            if (part == 0) storage_.pipeline.wait_full(state);
+            issue_part(state.stage * kAtOnce, m, Layout::columns_in(first), nth != 0);
           }
-          if (part == 0) next = scales_of(work, lesser(step + kAtOnce, work.a_steps.end - 1));
-          if (kAtOnce == 2 && part + 1 == kParts) {
+          if (part == 0) next = scales_of(work, lesser(step + kSteps, work.a_steps.end - 1));
+          if (kSteps > kAtOnce && part + 1 == kParts) {
             Atom::template wait<1>();
-            release(a_state_, b_state_);
+            release(state_);
           }
           Atom::template wait<0>();
           Atom::fence_operand(part_);
-          if (part + 1 == kParts) release(a_state_, b_state_);
+          if (part + 1 == kParts) release(state_);
           KJ_UNROLL
           for (int i = first; i < first + kPartValues; ++i) {
             const float scale = scales.of_rows[m][Layout::row_of(i)] * scales.of_halves[i / (kValues / 2)];
@@ -242,92 +266,83 @@ class WarpSpecialized {
     }
 
     KJ_DEVICE void issue_part(u32 stage, int m, int first_column, bool continues) {
-      const typename Atom::Descriptor a(storage_.a[stage].at[Loader::a_row(first_mma_ + m, 0)]);
-      const typename Atom::Descriptor b(storage_.b[stage].at[first_column]);
+      const auto a =
+          Descriptor(storage_.a[0].at[Loader::a_row(first_mma_ + m, 0)]).in_stage(storage_.a, stage);
+      const auto b = Descriptor(storage_.b[0].at[first_column]).in_stage(storage_.b, stage);
       Atom::fence();
       KJ_UNROLL
-      for (int byte = 0; byte < kRowBytes; byte += Atom::kKBytes)
-        Atom::mma_ss(part_, a + byte, b + byte, continues || byte != 0);
+      for (int i = 0; i < kAtOnce * kSlices; ++i) {
+        const int byte = i % kSlices * Atom::kKBytes;
+        Atom::mma_ss(part_, a.in_stage(storage_.a, i / kSlices) + byte,
+                     b.in_stage(storage_.b, i / kSlices) + byte, continues || i != 0);
+      }
       Atom::commit();
     }
 
     // Each step's stages are released while the next step's MMAs run.
-    KJ_DEVICE void multiply(int a_steps) {
-      auto oldest_a = a_state_;
-      auto oldest_b = b_state_;
+    KJ_DEVICE void multiply(Steps steps) {
+      auto oldest_halo = halo_state_;
+      auto oldest = state_;
+      int first_short = steps.end;
+      if constexpr (Loader::kShortSlices != kSlices) first_short = Loader::first_short_step(args_);
       KJ_NO_UNROLL
-      for (int a_step = 0; a_step < a_steps; ++a_step, a_state_.advance()) {
-        storage_.a_pipeline.wait_full(a_state_);
+      for (int a_step = steps.begin; a_step < steps.end; a_step += kAtOnce, halo_state_.advance()) {
+        if constexpr (kHasHalo) storage_.halo_pipeline.wait_full(halo_state_);
         KJ_UNROLL
-        for (int step = 0; step < kStepsPerA; ++step, b_state_.advance()) {
-          storage_.b_pipeline.wait_full(b_state_);
-          const bool first = a_step == 0 && step == 0;
-          issue(step, first);
+        for (int step = 0; step < kStepsPerA; ++step, state_.advance()) {
+          storage_.pipeline.wait_full(state_);
+          const bool first = a_step == steps.begin && step == 0;
+          if (Loader::kShortSlices == kSlices || a_step < first_short) {
+            issue<kSlices>(step, first);
+          } else {
+            issue<Loader::kShortSlices>(step, first);
+          }
           Atom::template wait<1>();
-          if (!first) storage_.b_pipeline.template release_in_cluster<Loader::kBlocksOfB>(oldest_b);
-          if (!first && step == 0)
-            storage_.a_pipeline.template release_in_cluster<Loader::kBlocksOfA>(oldest_a);
+          if (!first) release(oldest);
+          if constexpr (kHasHalo) {
+            if (!first && step == 0) storage_.halo_pipeline.release(oldest_halo);
+          }
+          if (step == 0) tally_.go_on(args_, (steps.end - a_step) / kAtOnce);
         }
       }
       Atom::template wait<0>();
-      release(oldest_a, oldest_b);
+      release(oldest);
+      if constexpr (kHasHalo) storage_.halo_pipeline.release(oldest_halo);
       KJ_UNROLL
       for (int m = 0; m < kMmaM; ++m) Atom::fence_operand(acc_[m]);
     }
 
-    KJ_DEVICE void release(PipelineState<Loader::kAStages>& a, PipelineState<Config::kStages>& b) {
-      storage_.b_pipeline.template release_in_cluster<Loader::kBlocksOfB>(b);
-      storage_.a_pipeline.template release_in_cluster<Loader::kBlocksOfA>(a);
-    }
-
+    template <int kOwnSlices>
     KJ_DEVICE void issue(int step, bool first) {
-      const typename Atom::Descriptor a(storage_.a[a_state_.stage].at[Loader::a_row(first_mma_, step)], 16,
-                                        Loader::kAPitch);
-      const typename Atom::Descriptor b(&storage_.b[b_state_.stage]);
       constexpr int kSliceBytes = Loader::kMMajorA ? Atom::kKBytes / sizeof(T) * kRowBytes : Atom::kKBytes;
+      const auto a = Descriptor(storage_.a[0].at[Loader::a_row(first_mma_, step)], 16, Loader::kAPitch)
+                         .in_stage(storage_.a, kHasHalo ? halo_state_.stage : state_.stage * kAtOnce);
+      const auto b = Descriptor(storage_.b).in_stage(storage_.b, state_.stage * kAtOnce);
       Atom::fence();
-      for_each_mma<Config::kBf16x3, kRowBytes / Atom::kKBytes>([&](int of_a, int of_b) {
-        KJ_UNROLL
-        for (int m = 0; m < kMmaM; ++m) {
-          Atom::template mma_ss<Loader::kMMajorA>(
-              acc_[m], a + (m * Loader::kAMmaPitch * kRowBytes + of_a * kSliceBytes),
-              b + of_b * Atom::kKBytes, !first || of_a + of_b != 0);
-        }
-      });
+      KJ_UNROLL
+      for (int nth = 0; nth < kAtOnce; ++nth) {
+        for_each_mma<Config::kBf16x3, kOwnSlices>([&](int of_a, int of_b) {
+          KJ_UNROLL
+          for (int m = 0; m < kMmaM; ++m) {
+            Atom::template mma_ss<Loader::kMMajorA>(
+                acc_[m],
+                a.in_stage(storage_.a, nth) + (m * Loader::kAMmaPitch * kRowBytes + of_a * kSliceBytes),
+                b.in_stage(storage_.b, nth) + of_b * Atom::kKBytes, !first || nth + of_a + of_b != 0);
+          }
+        });
+      }
       Atom::commit();
     }
 
     KJ_DEVICE void store(const WorkTile& work, const Accumulators& acc) {
-      if constexpr (kStagesOutput) {
-        if (Epilogue::stages(args_)) {
-          const int first_row =
-              first_mma_ * Atom::kM + uniform(wave_index()) % kWarpgroupWarps * Layout::kRows;
-          KJ_UNROLL
-          for (int m = 0; m < kMmaM; ++m)
-            Epilogue::stage(args_, work, first_row + m * Atom::kM, acc[m], ring_);
-          return;
-        }
-      }
-      if constexpr (kTakesAllRows<Epilogue>) {
-        store_rows(work, acc);
+      const int first_row = first_mma_ * Atom::kM + uniform(wave_index()) % kWarpgroupWarps * Layout::kRows;
+      if constexpr (kStagesOutput<Epilogue>) {
+        if (!Epilogue::stages(args_)) return store_runs(work, acc);
+        Epilogue::stage(args_, work, first_row, Atom::kM, acc, ring_);
       } else {
         store_runs(work, acc);
       }
-    }
-
-    KJ_DEVICE void store_rows(const WorkTile& work, const Accumulators& acc) const {
-      constexpr int kRuns = Config::kBlockN / Layout::kRunSpan;
-      const auto take_row = [&](int i, Floats<4>(&runs)[kRuns]) {
-        const int m = i / Layout::kRowsPerLane;
-        const int nth = i % Layout::kRowsPerLane;
-        KJ_UNROLL
-        for (int run = 0; run < kRuns; ++run)
-          runs[run] = Layout::run(acc[m] + Layout::values_in(run * Layout::kRunSpan), nth);
-        return (first_mma_ + m) * Atom::kM + Atom::row(nth);
-      };
-      Epilogue::template store_rows<Layout::kRowsPerLane * kMmaM, kRuns>(
-          args_.rest, work, {wave_index() - kWarpgroupWarps, kConsumerWarps}, Layout::run_column(),
-          Layout::kRunSpan, take_row);
+      tally_.begin(args_, work, first_row, Atom::kM);
     }
 
     KJ_DEVICE void store_runs(const WorkTile& work, const Accumulators& acc) const {
@@ -345,18 +360,21 @@ class WarpSpecialized {
           runs[run] = kPaired ? Paired::run(acc[0] + first, acc[kMmaM - 1] + first, which, nth)
                               : Layout::run(acc[which] + first, nth);
         }
-        const int mma = first_mma_ + (kPaired ? Paired::accumulator() : which);
-        Epilogue::store(args_.rest, work, mma * Atom::kM + Atom::row(nth),
-                        kPaired ? Paired::run_column(which) : Layout::run_column(), Layout::kRunSpan, runs);
+        const int m = kPaired ? Paired::accumulator() : which;
+        const int column = kPaired ? Paired::run_column(which) : Layout::run_column();
+        Epilogue::store(args_.rest, work, (first_mma_ + m) * Atom::kM + Atom::row(nth), column,
+                        Layout::kRunSpan, runs);
+        tally_.keep(m * Layout::kRows + Layout::row(nth), column, Layout::kRunSpan, runs);
       }
     }
 
     const Args& args_;
     Storage& storage_;
     const int first_mma_;  // of the block's M
-    OutputRing<Epilogue::kStagedChunks> ring_;
-    PipelineState<Loader::kAStages> a_state_;
-    PipelineState<Config::kStages> b_state_;
+    Ring ring_;
+    Tally<Epilogue> tally_;
+    PipelineState<kBarriers> state_;
+    PipelineState<Loader::kAStages> halo_state_;
     // Before NVRTC 13, undefined accumulators make ptxas serialize every wgmma.
     Accumulators acc_ = {};
     float part_[kPartValues] = {};

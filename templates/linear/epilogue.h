@@ -157,7 +157,6 @@ KJ_DEVICE float* partials_at(const GemmArgs& args, u32 split, u32 token, int hal
 template <class Config, bool kOnlyPartials = false>
 struct Epilogue {
   static constexpr bool kPrefersRowPairs = false;
-  static constexpr int kStagedChunks = 0;
 
   template <class WorkTile, int N>
   static KJ_DEVICE void store(const GemmArgs& args, const WorkTile& work, u32 row, u32 n, u32 step,

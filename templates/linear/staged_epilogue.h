@@ -10,14 +10,35 @@ namespace kj::linear {
 template <class Config>
 class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
  public:
-  static constexpr int kStagedChunks = Config::kStagedChunks;
+  using Ring = gemm::OutputRing<Config::kStagedChunks, Config::kChunkColumns>;
 
   static KJ_DEVICE bool stages(const HopperArgs& args) { return args.rest.partials == nullptr; }
 
-  // A warp's 16 rows of one accumulator, from `first_row` of the tile. The whole warp must call it.
+  // A warp's 16 rows of each accumulator, from `first_row` of the tile and `pitch` apart. The whole warp must
+  // call it.
+  template <class WorkTile, int M, int N>
+  static KJ_DEVICE void stage(const HopperArgs& all, const WorkTile& work, u32 first_row, u32 pitch,
+                              const float (&acc)[M][N], Ring& ring) {
+    KJ_UNROLL
+    for (int m = 0; m < M; ++m) stage_rows(all, work, first_row + m * pitch, acc[m], ring);
+  }
+
+ private:
+  using Layout = mma::M16N8;
+  static constexpr int kColumns = Config::kBlockN / kHalves<Config>;
+  // Of columns. A lane has one in every 8.
+  static constexpr int kPairs = kColumns / 8;
+  static constexpr int kChunkPairs = Config::kChunkColumns / 8;
+  static constexpr int kPairsAhead = lesser(Config::kUserEpilogue ? 2 : 8, kPairs);
+
+  struct PairTerms {
+    ColumnTerms<Config, 2> columns;
+    ElementTerms<Config, 2> elements[2];
+  };
+
   template <class WorkTile, int N>
-  static KJ_DEVICE void stage(const HopperArgs& all, const WorkTile& work, u32 first_row,
-                              const float (&acc)[N], gemm::OutputRing<kStagedChunks>& ring) {
+  static KJ_DEVICE void stage_rows(const HopperArgs& all, const WorkTile& work, u32 first_row,
+                                   const float (&acc)[N], Ring& ring) {
     const GemmArgs& args = all.rest;
     if (static_cast<int>(first_row) >= work.tokens) return;
     const u32 tokens[] = {work.token(args, first_row + Layout::row(0)),
@@ -38,7 +59,7 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
     KJ_UNROLL
     for (int pair = 0; pair < kPairsAhead; ++pair) load(pair);
 
-    u32 words[2 * kChunkPairs];
+    typename Ring::Words words;
     KJ_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
       if (pair + kPairsAhead < kPairs) load(pair + kPairsAhead);
@@ -55,23 +76,13 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
                 .words[0];
       }
       if ((pair + 1) % kChunkPairs == 0)
-        ring.store(words, all.out, work.first_column + 8 * (pair + 1 - kChunkPairs),
-                   work.first_token + first_row);
+        ring.send(ring.fill(words), all.out, work.first_column + 8 * (pair + 1 - kChunkPairs),
+                  work.first_token + first_row);
     }
   }
-
- private:
-  using Layout = mma::M16N8;
-  static constexpr int kColumns = Config::kBlockN / kHalves<Config>;
-  // Of columns. A lane has one in every 8.
-  static constexpr int kPairs = kColumns / 8;
-  static constexpr int kChunkPairs = gemm::OutputChunk::kColumns / 8;
-  static constexpr int kPairsAhead = Config::kUserEpilogue ? 2 : 8;
-
-  struct PairTerms {
-    ColumnTerms<Config, 2> columns;
-    ElementTerms<Config, 2> elements[2];
-  };
 };
 
 }  // namespace kj::linear
+
+template <class Config>
+inline constexpr bool kj::gemm::kStagesOutput<kj::linear::StagedEpilogue<Config>> = true;

@@ -28,8 +28,10 @@ class SwapAb {
     auto& storage = large_shared<Storage, Config::kSharedBytes>();
     if (thread_index() == kWaveSize) prefetch_tensor_map(args.x);
     if (thread_index() == 2 * kWaveSize) prefetch_tensor_map(args.weight);
-    if (wave_index() == 0) storage.pipeline.init_by_warp(kConsumerThreads / kWaveSize, Stage::kArrivals);
-    fence_mbarrier_init();
+    if (wave_index() == 0 && elect_one()) {
+      storage.pipeline.init(kConsumerThreads / kWaveSize, Stage::kArrivals);
+      fence_mbarrier_init();
+    }
     sync_block();
     if (Config::kGrouped && !args.rest.starts_early) pdl_wait();
     const u32 index = block_index();

@@ -19,7 +19,7 @@ struct WorkTile : TokenTile {
     constexpr u32 kColumns = Config::kBlockN / kHalves<Config>;
     constexpr u32 kTokens = kDown * Config::kBlockM;
     const u32 band = (Config::kGrouped ? args.band_tokens : kBandTokens) / kTokens;
-    const u32 split = take_axis(index, args.split_k);
+    const u32 split = args.split_k == 1 ? 0 : take_axis(index, args.split_k);
     u32 in_band = take_axis(index, band * ceil_div(Config::kOutFeatures, kAcross * kColumns));
     const u32 top = index * band;
     const u32 down = top + take_axis(in_band, lesser(band, ceil_div(args.tokens, kTokens) - top));

@@ -26,6 +26,14 @@ struct SmemDescriptor {
     return same;
   }
 
+  // The same place, so many stages on.
+  template <class Stage>
+  KJ_DEVICE SmemDescriptor in_stage(const Stage* /*stages*/, u32 stage) const {
+    SmemDescriptor moved = *this;
+    moved.bits = bits >> 32 << 32 | (static_cast<u32>(bits) + stage * u32{sizeof(Stage) / 16});
+    return moved;
+  }
+
   KJ_DEVICE SmemDescriptor operator+(u32 bytes) const {
     SmemDescriptor moved = *this;
     moved.bits = bits >> 32 << 32 | (static_cast<u32>(bits) + bytes / 16);

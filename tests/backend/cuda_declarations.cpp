@@ -42,6 +42,7 @@ static_assert(kTensorMapOf16Bits == CU_TENSOR_MAP_DATA_TYPE_UINT16);
 static_assert(kTensorMapOfTf32 == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
 static_assert(kLaunchClusterDimension == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
 static_assert(kTensorMapPromote256 == CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+static_assert(kTensorMapSwizzle32 == CU_TENSOR_MAP_SWIZZLE_32B);
 static_assert(kTensorMapSwizzle64 == CU_TENSOR_MAP_SWIZZLE_64B);
 static_assert(kTensorMapSwizzle128 == CU_TENSOR_MAP_SWIZZLE_128B);
 static_assert(kTensorMapPromote128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);

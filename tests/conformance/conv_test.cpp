@@ -75,6 +75,26 @@ TEST_CASE("flat tiles, planes and the chunks of a video keep the bound" * doctes
   });
 }
 
+// There are more tiles in an image than a GPU has SMs.
+TEST_CASE("statistics that a block carries from tile to tile keep the bound" * doctest::test_suite("large")) {
+  check_direct_ways({
+      R"("op": "conv2d", "dtype": "f16", "in_channels": 8, "out_channels": 168, "batch": 2, "height": 101, "width": 110, "layout": "nhwc", "residual": true, "statistics": "channels")",
+      R"("op": "conv2d", "dtype": "bf16", "in_channels": 5, "out_channels": 64, "batch": 2, "height": 150, "width": 139, "statistics": "quads")",
+  });
+}
+
+// TMA cannot store it.
+TEST_CASE("an output that is aligned to only 8 bytes keeps the bound" * doctest::test_suite("cases")) {
+  for (const int side : {1, 3}) {
+    const Problem wanted = conv_with(format(
+        R"("dtype": "f16", "in_channels": 16, "out_channels": 40, "batch": 2, "height": 9, "width": 19, "layout": "nhwc", "kernel_height": {0}, "kernel_width": {0})",
+        side));
+    Example example = example_of(wanted);
+    example.tensors[conv::kOut].value().misalignment = 8;
+    for (const Case& one : every_way(wanted, example)) check_case(one);
+  }
+}
+
 // Each chunk has its own padding, phases and share of the statistics.
 TEST_CASE("an image or a video in several chunks keeps the bound" * doctest::test_suite("large")) {
   check_direct_ways({

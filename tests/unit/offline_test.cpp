@@ -122,21 +122,22 @@ TEST_CASE("linear's general rules take the tile that fills whole waves of this G
                           "tokens": 1280, "out_features": [1920, 2560, 5760, 7680, 9600, 10240]}]})",
                       "w"),
       all_ops());
-  const Field& wave =
-      *std::ranges::find(workload.front().smallest.op->fields(), "wave_block_n", &Field::name);
+  const Field& wave = *std::ranges::find(workload.front().smallest.op->fields(), "wave_tile", &Field::name);
   Times times;
   const auto times_of = [&](const Problem& sample) -> const Times& {
-    const std::string best = format("hopper block_m=128 block_n={} ", wave.value(sample, 100));
+    const std::string best =
+        format("hopper block_m=128 block_n={} ", std::fmod(wave.value(sample, 100), 1000));
     for (const Choice& choice : sample.op->choices(sample, target))
       times.seconds[key_of(choice)] = describe(choice).starts_with(best) ? 1 : 2;
     return times;
   };
+  const Fit fit = fit_rules(workload, times_of, runtime().tuning(), target, true);
+  CHECK(fit.after == 1);
+  // Also the tiles that no problem here asks for.
   const auto block_n = [](const Json& rule) {
-    return format("{}:{}", rule["when"].value("wave_block_n", Json()).dump(),
-                  rule["params"]["block_n"].dump());
+    return format("{}:{}", rule["when"]["wave_tile"].dump(), rule["params"]["block_n"].dump());
   };
-  CHECK(join(fit_rules(workload, times_of, runtime().tuning(), target, true).rules, " ", block_n) ==
-        R"({"max":221}:192 null:256)");
+  CHECK(join(fit.rules, " ", block_n) == "128096:96 128128:128 128160:160 128192:192 128224:224 128256:256");
 }
 
 TEST_CASE("a tuned rule replaces one that has the same tests under their aliases") {

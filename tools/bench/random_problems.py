@@ -41,6 +41,7 @@ def _conv2d(dice: random.Random) -> Problem:
     return {
         "dtype": "f16",
         "form": "direct",
+        "bias_dtype": "none",
         "layout": dice.choice(LAYOUTS),
         "batch": layer.batch,
         "in_channels": layer.ins,

@@ -72,6 +72,7 @@ inline constexpr int kKernelMaxDynamicShared = 8;
 inline constexpr int kTensorMapOf8Bits = 0;
 inline constexpr int kTensorMapOf16Bits = 1;
 inline constexpr int kTensorMapOfTf32 = 11;  // it rounds f32 on the way
+inline constexpr int kTensorMapSwizzle32 = 1;
 inline constexpr int kTensorMapSwizzle64 = 2;
 inline constexpr int kTensorMapSwizzle128 = 3;
 inline constexpr int kTensorMapPromote128 = 2;

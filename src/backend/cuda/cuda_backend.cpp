@@ -102,12 +102,13 @@ class Context final : public gpu::GpuDevice {
     const int type = mapping.element_size == 1   ? kTensorMapOf8Bits
                      : mapping.element_size == 2 ? kTensorMapOf16Bits
                                                  : kTensorMapOfTf32;
+    const int swizzle = mapping.swizzle_bytes() == 32   ? kTensorMapSwizzle32
+                        : mapping.swizzle_bytes() == 64 ? kTensorMapSwizzle64
+                                                        : kTensorMapSwizzle128;
     const Current current(*this);
-    api_.check(api_.encode_tensor_map(
-                   mapping.map, type, extents.size(), const_cast<void*>(mapping.data), extents.data(),
-                   strides.data(), box.data(), steps.data(), 0,
-                   mapping.box[0] * mapping.element_size == 64 ? kTensorMapSwizzle64 : kTensorMapSwizzle128,
-                   mapping.fetches_ahead ? kTensorMapPromote256 : kTensorMapPromote128, 0),
+    api_.check(api_.encode_tensor_map(mapping.map, type, extents.size(), const_cast<void*>(mapping.data),
+                                      extents.data(), strides.data(), box.data(), steps.data(), 0, swizzle,
+                                      mapping.fetches_ahead ? kTensorMapPromote256 : kTensorMapPromote128, 0),
                "describe a tensor to TMA");
   }
 

@@ -80,6 +80,16 @@ constexpr Field derived_field(std::string_view name, double (*derive)(const Prob
   return {.name = name, .stage = Field::Stage::derived, .follows_batch = true, .derive = derive};
 }
 
+constexpr Field wave_field(std::string_view name, int slot, double (*derive)(const Problem&, int sms),
+                           double (*of_recipe)(const Choice&)) {
+  return {.name = name,
+          .stage = Field::Stage::derived,
+          .slot = slot,
+          .follows_batch = true,
+          .derive_for_sms = derive,
+          .of_recipe = of_recipe};
+}
+
 constexpr Field per_sm_field(std::string_view name, double (*derive)(const Problem&)) {
   Field field = derived_field(name, derive);
   field.per_sm = true;

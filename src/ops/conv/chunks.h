@@ -7,6 +7,7 @@
 namespace kjit::conv {
 
 inline constexpr int64_t kMaxSplits = 16;
+inline constexpr int64_t kLeastStepsToSplit = 9;
 
 struct Chunk {
   int64_t images;

@@ -1,12 +1,11 @@
 // The convolution's problems, from calls and from tables and workloads.
 #include "ops/conv/conv.h"
 
+#include "ops/conv/wave_tile.h"
 #include "ops/registry.h"
 
 namespace kjit::conv {
 namespace {
-
-double outputs_of(const Problem& problem) { return pixels_of(problem) * problem.compiled[kOutChannels]; }
 
 constexpr auto kSharedFields = std::to_array<Field>({
     kDtypeField,
@@ -39,6 +38,8 @@ constexpr auto kSharedFields = std::to_array<Field>({
     derived_field(
         "group_channels",
         [](const Problem& problem) { return static_cast<double>(per_group(problem, kInChannels)); }),
+    wave_field("wave_flat", 0, wave_flat, wave_flat_of),
+    wave_field("wave_tile", 1, wave_tile, wave_tile_of),
 });
 
 template <size_t kOwn>
@@ -57,8 +58,7 @@ constexpr auto kVolumeFields =
                                   Field{.name = "stride_z", .slot = kStrideZ, .max = kMaxStride},
                                   Field{.name = "dilation_z", .slot = kDilationZ, .max = kMaxSpan}});
 
-constexpr std::array<std::string_view, 5> kGeneralAxes{"taps", "group_channels", "out_channels", "width",
-                                                       "outputs_per_sm"};
+constexpr std::array<std::string_view, 4> kGeneralAxes{"wave_flat", "wave_tile", "taps", "outputs_per_sm"};
 
 int32_t checked_setting(std::string_view name, int64_t given, int64_t least, int64_t most) {
   if (given < least || given > most) refuse("{}: {} is not from {} to {}", name, given, least, most);
@@ -125,8 +125,7 @@ bool is_aligned(const Call& call, const Problem& problem) {
   if (is_channels_last(problem))
     starts |= start_bits(call.tensors[kOut]) | start_bits(call.tensors[kResidualInput]);
   if (problem.compiled[kOutChannels] % 4 == 0 && starts % 4 != 0) return false;
-  return !reads_vectors || (start_bits(&x) * dtype_size(x.dtype) % kWidestAccess == 0 &&
-                            (x.shape[0] <= 1 || (x.strides[0] > 0 && x.strides[0] < int64_t{1} << 37)));
+  return !reads_vectors || suits_tma(x);
 }
 
 Statistics checked_statistics_output(const CheckedCall& checked, int64_t batch, int64_t channels) {

@@ -32,6 +32,9 @@ inline double pixels_of(const Problem& problem) {
   return static_cast<double>(problem.sizes[kBatch] * depth_of(problem)) *
          static_cast<double>(problem.sizes[kHeight] * problem.sizes[kWidth]);
 }
+inline double outputs_of(const Problem& problem) {
+  return pixels_of(problem) * problem.compiled[kOutChannels];
+}
 
 inline int64_t span_of(const Problem& problem, int axis) {
   return (setting_of(problem, kKernelHeight + axis) - 1) * setting_of(problem, kDilationY + axis) + 1;
@@ -69,6 +72,12 @@ inline bool is_plain_3x3(const Problem& problem) {
   const auto* first = &problem.compiled[kKernelDepth];
   return std::ranges::equal(std::span(first, 9), std::array{0, 3, 3, 0, 1, 1, 0, 1, 1}) &&
          !is_grouped(problem);
+}
+
+// Whether a tensor map can have these images' address and stride.
+inline bool suits_tma(const kj_tensor& images) {
+  return start_bits(&images) * dtype_size(images.dtype) % kWidestAccess == 0 &&
+         (images.shape[0] <= 1 || (images.strides[0] > 0 && images.strides[0] < int64_t{1} << 37));
 }
 
 // Refuses compiled fields that do not go together, in the words of a call.

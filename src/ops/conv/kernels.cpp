@@ -63,8 +63,11 @@ std::vector<Part> gemm_parts(const Choice& choice, bool planar) {
 
 KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, const Path& path, bool planar) {
   std::vector<Part> parts = gemm_parts(choice, planar);
-  parts.push_back({"conv/epilogue.h", "kj::conv::Epilogue<Config>"});
-  const Tiling tiling = tiling_of(path, choice);
+  const Tiling tiling = tiling_of(path, choice, planar);
+  parts.push_back(tiling.stores_by_tma
+                      ? Part{"conv/staged_epilogue.h", "kj::conv::StagedEpilogue<Config>"}
+                      : Part{tiling.hopper.chunks != 0 ? "conv/deferred_tally.h" : "conv/epilogue.h",
+                             "kj::conv::Epilogue<Config>"});
   KernelSpec spec{
       format("{}_{}_{}_{}", problem.op->name(), choice.variant->name,
              planar ? "planar" : kFormWords[path.form.code()], dtype_name(operand_dtype(problem))),
@@ -85,8 +88,9 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, const Path&
   add_constants(spec, {{"kHalo", tiling.halo},
                        {"kPatchHeight", tiling.patch_height},
                        {"kPatchWidth", tiling.patch_width},
-                       {"kPatchStages", tiling.patch_stages}});
-  spec.arch_specific = true;
+                       {"kPatchStages", tiling.hopper.a},
+                       {"kShortSlices", tiling.short_slices}});
+  tiling.hopper.add_to(spec);
   return spec;
 }
 

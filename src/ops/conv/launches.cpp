@@ -1,13 +1,13 @@
 // A call's launches, chunk by chunk.
 #include "ops/conv/chunks.h"
 #include "ops/conv/tma_tiles.h"
+#include "ops/conv/wave_tile.h"
 
 namespace kjit::conv {
 namespace {
 
 namespace device = kj::conv;
 
-constexpr int64_t kLeastStepsToSplit = 9;
 constexpr int64_t kPixelsToMeasure = 64;  // by a thread
 
 // Channels-last weights of the right type are in the direct form already.
@@ -21,13 +21,12 @@ bool lies_prepared(const Problem& problem, Form form, const kj_tensor& weight) {
          form.padded_channels(channels) == channels && address_of(weight) % kWidestAccess == 0;
 }
 
-// Whether TMA can describe an unpadded NCHW input.
+// Whether TMA can describe an unpadded NCHW input, and its output.
 bool has_aligned_planes(const Call& call) {
   const kj_tensor& x = *call.tensors[kX];
   const auto padding = std::span(call.scalars).subspan(kPadding, 4);
   return std::ranges::all_of(padding, [](Scalar side) { return side.integer == 0; }) &&
-         (start_bits(&x) | x.shape[2] * x.shape[3]) % 8 == 0 &&
-         (x.shape[0] <= 1 || (x.strides[0] > 0 && x.strides[0] < int64_t{1} << 37));
+         x.shape[2] * x.shape[3] % 8 == 0 && suits_tma(x) && suits_tma(*call.tensors[kOut]);
 }
 
 device::Grid grid_of(int64_t images, int64_t height, int64_t width) {
@@ -52,7 +51,6 @@ class Launcher {
         path_(Path::of(problem_, choice)),
         form_(path_.form),
         kernels_(problem_, choice, path_),
-        tiling_(tiling_of(path_, choice)),
         weights_(data_of(call_, kWeight)),
         scratch_(static_cast<std::byte*>(call_.workspace)) {}
 
@@ -68,6 +66,7 @@ class Launcher {
     planar_ = kernels_.planar != 0 && has_aligned_planes(call_) &&
               chunk_of({problem_, form_, Feed::in_place}).rows == height;
     if (planar_) path_.feed = Feed::in_place;
+    tiling_ = tiling_of(path_, choice_, planar_);
 
     const Chunk most = chunk_of(path_);
     const int64_t images = image_count(problem_);
@@ -185,17 +184,26 @@ class Launcher {
   }
 
   void run_depthwise(const device::GemmArgs& chunk) {
-    const device::DepthwiseArgs args{
-        chunk.input,
+    const device::Grid grid =
         grid_of(chunk.grid.images, ceil_div(chunk.grid.height, choice_.params[kTileRows]),
-                ceil_div(chunk.grid.width, choice_.params[kTileColumns])),
-        strided_weights(), chunk.output};
-    const int64_t runs = device::depthwise_runs(is_channels_last(problem_));
-    const int64_t tiles = int64_t{args.grid.images} * args.grid.height * args.grid.width;
-    submit(0, args,
-           ceil_div(tiles, tiling_.threads / runs) *
-               ceil_div(args.output.channels, runs * device::kDepthwiseRun),
-           tiling_.threads);
+                ceil_div(chunk.grid.width, choice_.params[kTileColumns]));
+    const auto [run, across] = device::depthwise_shape(is_channels_last(problem_));
+    const int64_t blocks =
+        ceil_div(int64_t{grid.images} * grid.height * grid.width, tiling_.threads / across) *
+        ceil_div(chunk.output.channels, across * run);
+    const device::Images& x = chunk.input.images;
+    const int64_t image = int64_t{x.height} * x.width * chunk.output.channels;
+    const bool is_dense = !is_volume(problem_) && (grid.images == 1 || x.image_stride == image);
+    const int64_t lines =
+        is_dense
+            ? std::min<int64_t>(grid.images * image * element_size(problem_) / device::kLineBytes, INT32_MAX)
+            : 0;
+    submit(
+        0,
+        device::DepthwiseArgs{chunk.input, grid, strided_weights(), chunk.output,
+                              static_cast<uint32_t>(std::min(ceil_div(lines, blocks), 4 * tiling_.threads)),
+                              static_cast<uint32_t>(lines)},
+        blocks, tiling_.threads);
   }
 
   void run_gemm(const Scratch& scratch, device::GemmArgs& args) {
@@ -262,8 +270,9 @@ class Launcher {
     const auto depth = static_cast<int>(setting_of(problem_, kKernelDepth));
     const device::Grid kernels =
         grid_of(int64_t{has[kOutChannels]} * depth, path_.inner.compiled[kKernelHeight], 1);
-    const auto runs_of = [&](const device::Grid& of) {
-      return of.images * of.height * of.width * (gemm.padded_channels / 8);
+    const auto threads_for = [&](const device::Grid& of) {
+      return static_cast<uint32_t>(of.images * ceil_div(of.height, device::kFoldRows) * of.width *
+                                   (gemm.padded_channels / 8));
     };
     device::FoldArgs args{
         .input = {{x.data,
@@ -273,31 +282,36 @@ class Launcher {
                   grid.images,
                   grid,
                   staged,
-                  runs_of(grid)},
+                  threads_for(grid)},
         .weights = {strided_weights(),
                     {depth, has[kKernelHeight], has[kKernelWidth]},
                     {},
                     static_cast<uint32_t>(depth),
                     kernels,
                     scratch_,
-                    runs_of(kernels)}};
-    args.input_blocks = ceil_div(args.input.runs, device::kSpotThreads);
-    submit(kernels_.feed, args, args.input_blocks + ceil_div(args.weights.runs, device::kSpotThreads),
+                    threads_for(kernels)}};
+    args.input_blocks = ceil_div(args.input.threads, device::kSpotThreads);
+    submit(kernels_.feed, args, args.input_blocks + ceil_div(args.weights.threads, device::kSpotThreads),
            device::kSpotThreads);
     gemm.weights = scratch_;
   }
 
   // Where the tiles alone would leave the GPU idle, split-K gives each to several blocks.
-  [[nodiscard]] int64_t splits_of(const device::GemmArgs& args, int64_t tiles) const {
+  [[nodiscard]] int64_t splits_of(const device::GemmArgs& args, int64_t pixel_tiles, int64_t tiles) const {
     if (!may_split_k(problem_, choice_, path_)) return 1;
-    const int64_t wanted = sink_.multiprocessors() * (kind_of(choice_) == Kind::hopper ? 1 : 2);
-    const int64_t steps =
+    const int64_t room = split_bytes(problem_) / (int64_t{4} * args.partials.places * args.partials.channels);
+    if (kind_of(choice_) == Kind::hopper) {
+      warp_specialized::Gemm gemm = hopper_gemm(path_, {choice_.params[kBlockM], choice_.params[kBlockN]},
+                                                choice_.params[kFlat] != 0, pixel_tiles);
+      gemm.most_splits = std::min(gemm.most_splits, room);
+      if (tiling_.stores_by_tma) gemm.store = warp_specialized::Gemm::Store::tma;
+      return gemm.splits(sink_.multiprocessors());
+    }
+    const int64_t chunks =
         ceil_div(args.padded_channels * dtype_size(operand_dtype(problem_)), tiling_.step_bytes);
-    const int64_t plane_bytes = int64_t{4} * args.partials.places * args.partials.channels;
-    const int64_t most = steps * setting_of(problem_, kKernelDepth);  // a halo keeps a frame's taps together
     return std::max<int64_t>(
-        std::min({wanted / tiles, most, steps * taps_of(path_.inner) / kLeastStepsToSplit, kMaxSplits,
-                  split_bytes(problem_) / plane_bytes}),
+        std::min({2 * sink_.multiprocessors() / tiles, chunks * setting_of(problem_, kKernelDepth),
+                  chunks * taps_of(path_.inner) / kLeastStepsToSplit, kMaxSplits, room}),
         1);
   }
 
@@ -305,7 +319,7 @@ class Launcher {
   Launch share_out(device::GemmArgs& args, int64_t pixel_tiles, int64_t warps) const {
     const int64_t tiles =
         pixel_tiles * path_.phases() * args.groups * ceil_div(args.group_channels, choice_.params[kBlockN]);
-    args.split_k = splits_of(args, tiles);
+    args.split_k = splits_of(args, pixel_tiles, tiles);
     args.work_tiles = tiles * args.split_k;
     args.partials.planes = form_.winograd != 0 ? args.grid.images : args.split_k;
     if (args.partials.planes == 1) args.partials.data = nullptr;
@@ -326,11 +340,18 @@ class Launcher {
       return submit(
           share_out(args, runs * ceil_div(args.grid.images / runs * pixels, choice_.params[kBlockM]), 2));
     }
-    device::HopperArgs all{.rest = args};
+    device::HopperArgs all{.rest = args,
+                           .has_output_map = tiling_.stores_by_tma && suits_tma(*call_.tensors[kOut])};
     const TmaTiles tiles(path_, choice_, tiling_, planar_, all);
-    Launch launch = share_out(args, tiles.count(), 8);
+    Launch launch = share_out(args, tiles.count(), device::kTallyWarps);
+    int64_t blocks = sink_.multiprocessors();
+    if (tallies_in_gemm(problem_, choice_, path_)) {  // see deferred_tally.h
+      const int64_t across = ceil_div(args.group_channels, choice_.params[kBlockN]);
+      blocks = std::max(blocks / across * across, across);
+      args.tallies.parts = std::min<int64_t>(args.tallies.parts, blocks / across * device::kTallyWarps);
+    }
     all.rest = args;
-    launch.blocks = blocks_in_lines(std::min<int64_t>(args.work_tiles, sink_.multiprocessors()));
+    launch.blocks = blocks_in_lines(std::min<int64_t>(args.work_tiles, blocks));
     launch.args = &all;
     launch.args_size = sizeof all;
     launch.mappings = tiles.mappings();
@@ -368,7 +389,7 @@ class Launcher {
   Path path_;
   const Form form_;
   const KernelPlaces kernels_;
-  const Tiling tiling_;
+  Tiling tiling_{};
   const void* weights_;
   std::byte* scratch_;
   bool planar_ = false;

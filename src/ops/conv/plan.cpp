@@ -54,11 +54,12 @@ Path Path::of(const Problem& problem, const Choice& choice) {
   return {problem, form, choice.params[kFold] > 0 ? Feed::folded : usual_feed(problem, form)};
 }
 
-// A tile must lie in one image, and hold finished values in an m16n8 layout.
+// A tile must lie in one image, and hold finished values: in an m16n8 layout, or in 16-bit chunks.
 bool tallies_in_gemm(const Problem& problem, const Choice& choice, const Path& path) {
   return tally_run(problem) != 0 && path.form.winograd == 0 && !is_grouped(problem) &&
          (kind_of(choice) == Kind::tensor_core ||
-          (kind_of(choice) == Kind::hopper && choice.params[kFlat] == 0));
+          (kind_of(choice) == Kind::hopper && choice.params[kFlat] == 0 &&
+           problem.compiled[kDtype] != KJ_F32));
 }
 
 bool may_split_k(const Problem& problem, const Choice& choice, const Path& path) {
@@ -77,7 +78,24 @@ KernelPlaces::KernelPlaces(const Problem& problem, const Choice& choice, const P
   merge = count++;
 }
 
-Tiling tiling_of(const Path& path, const Choice& choice) {
+bool has_halo(const Problem& inner) {
+  return inner.compiled[kStrideY] * inner.compiled[kStrideX] == 1 && frame_taps_of(inner) > 1 &&
+         frame_taps_of(inner) <= kMaxHaloTaps &&
+         std::max(span_of(inner, 0), span_of(inner, 1)) <= kMaxHaloSpan;
+}
+
+int64_t even_columns(const Problem& problem, int64_t most) {
+  const int64_t channels = problem.compiled[kOutChannels];
+  return round_up(ceil_div(channels, ceil_div(channels, most)), kj::mma::kSm90Shape.n);
+}
+
+bool suits_tma_store(const Problem& problem, const Choice& choice, const Path& path) {
+  const auto& has = problem.compiled;
+  return has[kDtype] != KJ_F32 && path.form.is_direct() && has[kAligned] != 0 && has[kOutChannels] % 8 == 0 &&
+         (is_channels_last(problem) || may_read_planes(problem, choice, path));
+}
+
+Tiling tiling_of(const Path& path, const Choice& choice, bool planar) {
   if (kind_of(choice) == Kind::depthwise) return {.threads = kj::conv::kDepthwiseThreads, .step_bytes = 0};
   const Problem& problem = path.inner;
   const int64_t pixels = choice.params[kBlockM];
@@ -92,21 +110,27 @@ Tiling tiling_of(const Path& path, const Choice& choice) {
             .stages = 4,
             .shared_bytes = 4 * (pixels + channels) * (64 + 16)};
   }
-  const bool halo = choice.params[kFlat] == 0 &&
-                    problem.compiled[kStrideY] * problem.compiled[kStrideX] == 1 &&
-                    frame_taps_of(problem) > 1 && frame_taps_of(problem) <= kMaxHaloTaps &&
-                    std::max(span_of(problem, 0), span_of(problem, 1)) <= kMaxHaloSpan;
-  Tiling tiling{.threads = 3 * kj::mma::kSm90Shape.lanes,
+  const bool halo = choice.params[kFlat] == 0 && has_halo(problem);
+  Tiling tiling{.threads = 0,
                 .step_bytes = kSwizzleBytes,
                 .halo = halo,
                 .patch_height = pixels / kj::conv::kTileWidth + (halo ? span_of(problem, 0) - 1 : 0),
-                .patch_width = kj::conv::kTileWidth + (halo ? span_of(problem, 1) - 1 : 0)};
-  const int64_t patch_bytes = round_up(tiling.patch_height * tiling.patch_width, 8) * kSwizzleBytes;
-  const int64_t weight_bytes = channels * kSwizzleBytes;
-  tiling.patch_stages = halo ? 2 : std::min<int64_t>(kHopperSharedBytes / (patch_bytes + weight_bytes), 8);
-  tiling.stages =
-      std::min<int64_t>((kHopperSharedBytes - tiling.patch_stages * patch_bytes) / weight_bytes, 10);
-  tiling.shared_bytes = tiling.patch_stages * patch_bytes + tiling.stages * weight_bytes + 1024;
+                .patch_width = kj::conv::kTileWidth + (halo ? span_of(problem, 1) - 1 : 0),
+                .stores_by_tma = choice.params[kTmaStore] != 0 && (planar || is_channels_last(problem))};
+  // Skipping the zeros after the last channel pays for a kernel of its own only where they are a tenth.
+  const int64_t channel_bytes = path.padded_channels() * dtype_size(operand_dtype(problem));
+  const int64_t steps = ceil_div(channel_bytes, kSwizzleBytes);
+  if (steps <= 5 && steps * kSwizzleBytes - channel_bytes >= kSwizzleBytes / 2) tiling.short_slices = 2;
+  const bool tallies = tallies_in_gemm(problem, choice, path);
+  tiling.hopper = warp_specialized::Stages(
+      {pixels, channels},
+      {.ring_columns = tiling.stores_by_tma || tallies ? channels : 0,
+       .holds_tile = tallies,
+       .halo_bytes = halo ? round_up(tiling.patch_height * tiling.patch_width, 8) * kSwizzleBytes : 0,
+       .may_pair_steps = tiling.short_slices == 4 && !path.form.bf16x3 && steps * taps_of(problem) > 1});
+  tiling.threads = tiling.hopper.threads;
+  tiling.stages = tiling.hopper.b;
+  tiling.shared_bytes = tiling.hopper.shared_bytes;
   return tiling;
 }
 

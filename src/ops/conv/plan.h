@@ -1,12 +1,13 @@
 // What a complete choice comes to: its path, its kernels and its tiles.
 #pragma once
 
+#include "ops/common/warp_specialized.h"
 #include "ops/conv/conv.h"
 
 namespace kjit::conv {
 
 enum class Kind : uint8_t { portable, tensor_core, hopper, depthwise };
-enum Param : uint8_t { kWinograd, kBlockM, kBlockN, kFold, kFlat, kTileRows, kTileColumns };
+enum Param : uint8_t { kWinograd, kBlockM, kBlockN, kFold, kFlat, kTileRows, kTileColumns, kTmaStore };
 
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());
@@ -79,9 +80,18 @@ struct Tiling {
   bool halo = false;
   int64_t patch_height = 0;
   int64_t patch_width = 0;
-  int64_t patch_stages = 0;
+  bool stores_by_tma = false;
+  int64_t short_slices = 4;  // see warp_specialized.h
+  warp_specialized::Stages hopper{};
 };
 
-Tiling tiling_of(const Path& path, const Choice& choice);
+// `planar` is for KernelPlaces::planar.
+Tiling tiling_of(const Path& path, const Choice& choice, bool planar = false);
+// Of `hopper`: whether one patch serves all of a frame's taps, and the channels of tiles that share them
+// evenly.
+bool has_halo(const Problem& inner);
+int64_t even_columns(const Problem& problem, int64_t most);
+// Whether `hopper` can store the output by TMA, in NCHW only where it reads planes.
+bool suits_tma_store(const Problem& problem, const Choice& choice, const Path& path);
 
 }  // namespace kjit::conv

@@ -7,13 +7,8 @@ using kj::conv::Grid;
 
 constexpr int64_t kMaxBoxSide = 256;  // with the elements that a stride skips
 
-int64_t boxes_in(const Grid& view, const Grid& box) {
-  return ceil_div(view.images, box.images) * ceil_div(view.height, box.height) *
-         ceil_div(view.width, box.width);
-}
-
 // Where each output reads just the input at its own place, rows join up, and so do images with no gap.
-Grid view_of(const Problem& problem, const kj::conv::GemmArgs& args) {
+Grid view_of(const Problem& problem, const kj::conv::GemmArgs& args, bool stores_by_tma) {
   const auto& has = problem.compiled;
   const kj::conv::Images& images = args.input.images;
   const Grid& grid = args.grid;
@@ -22,16 +17,57 @@ Grid view_of(const Problem& problem, const kj::conv::GemmArgs& args) {
       std::cmp_less(images.height, grid.height))
     return grid;
   const uint32_t pixels = grid.height * grid.width;
-  if (is_volume(problem) || images.image_stride != int64_t{pixels} * images.pixel_stride)
+  const auto has_gaps = [&](const kj::conv::Images& of) {
+    return of.image_stride != int64_t{pixels} * of.pixel_stride;
+  };
+  if (is_volume(problem) || has_gaps(images) || (stores_by_tma && has_gaps(args.output.images)))
     return {grid.images, 1, pixels};
   return {1, 1, grid.images * pixels};
 }
 
-// The tallest box that needs the fewest tiles. With fewer rows, it holds more images.
-Grid box_for(const Problem& problem, const Grid& view, int64_t pixels) {
+// A box is a warp's 16 rows: so many pixels of a row, in as many rows as that takes.
+TensorMapping output_mapping(kj::conv::HopperArgs& args, int64_t columns, int64_t box_width) {
+  const kj::conv::Output& output = args.rest.output;
+  const Grid& view = args.view;
+  const int64_t channels = output.channels;
+  const int64_t image_stride = view.images == 1 ? 8 : output.images.image_stride;
+  if (output.images.pixel_stride == 1) {
+    return {&args.output,
+            output.images.data,
+            2,
+            {view.width, channels, view.images, 1},
+            {output.images.channel_stride, image_stride, image_stride},
+            {warp_specialized::kChunkRows, columns, 1, 1}};
+  }
+  return {&args.output,
+          output.images.data,
+          2,
+          {channels, view.width, view.height, view.images},
+          {channels, channels * view.width, image_stride},
+          {columns, box_width, warp_specialized::kChunkRows / box_width, 1}};
+}
+
+}  // namespace
+
+int64_t boxes_in(const Grid& view, const Grid& box) {
+  return ceil_div(view.images, box.images) * ceil_div(view.height, box.height) *
+         ceil_div(view.width, box.width);
+}
+
+int64_t patches_in(const Grid& grid, int64_t pixels) {
+  return boxes_in(grid, {1, static_cast<uint32_t>(pixels / kj::conv::kTileWidth), kj::conv::kTileWidth});
+}
+
+int64_t planar_tiles_in(const Grid& grid, int64_t pixels) {
+  const int64_t runs = grid.images * ceil_div(int64_t{grid.height} * grid.width, kj::conv::kPlanarRun);
+  return ceil_div(runs, pixels / kj::conv::kPlanarRun);
+}
+
+Grid box_for(const Problem& problem, const Grid& view, int64_t pixels, int64_t step) {
   const auto even = [](int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)); };
-  const int64_t widest = std::min(pixels, kMaxBoxSide / problem.compiled[kStrideX]);
-  const int64_t width = view.height == 1 ? std::min<int64_t>(view.width, widest) : even(view.width, widest);
+  const int64_t widest = std::min(pixels, kMaxBoxSide / problem.compiled[kStrideX]) / step * step;
+  const int64_t width =
+      round_up(view.height == 1 ? std::min<int64_t>(view.width, widest) : even(view.width, widest), step);
   const int64_t most_images = setting_of(problem, kStrideZ) == 1 ? view.images : 1;
   const auto with_rows = [&](int64_t rows) {
     return Grid{static_cast<uint32_t>(std::min(most_images, pixels / (rows * width))),
@@ -45,8 +81,6 @@ Grid box_for(const Problem& problem, const Grid& view, int64_t pixels) {
   }
   return best;
 }
-
-}  // namespace
 
 TmaTiles::TmaTiles(const Path& path, const Choice& choice, const Tiling& tiling, bool planar,
                    kj::conv::HopperArgs& args) {
@@ -65,15 +99,19 @@ TmaTiles::TmaTiles(const Path& path, const Choice& choice, const Tiling& tiling,
                   {row, positions, gemm.output.channels, 1},
                   {row, row * positions, row},
                   {step, 1, choice.params[kBlockN], 1}};
+  const auto map_output = [&](int64_t box_width) {
+    if (args.has_output_map) mappings_[2] = output_mapping(args, tiling.hopper.chunk_columns, box_width);
+  };
   if (planar) {
     args.view = {gemm.grid.images, 1, gemm.grid.height * gemm.grid.width};
-    count_ = ceil_div(boxes_in(args.view, {1, 1, kj::conv::kPlanarRun}), pixels / kj::conv::kPlanarRun);
+    count_ = planar_tiles_in(gemm.grid, pixels);
     mappings_[0] = {&args.input,
                     input.data,
                     size,
                     {args.view.width, problem.compiled[kInChannels], args.view.images, 1},
                     {input.channel_stride, image_stride, image_stride},
                     {kj::conv::kPlanarRun, step, 1, 1}};
+    map_output(warp_specialized::kChunkRows);
     return;
   }
 
@@ -86,12 +124,14 @@ TmaTiles::TmaTiles(const Path& path, const Choice& choice, const Tiling& tiling,
          {step, tiling.patch_width, tiling.patch_height, 1},
          {1, problem.compiled[kStrideX], problem.compiled[kStrideY], 1}};
   if (choice.params[kFlat] == 0) {
-    count_ =
-        boxes_in(gemm.grid, {1, static_cast<uint32_t>(pixels / kj::conv::kTileWidth), kj::conv::kTileWidth});
+    count_ = patches_in(gemm.grid, pixels);
+    args.view = gemm.grid;
+    map_output(kj::conv::kTileWidth / 2);
     return;
   }
-  args.view = view_of(problem, gemm);
-  args.box = box_for(problem, args.view, pixels);
+  args.view = view_of(problem, gemm, tiling.stores_by_tma);
+  args.box = box_for(problem, args.view, pixels, tiling.stores_by_tma ? warp_specialized::kChunkRows : 1);
+  map_output(warp_specialized::kChunkRows);
   count_ = boxes_in(args.view, args.box);
   map.box = {step, args.box.width, args.box.height, args.box.images};
   if (args.view.width == gemm.grid.width) return;

@@ -5,6 +5,15 @@
 
 namespace kjit::conv {
 
+// The tiles along a grid's pixels: as boxes, as patches of so many pixels, and as runs of NCHW's planes.
+int64_t boxes_in(const kj::conv::Grid& view, const kj::conv::Grid& box);
+int64_t patches_in(const kj::conv::Grid& grid, int64_t pixels);
+int64_t planar_tiles_in(const kj::conv::Grid& grid, int64_t pixels);
+
+// The tallest box that needs the fewest tiles. With fewer rows, it holds more images. Its width is a multiple
+// of `step`.
+kj::conv::Grid box_for(const Problem& problem, const kj::conv::Grid& view, int64_t pixels, int64_t step);
+
 class TmaTiles {
  public:
   // It fills in the view and the box of `args`, whose input and grid are set. `planar` is for an NCHW input.
@@ -13,11 +22,13 @@ class TmaTiles {
 
   // Along the pixels.
   [[nodiscard]] int64_t count() const { return count_; }
-  [[nodiscard]] std::span<const TensorMapping> mappings() const { return mappings_; }
+  [[nodiscard]] std::span<const TensorMapping> mappings() const {
+    return std::span(mappings_).first(mappings_[2].map != nullptr ? 3 : 2);
+  }
 
  private:
   int64_t count_;
-  std::array<TensorMapping, 2> mappings_{};
+  std::array<TensorMapping, 3> mappings_{};  // the input, the weights, and a staged output
 };
 
 }  // namespace kjit::conv

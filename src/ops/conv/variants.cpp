@@ -1,6 +1,6 @@
 // The legal choices: the implicit GEMM's three mainloops, each of which also runs Winograd, and `depthwise`.
 #include "mma/shapes.h"
-#include "ops/conv/plan.h"
+#include "ops/conv/wave_tile.h"
 
 namespace kjit::conv {
 namespace {
@@ -10,7 +10,7 @@ constexpr int64_t kMaxTmaStride = 8;
 // A frame's taps are unrolled over a thread's pixels, and a block keeps all the taps of 32 channels in f32.
 constexpr int64_t kMaxDepthwiseFrameTaps = 81;
 constexpr int64_t kMaxDepthwiseTaps = 343;
-constexpr int64_t kMaxDepthwisePixels = 16;
+constexpr int64_t kMaxDepthwiseAccumulators = 64;
 constexpr int64_t kMaxDepthwiseWindow = 36;
 
 constexpr Field kWinogradParam{.name = "winograd", .slot = kWinograd, .min = 0, .max = 4, .step = 2};
@@ -19,9 +19,12 @@ constexpr std::array kTiledParams{
     kWinogradParam, Field{.name = "tile_pixels", .slot = kBlockM, .min = 64, .max = 128, .step = 64},
     Field{.name = "tile_channels", .slot = kBlockN, .min = 32, .max = 128, .power_of_two = true}, kFoldParam};
 constexpr std::array kHopperParams{
-    kWinogradParam, Field{.name = "tile_pixels", .slot = kBlockM, .min = 128, .max = 256, .step = 128},
-    Field{.name = "tile_channels", .slot = kBlockN, .min = 16, .max = 256, .step = 16}, kFoldParam,
-    Field{.name = "flat", .slot = kFlat, .min = 0, .max = 1}};
+    kWinogradParam,
+    Field{.name = "tile_pixels", .slot = kBlockM, .min = 64, .max = 256, .power_of_two = true},
+    Field{.name = "tile_channels", .slot = kBlockN, .min = 16, .max = 256, .step = 16},
+    kFoldParam,
+    Field{.name = "flat", .slot = kFlat, .min = 0, .max = 1},
+    Field{.name = "tma_store", .slot = kTmaStore, .min = 0, .max = 1}};
 constexpr std::array kDepthwiseParams{
     Field{.name = "tile_rows", .slot = kTileRows, .max = 8, .power_of_two = true},
     Field{.name = "tile_columns", .slot = kTileColumns, .max = 8, .power_of_two = true}};
@@ -62,12 +65,20 @@ std::string legalize_hopper(const Problem& problem, Choice& choice) {
   params[kFlat] = given_or(params[kFlat], is_pointwise && tally_run(problem) == 0 ? 1 : 0);
   if (params[kFlat] != 0 && path.form.winograd != 0) return "Winograd's tiles are flat already";
   params[kBlockM] = given_or(params[kBlockM], 128);
+  if (params[kBlockM] < 128 && params[kFlat] == 0) return "a patch has at least 128 pixels";
   const int64_t accumulators_per_channel =
-      params[kBlockM] / (2 * kj::mma::kSm90Shape.m) * form_of(problem, choice).parts();
+      ceil_div(params[kBlockM], 2 * kj::mma::kSm90Shape.m) * form_of(problem, choice).parts();
   const int64_t most =
       std::min(given_or(params[kBlockN], 160), 2 * kMaxAccumulators / accumulators_per_channel / kN * kN);
-  params[kBlockN] = round_up(ceil_div(has[kOutChannels], ceil_div(has[kOutChannels], most)), kN);
-  return "";
+  params[kBlockN] = even_columns(problem, most);
+  // It would round a flat tile's rows up to 16 pixels, unless they join up.
+  const bool is_gemm = is_pointwise && has[kStrideY] * has[kStrideX] == 1;
+  params[kTmaStore] = suits_tma_store(problem, choice, path)
+                          ? given_or(params[kTmaStore], params[kFlat] == 0 || is_gemm ? 1 : 0)
+                          : 0;
+  return tiling_of(path, choice).stages >= 2
+             ? ""
+             : "its halo and its output leave no room for two stages of weights";
 }
 
 std::string legalize_tiled(const Problem& problem, const Target& target, Choice& choice) {
@@ -98,16 +109,16 @@ std::string legalize_depthwise(const Problem& problem, Choice& choice) {
     return format("it takes up to {} taps in a frame, and {} in all", kMaxDepthwiseFrameTaps,
                   kMaxDepthwiseTaps);
   }
-  // In NCHW a warp's lanes lie along a row, so a narrow tile keeps their loads adjacent.
   params[kTileRows] = given_or(params[kTileRows], is_channels_last(problem) ? 2 : 4);
-  params[kTileColumns] = given_or(params[kTileColumns], is_channels_last(problem) ? 4 : 1);
+  params[kTileColumns] = given_or(params[kTileColumns], 4);
   for (const int axis : {0, 1}) {
     int64_t& side = params[kTileRows + axis];
     while (side > 1 && window_of(problem, axis, side) > kMaxDepthwiseWindow) side /= 2;
     if (span_of(problem, axis) > kMaxDepthwiseWindow)
       return format("a kernel may span up to {}", kMaxDepthwiseWindow);
   }
-  params[kTileRows] = std::min(params[kTileRows], kMaxDepthwisePixels / params[kTileColumns]);
+  const int64_t run = kj::conv::depthwise_shape(is_channels_last(problem)).run;
+  params[kTileRows] = std::min(params[kTileRows], kMaxDepthwiseAccumulators / run / params[kTileColumns]);
   return "";
 }
 
@@ -142,13 +153,20 @@ std::vector<Choice> ConvOp::recipes(const Problem& problem, const Target& target
   const auto add = [&](Kind kind, const Params& params) {
     recipes.push_back({&kVariants[static_cast<size_t>(kind)], params});
   };
-  for (const auto& [rows, columns] : {std::pair(4, 1), {8, 1}, {4, 2}, {1, 4}, {2, 4}, {4, 4}, {2, 8}})
+  using Tiles = std::vector<std::array<int64_t, 2>>;
+  for (const auto& [rows, columns] : is_channels_last(problem)
+                                         ? Tiles{{1, 4}, {2, 4}, {4, 2}, {4, 4}, {8, 2}}
+                                         : Tiles{{4, 2}, {8, 2}, {2, 4}, {4, 4}, {8, 4}, {2, 8}, {4, 8}})
     add(Kind::depthwise, {kUnset, kUnset, kUnset, kUnset, kUnset, rows, columns});
+  for (const bool flat : {false, true}) {
+    for (const warp_specialized::Tile tile : kHopperTiles) {
+      if (is_worth_trying(problem, tile, flat))
+        add(Kind::hopper, {0, tile.rows, tile.columns, kUnset, flat ? 1 : 0});
+    }
+  }
   for (const int64_t winograd : {0, 2, 4}) {
-    for (const auto& [pixels, channels] :
-         {std::pair(128, 64), {128, 128}, {128, 160}, {128, 256}, {256, 80}, {256, 128}, {256, 160}}) {
-      if (winograd == 0 || channels >= 160) add(Kind::hopper, {winograd, pixels, channels});
-      if (winograd == 0 && channels % 64 == 0) add(Kind::hopper, {winograd, pixels, channels, kUnset, 1});
+    for (const auto& [pixels, channels] : {std::pair(128, 160), {128, 256}, {256, 160}}) {
+      if (winograd != 0) add(Kind::hopper, {winograd, pixels, channels});
     }
     for (const int64_t pixels : {128, 64}) {
       add(Kind::tensor_core, {winograd, pixels});

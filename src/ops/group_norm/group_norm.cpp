@@ -15,6 +15,14 @@ double group_bytes(const Problem& problem) {
          static_cast<double>(element_size(problem));
 }
 
+// In bytes: the fewest groups of an image whose channels fill whole vectors.
+double panel_size(const Problem& problem) {
+  if (layout_of(problem) == Layout::nchw) return group_bytes(problem);
+  const int64_t groups =
+      kWidestAccess / std::gcd(kWidestAccess, group_channels(problem) * element_size(problem));
+  return group_bytes(problem) * static_cast<double>(groups);
+}
+
 double groups_in_batch(const Problem& problem) {
   return static_cast<double>(problem.sizes[kBatch] * problem.compiled[kGroups]);
 }
@@ -30,16 +38,17 @@ constexpr std::array kFields{
     dtype_field("weight_dtype", kWeightDtype),
     dtype_field("bias_dtype", kBiasDtype),
     dtype_field("add_dtype", kAddDtype),
-    word_field("activation", kActivation, kActivationWords),
+    word_field("activation", kActivation, kActivationWords).as_minor(),
     flag_field("statistics", kStatistics),
     derived_field("group_bytes", group_bytes),
     derived_field("groups_in_batch", groups_in_batch),
     derived_field("bytes",
                   [](const Problem& problem) { return group_bytes(problem) * groups_in_batch(problem); }),
+    derived_field("panel_size", panel_size),
     per_sm_field("groups_per_sm", groups_in_batch),
 };
 
-constexpr std::array<std::string_view, 2> kGeneralAxes{"groups_per_sm", "group_bytes"};
+constexpr std::array<std::string_view, 2> kGeneralAxes{"bytes", "panel_size"};
 
 void require_groups_divide(int64_t groups, int64_t channels) {
   if (channels % groups != 0) refuse("groups: {} does not divide the {} channels", groups, channels);

@@ -94,6 +94,23 @@ void add_resident_recipes(const Problem& problem, int64_t panel, std::vector<Cho
   }
 }
 
+// That is a copy, which wants many short blocks and long lines.
+std::vector<Choice> recipes_with_statistics() {
+  std::vector<Choice> recipes;
+  for (const int64_t panel : {128, 512}) {
+    for (const auto& [threads, slots, blocks] : {std::array<int64_t, 3>{256, 2, 16},
+                                                 {256, 4, 16},
+                                                 {256, 4, 4},
+                                                 {256, 8, 2},
+                                                 {512, 2, 8},
+                                                 {512, 4, 2}}) {
+      for (const int64_t streams : {0, 1})
+        recipes.push_back(recipe(Kind::split, {threads, slots, panel, blocks, streams, kUnset}));
+    }
+  }
+  return recipes;
+}
+
 }  // namespace
 
 std::span<const Variant> all_variants() { return kVariants; }
@@ -130,6 +147,7 @@ std::string GroupNormOp::legalize(const Problem& problem, const Target& target, 
 
 std::vector<Choice> GroupNormOp::recipes(const Problem& problem, const Target& /*target*/) const {
   constexpr double kBeyondL2 = 36e6;
+  if (problem.compiled[kStatistics] != 0) return recipes_with_statistics();
   const bool channels_last = layout_of(problem) == Layout::nhwc;
   std::vector<Choice> recipes{recipe(Kind::persistent, {512, 4, 16, kUnset, 0, kUnset})};
   add_resident_recipes(problem, 16, recipes);

@@ -85,7 +85,9 @@ std::string legalize_few_tokens(const Problem& problem, const Target& target, Ch
     params[kStagesX] = 1;
     // Each block normalizes for itself, which in more than one wave of them costs more than a kernel before.
     constexpr int64_t kBlocksInWave = 512;
-    const bool gains = (has_norm(problem) && weight_rows_of(problem) <= kBlocksInWave * params[kBlockN]) ||
+    // With fp8 weights, a whole decode step is 7% slower for it at any size.
+    const bool gains = (has_norm(problem) && weight_rows_of(problem) <= kBlocksInWave * params[kBlockN] &&
+                        !kE4m3.has(problem.compiled[kWeightDtype])) ||
                        (params[kMma] == 0 && params[kBlockM] > 1);
     if (!gains || few_tokens_block(problem, choice).shared_bytes > std::min(kUsualSharedBytes, shared_bytes))
       params[kStagesX] = 0;
@@ -127,7 +129,7 @@ std::vector<Choice> few_tokens_recipes(const Problem& problem, const Target& tar
     // it needs.
     add(tokens, 16, 8, 2);
     add(tokens, 16, 16, 1);
-    if (dtype_size(problem.compiled[kWeightDtype]) == 1) add(tokens, 16, 8, 2, 4);
+    if (is_prepared(problem) || kE4m3.has(problem.compiled[kDtype])) add(tokens, 16, 8, 2, 4);
     if (is_prepared(problem)) add(tokens, 16, 8, 2, 3);
     if (is_prepared(problem)) add(tokens, 16, 16, 2);
   } else {
@@ -135,6 +137,8 @@ std::vector<Choice> few_tokens_recipes(const Problem& problem, const Target& tar
     add(tokens, 32, 8, 1);
     if (tokens <= 16 && dtype_size(problem.compiled[kWeightDtype]) == 1) add(tokens, 16, 8, 2);
     if (tokens <= 16 && dtype_size(problem.compiled[kWeightDtype]) == 1) add(tokens, 32, 4, 2);
+    if (tokens <= 16) add(tokens, 16, 4, 2);
+    if (tokens <= 16 && dtype_size(problem.compiled[kWeightDtype]) > 1) add(tokens, 16, 4, 1);
     if (tokens == 32) add(16, 32, 8, 1);
   }
   return recipes;

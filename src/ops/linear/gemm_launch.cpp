@@ -5,13 +5,13 @@ namespace kjit::linear {
 namespace {
 
 TensorMapping rows_mapping(kj::TensorMap& map, const device::Rows& rows, kj_dtype dtype, int64_t columns,
-                           int64_t tokens, int64_t box_rows) {
+                           int64_t tokens, int64_t box_columns, int64_t box_rows) {
   return {&map,
           rows.data,
           dtype_size(dtype),
           {columns, tokens, 1, 1},
           {rows.stride, rows.stride, rows.stride},
-          {kSwizzleBytes / dtype_size(dtype), box_rows, 1, 1}};
+          {box_columns, box_rows, 1, 1}};
 }
 
 TensorMapping weight_mapping(const Solution& solution, int64_t experts, device::HopperArgs& all) {
@@ -40,14 +40,16 @@ void launch_on_hopper(const Solution& solution, const device::GemmArgs& args, in
   const auto& [problem, choice] = solution;
   const auto& has = problem.compiled;
   device::HopperArgs all{.rest = args};
-  const std::array mappings{rows_mapping(all.x, args.x, has[kDtype], has[kInFeatures], args.tokens,
-                                         choice.params[kBlockM] / given_or(choice.params[kClusterN], 1)),
-                            weight_mapping(solution, experts, all),
-                            rows_mapping(all.out, args.out, gemm_out_dtype(problem), has[kOutFeatures],
-                                         args.tokens, kOutputChunkRows)};
+  const std::array mappings{
+      rows_mapping(all.x, args.x, has[kDtype], has[kInFeatures], args.tokens,
+                   kSwizzleBytes / element_size(problem),
+                   choice.params[kBlockM] / given_or(choice.params[kClusterN], 1)),
+      weight_mapping(solution, experts, all),
+      rows_mapping(all.out, args.out, gemm_out_dtype(problem), has[kOutFeatures], args.tokens,
+                   block.hopper.chunk_columns, warp_specialized::kChunkRows)};
   launch.args = &all;
   launch.args_size = sizeof all;
-  launch.mappings = std::span(mappings).first(block.staged_chunks != 0 ? 3 : 2);
+  launch.mappings = std::span(mappings).first(block.hopper.chunks != 0 ? 3 : 2);
   if (kind_of(choice) == Kind::swap_ab) {
     launch.cluster = args.split_k;
     launch.sets_cluster = args.split_k > 1;

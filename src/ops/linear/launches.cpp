@@ -80,12 +80,13 @@ class Launcher {
       return std::clamp<int64_t>(splits, 1, choice_.params[kSplitK]);
     }
     if (places_.finish == KernelPlaces::kAbsent) return 1;
-    // Hopper's steps are so quick that a split needs this many to pay for a second kernel.
-    constexpr int64_t kLeastHopperSteps = 12;
-    const int64_t wanted = kind_of(choice_) == Kind::hopper ? std::min(sink_.multiprocessors() / blocks,
-                                                                       steps_of(problem_) / kLeastHopperSteps)
-                                                            : 2 * sink_.multiprocessors() / blocks;
-    return std::max<int64_t>(std::min(wanted, workspace_.partial_bytes / workspace_.split_bytes), 1);
+    const int64_t most = workspace_.partial_bytes / workspace_.split_bytes;
+    if (kind_of(choice_) != Kind::hopper)
+      return std::max<int64_t>(std::min(2 * sink_.multiprocessors() / blocks, most), 1);
+    warp_specialized::Gemm gemm =
+        hopper_gemm(problem_, {choice_.params[kBlockM], choice_.params[kBlockN]}, most);
+    gemm.tiles = blocks;
+    return gemm.splits(sink_.multiprocessors());
   }
 
   void multiply() {

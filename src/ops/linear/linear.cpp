@@ -1,6 +1,7 @@
 // The linear layer's problems, as tables and workloads see them.
 #include "ops/linear/linear.h"
 
+#include "ops/linear/plan.h"
 #include "ops/linear/weights_op.h"
 #include "ops/registry.h"
 
@@ -8,16 +9,6 @@ namespace kjit::linear {
 namespace {
 
 constexpr std::array<std::string_view, 3> kXScalingWords{"none", "token", "group"};
-
-// The width of a tile of 128 tokens with which whole waves take the least time.
-double wave_block_n(const Problem& problem, int sms) {
-  constexpr int64_t kTileOverhead = 24;  // in rows: a narrower tile loads more for each MMA
-  const auto time = [&](int64_t rows) {
-    const int64_t tiles = ceil_div(problem.sizes[kTokens], 128) * ceil_div(weight_rows_of(problem), rows);
-    return ceil_div(tiles, sms) * (rows + kTileOverhead);
-  };
-  return static_cast<double>(std::ranges::min(std::array<int64_t, 5>{256, 192, 128, 96, 64}, {}, time));
-}
 
 constexpr std::array kFields{
     main_dtype_field(kOperandDtypes),
@@ -44,13 +35,10 @@ constexpr std::array kFields{
                    return static_cast<double>(ceil_div(problem.sizes[kTokens], 128) *
                                               ceil_div(weight_rows_of(problem), 128));
                  }),
-    Field{.name = "wave_block_n",
-          .stage = Field::Stage::derived,
-          .follows_batch = true,
-          .derive_for_sms = wave_block_n},
+    wave_field("wave_tile", 0, wave_tile, wave_tile_of),
 };
 
-constexpr std::array<std::string_view, 3> kGeneralAxes{"tokens", "wave_block_n", "tiles_per_sm"};
+constexpr std::array<std::string_view, 3> kGeneralAxes{"tokens", "wave_tile", "tiles_per_sm"};
 
 void require_operands(const Problem& problem) {
   const auto& has = problem.compiled;

@@ -1,6 +1,7 @@
 // What a complete choice comes to: its block, and its kernels.
 #pragma once
 
+#include "ops/common/warp_specialized.h"
 #include "ops/linear/linear.h"
 
 namespace kjit::linear {
@@ -31,7 +32,7 @@ struct Block {
   int64_t threads;
   int64_t stages = 0;
   int64_t shared_bytes = 0;
-  int64_t staged_chunks = 0;  // of each warp, for `hopper`'s output
+  warp_specialized::Stages hopper{};
 };
 
 // ---- few_tokens.cpp ----
@@ -52,6 +53,12 @@ Block swap_ab_block(const Problem& problem, const Choice& choice);
 std::string legalize_tiled(const Problem& problem, const Target& target, Choice& choice);
 std::vector<Choice> tiled_recipes(const Problem& problem, const Target& target);
 Block tiled_block(const Problem& problem, const Choice& choice);
+// Of `hopper`, with a workspace for so many splits.
+warp_specialized::Gemm hopper_gemm(const Problem& problem, warp_specialized::Tile tile, int64_t most_splits);
+// The code of the tile, of a block or a cluster, that should take `hopper` the least time. It is 0 for a
+// problem that is not for it.
+double wave_tile(const Problem& problem, int sms);
+double wave_tile_of(const Choice& recipe);
 // Why TMA and wgmma cannot serve the problem, or "".
 std::string refuse_wgmma(const Problem& problem);
 

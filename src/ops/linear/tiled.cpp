@@ -5,8 +5,48 @@
 namespace kjit::linear {
 namespace {
 
-constexpr int64_t kMaxHopperStages = 12;
 constexpr int64_t kMultistageStages = 4;
+
+using warp_specialized::Tile;
+
+// With up to so many tokens, `hopper` is not in the running.
+constexpr int64_t kFewTokens = 16;
+constexpr auto kHopperTiles = std::to_array<Tile>({{64, 32},
+                                                   {64, 48},
+                                                   {64, 64},
+                                                   {64, 96},
+                                                   {64, 128},
+                                                   {128, 96},
+                                                   {128, 128},
+                                                   {128, 160},
+                                                   {128, 192},
+                                                   {128, 224},
+                                                   {128, 256}});
+
+// Each half of a tile must lie in one block of scales, and a gate's run must have its up's.
+int64_t legal_columns(const Problem& problem, int64_t wanted) {
+  const int64_t columns = round_up(std::min(wanted, weight_rows_of(problem)), 16 * halves_of(problem));
+  if (problem.compiled[kWeightScaling] != device::kBlockScales) return std::max<int64_t>(columns, 32);
+  return std::max<int64_t>(std::bit_floor<uint64_t>(columns), 32);
+}
+
+bool is_worth_trying(const Problem& problem, Tile tile) {
+  const int64_t tokens = problem.sizes[kTokens];
+  return tile.rows == 64 ? tokens > kFewTokens && tokens <= 512 : tokens > 64;
+}
+
+// Under PDL, blocks land on whichever SMs come free, and two with the same weights then share their reads
+// from L2 only if they are a cluster. Times without PDL do not show that, so the tuner gets no say.
+int64_t cluster_for(const Problem& problem, Tile tile) {
+  const int64_t tokens = problem.sizes[kTokens];
+  return tile.rows == 128 && ((tokens > 128 && tokens <= 256) || tokens > 2048) ? 2 : 1;
+}
+
+// Small tiles are for calls in which a block has only one, so nothing would run under the stores.
+bool stages_output(const Problem& problem, Tile tile) {
+  return problem.compiled[kAlignedOut] != 0 && dtype_size(gemm_out_dtype(problem)) == 2 &&
+         tile.rows * tile.columns > 128 * 128;
+}
 
 std::string legalize_hopper(const Problem& problem, const Target& target, Choice& choice) {
   const auto& has = problem.compiled;
@@ -15,10 +55,8 @@ std::string legalize_hopper(const Problem& problem, const Target& target, Choice
   if (converts_weights(problem)) return "it cannot dequantize the weights, as swap_ab does";
   const bool fp8 = has[kDtype] == KJ_E4M3FN;
   const int64_t mmas = std::max<int64_t>(params[kBlockM] / (2 * kj::mma::kSm90Shape.m), 1);
-  params[kBlockN] = std::min({params[kBlockN], 256 / mmas, round_up(weight_rows_of(problem), 32)});
+  params[kBlockN] = legal_columns(problem, std::min(params[kBlockN], 256 / mmas));
   if (fp8 && has[kWeightScaling] == device::kBlockScales) {
-    // Each half of a tile must lie in one block of scales.
-    params[kBlockN] = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(params[kBlockN])));
     const bool halves_apart = has[kGated] != 0 && has[kInterleaved] == 0;
     if (halves_apart && has[kOutFeatures] % (params[kBlockN] / 2) != 0)
       return "the ups do not start on a half tile, so one would straddle two blocks of scales";
@@ -29,28 +67,49 @@ std::string legalize_hopper(const Problem& problem, const Target& target, Choice
   return cluster_of(choice) == 1 ? "" : target.refuse_cluster(cluster_of(choice));
 }
 
-// See gemm/output_ring.h. The output leaves through shared memory where it is whole chunks of 16 bits. Small
-// tiles are for calls in which a block has only one, so nothing would run under the stores.
 Block hopper_block(const Problem& problem, const Choice& choice) {
-  constexpr int64_t kChunkColumns = kSwizzleBytes / 2;
-  const int64_t tokens = choice.params[kBlockM];
-  const int64_t columns = choice.params[kBlockN] / halves_of(problem);
-  const int64_t consumers = tokens > kj::mma::kSm90Shape.m ? 2 : 1;
-  const bool stages_output = problem.compiled[kAlignedOut] != 0 && dtype_size(gemm_out_dtype(problem)) == 2 &&
-                             columns % kChunkColumns == 0 && tokens * choice.params[kBlockN] > 128 * 128;
-  const int64_t warps = 4 * consumers;
-  const int64_t chunk_bytes = warps * kOutputChunkRows * kSwizzleBytes;  // with one for each warp
-  const int64_t all_chunks =
-      stages_output ? tokens / warps / kOutputChunkRows * (columns / kChunkColumns) : 0;
-  const int64_t stage_bytes = (tokens + choice.params[kBlockN]) * kSwizzleBytes;
-  const int64_t stages = std::min(
-      (kHopperSharedBytes - std::min<int64_t>(all_chunks, 2) * chunk_bytes) / stage_bytes, kMaxHopperStages);
-  const int64_t chunks = std::min(all_chunks, (kHopperSharedBytes - stages * stage_bytes) / chunk_bytes);
-  return {(1 + consumers) * kj::mma::kSm90Shape.lanes, stages,
-          stages * stage_bytes + chunks * chunk_bytes + 1024, chunks};
+  const auto& has = problem.compiled;
+  const Tile tile{choice.params[kBlockM], choice.params[kBlockN]};
+  const warp_specialized::Stages stages(
+      tile, {.ring_columns = stages_output(problem, tile) ? tile.columns / halves_of(problem) : 0,
+             .may_pair_steps =
+                 has[kXScaling] != device::kGroupScales && has[kWeightScaling] != device::kBlockScales});
+  return {stages.threads, stages.b, stages.shared_bytes, stages};
 }
 
 }  // namespace
+
+warp_specialized::Gemm hopper_gemm(const Problem& problem, Tile tile, int64_t most_splits) {
+  using Store = warp_specialized::Gemm::Store;
+  constexpr int64_t kLeastSteps = 12;  // of a split
+  return {
+      .tile = tile,
+      .tiles = ceil_div(problem.sizes[kTokens], tile.rows) * ceil_div(weight_rows_of(problem), tile.columns),
+      .steps = steps_of(problem) * element_size(problem),
+      .most_splits = std::min(most_splits, steps_of(problem) / kLeastSteps),
+      .store = stages_output(problem, tile) ? Store::tma : Store::runs};
+}
+
+double wave_tile(const Problem& problem, int sms) {
+  if (converts_weights(problem)) return 0;
+  const int64_t most_splits = KernelPlaces::most_splits(problem);
+  std::pair<int64_t, double> best{INT64_MAX, 0};
+  for (const Tile tile : kHopperTiles) {
+    if (!is_worth_trying(problem, tile)) continue;
+    const Tile legal{tile.rows, legal_columns(problem, tile.columns)};
+    const int64_t cluster = cluster_for(problem, tile);
+    warp_specialized::Gemm gemm = hopper_gemm(problem, legal, most_splits);
+    gemm.tiles = round_up(problem.sizes[kTokens], cluster * tile.rows) / tile.rows *
+                 ceil_div(weight_rows_of(problem), legal.columns);
+    best = std::min(best, {gemm.cycles(sms), Tile{cluster * tile.rows, tile.columns}.code()});
+  }
+  return best.second;
+}
+
+double wave_tile_of(const Choice& recipe) {
+  if (kind_of(recipe) != Kind::hopper) return 0;
+  return Tile{given_or(recipe.params[kClusterM], 1) * recipe.params[kBlockM], recipe.params[kBlockN]}.code();
+}
 
 std::string refuse_wgmma(const Problem& problem) {
   const auto& has = problem.compiled;
@@ -91,21 +150,15 @@ std::vector<Choice> tiled_recipes(const Problem& problem, const Target& target) 
     }
     return recipes;
   }
-  // A tile, and the tokens that it is worth trying for.
-  for (const auto& [block_m, rows, least, most] :
-       std::initializer_list<std::array<int64_t, 4>>{{64, 32, 17, 128},
-                                                     {64, 64, 17, 512},
-                                                     {64, 128, 65, 512},
-                                                     {128, 64, 65, 512},
-                                                     {128, 96, 65, 512},
-                                                     {128, 128, 65, kMaxTokens},
-                                                     {128, 192, 129, kMaxTokens},
-                                                     {128, 256, 129, kMaxTokens}}) {
-    if (tokens < least || tokens > most) continue;
-    recipes.push_back(recipe(Kind::hopper, {block_m, rows}));
-    if (tokens <= block_m || (rows < 192 && block_m != 64)) continue;
-    recipes.push_back(recipe(Kind::hopper, {block_m, rows}));
-    recipes.back().params[problem.compiled[kGrouped] != 0 ? kClusterN : kClusterM] = 2;
+  for (const Tile tile : kHopperTiles) {
+    if (!is_worth_trying(problem, tile)) continue;
+    Choice& choice = recipes.emplace_back(recipe(Kind::hopper, {tile.rows, tile.columns}));
+    if (tile.rows == 64) continue;
+    if (problem.compiled[kGrouped] == 0) {
+      if (cluster_for(problem, tile) == 2) choice.params[kClusterM] = 2;
+    } else {
+      recipes.emplace_back(Choice(choice)).params[kClusterN] = 2;
+    }
   }
   return recipes;
 }

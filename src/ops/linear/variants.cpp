@@ -23,7 +23,7 @@ constexpr std::array kFewTokensParams{power_of_two_param("block_m", kBlockM, 1, 
                                       kBlocksPerSmParam};
 constexpr std::array kHopperParams{
     power_of_two_param("block_m", kBlockM, 64, 256),
-    Field{.name = "block_n", .slot = kBlockN, .min = 32, .max = 256, .step = 32},
+    Field{.name = "block_n", .slot = kBlockN, .min = 32, .max = 256, .step = 16},
     Field{.name = "cluster_m", .slot = kClusterM, .max = 2},
     Field{.name = "cluster_n", .slot = kClusterN, .max = 2}};
 constexpr std::array kSwapAbParams{
@@ -91,7 +91,7 @@ std::vector<Part> gemm_parts(const Choice& choice, const Block& block) {
       return {{"gemm/warp_specialized.h", "kj::gemm::WarpSpecialized"},
               kSm90Atom,
               {"linear/tma_loader.h", "kj::linear::TmaLoader<Config>"},
-              block.staged_chunks == 0
+              block.hopper.chunks == 0
                   ? kEpilogue
                   : Part{"linear/staged_epilogue.h", "kj::linear::StagedEpilogue<Config>"}};
     case Kind::swap_ab: return {{"linear/swap_ab.h", "kj::linear::SwapAb"}, kSm90Atom};
@@ -129,10 +129,9 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normal
     spec.config.push_back({"kBlocksPerSm", params[kBlocksPerSm]});
     spec.arch_specific = true;
   } else if (kind == Kind::hopper) {
-    spec.config.insert(spec.config.end(), {{"kClusterM", params[kClusterM]},
-                                           {"kClusterN", params[kClusterN]},
-                                           {"kStagedChunks", block.staged_chunks}});
-    spec.arch_specific = true;
+    spec.config.insert(spec.config.end(),
+                       {{"kClusterM", params[kClusterM]}, {"kClusterN", params[kClusterN]}});
+    block.hopper.add_to(spec);
     spec.in_clusters = cluster_of(choice) > 1;
   } else {
     spec.config.push_back({"kGateSpan", params[kBlockN] / (kind == Kind::tensor_core ? 2 : 1)});

@@ -1,0 +1,72 @@
+#include "ops/common/warp_specialized.h"
+
+#include <numeric>
+
+#include "mma/shapes.h"
+#include "ops/common/fields.h"
+
+namespace kjit::warp_specialized {
+namespace {
+
+constexpr kj::mma::Shape kAtom = kj::mma::kSm90Shape;
+constexpr int64_t kMostStages = 16;
+constexpr int64_t kHaloStages = 2;
+constexpr int64_t kMostPairedBytes = 24 << 10;  // of a step
+// With less, a warp would wait for each chunk's store before it fills the next.
+constexpr int64_t kLeastRingBytes = 32 << 10;
+
+}  // namespace
+
+Stages::Stages(Tile tile, const Wishes& wishes) {
+  const int64_t consumers = tile.rows > kAtom.m ? 2 : 1;
+  const int64_t output_bytes = 2 * tile.rows * wishes.ring_columns;
+  const int64_t halo_bytes = kHaloStages * wishes.halo_bytes;
+  const int64_t step_bytes = ((halo_bytes == 0 ? tile.rows : 0) + tile.columns) * kSwizzleBytes;
+  const int64_t least_ring_bytes = wishes.holds_tile ? output_bytes : std::min(output_bytes, kLeastRingBytes);
+  if (wishes.may_pair_steps && halo_bytes == 0 && step_bytes <= kMostPairedBytes) steps_per_barrier = 2;
+  b = std::min((kHopperSharedBytes - halo_bytes - least_ring_bytes) / step_bytes, kMostStages);
+  b -= b % steps_per_barrier;
+  a = halo_bytes == 0 ? b : kHaloStages;
+  threads = (1 + consumers) * kAtom.lanes;
+  shared_bytes = halo_bytes + b * step_bytes;
+  if (output_bytes != 0) {
+    chunk_columns = std::gcd(wishes.ring_columns, 64);
+    const int64_t bytes = 2 * consumers * kAtom.m * chunk_columns;  // with one chunk for each warp
+    chunks = std::min(output_bytes, kHopperSharedBytes - shared_bytes) / bytes;
+    shared_bytes += chunks * bytes;
+  }
+  shared_bytes += 1024;
+}
+
+void Stages::add_to(KernelSpec& spec) const {
+  spec.config.insert(
+      spec.config.end(),
+      {{"kStepsPerBarrier", steps_per_barrier}, {"kStagedChunks", chunks}, {"kChunkColumns", chunk_columns}});
+  spec.arch_specific = true;
+}
+
+int64_t Gemm::splits(int64_t sms) const {
+  if (2 * tiles > sms) return 1;
+  const int64_t most = std::min(sms / tiles, most_splits);
+  return most > 1 && cycles(sms, most) < cycles(sms, 1) ? most : 1;
+}
+
+// The factors are fitted to an H100's times for the shipped grids.
+int64_t Gemm::cycles(int64_t sms, int64_t splits) const {
+  constexpr int64_t kTileCycles = 800;
+  constexpr int64_t kChunkCycles = 270;
+  constexpr int64_t kSecondKernelCycles = 4400;
+  const auto [rows, columns] = tile;
+  // A step's MMAs, or its rows of 128 bytes through shared memory; and then those that come from L2.
+  const int64_t mma = rows * columns / 32;
+  const int64_t fetched = (halo_rows != 0 ? halo_rows : rows) + columns;
+  const int64_t step = std::max(mma, 3 * (rows + rows / kAtom.m * columns + fetched) / 4) + fetched;
+  const int64_t chunks =
+      ceil_div(rows, 2 * kAtom.m) * (columns >> std::min(std::countr_zero<uint64_t>(columns), 6));
+  const int64_t epilogue = store == Store::tma ? kChunkCycles * chunks : (store == Store::runs ? 2 : 4) * mma;
+  if (splits == 1) return ceil_div(tiles, sms) * (steps * step + kTileCycles + epilogue) + 2 * mma;
+  const int64_t partials = splits * tiles * rows * columns / sms;
+  return ceil_div(steps, splits) * step + kTileCycles + 2 * mma + kSecondKernelCycles + partials;
+}
+
+}  // namespace kjit::warp_specialized
