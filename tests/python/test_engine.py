@@ -9,7 +9,7 @@ import transformers
 from differential.checkpoints import pack_int4
 from safetensors.torch import load_file, save_file
 
-import tiny_models
+import tiny_checkpoints
 from manual import ROOT
 
 on_the_cpu = pytest.mark.parametrize("device", ["cpu"], indirect=True)
@@ -18,9 +18,9 @@ on_the_cpu = pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @on_the_cpu
 @pytest.mark.parametrize("family", ["qwen3", "qwen3_moe"])
 def test_logits_alone_and_in_a_mixed_batch(device, tmp_path, family):
-    reference = tiny_models.save(tmp_path, family)
-    tiny_models.check_engine(tmp_path, reference, tiny_models.PROMPTS[:1])
-    tiny_models.check_engine(tmp_path, reference, tiny_models.PROMPTS)
+    reference = tiny_checkpoints.save(tmp_path, family)
+    tiny_checkpoints.check_engine(tmp_path, reference, tiny_checkpoints.PROMPTS[:1])
+    tiny_checkpoints.check_engine(tmp_path, reference, tiny_checkpoints.PROMPTS)
 
 
 def quantized(weight, method):
@@ -39,7 +39,7 @@ def quantized(weight, method):
 
 def save_quantized(folder, family, method):
     """Gives transformers' model of the same values."""
-    tiny_models.save(folder / "plain", family)
+    tiny_checkpoints.save(folder / "plain", family)
     plain, stored = load_file(folder / "plain/model.safetensors"), {}
     for key, tensor in plain.items():
         if key.endswith("_proj.weight"):
@@ -50,7 +50,9 @@ def save_quantized(folder, family, method):
     save_file(plain, folder / "plain/model.safetensors")
     save_file(stored, folder / "model.safetensors")
     (folder / "config.json").write_text((folder / "plain/config.json").read_text())
-    tiny_models.edit_config(folder, quantization_config={"quant_method": method, "bits": 4, "group_size": 32})
+    tiny_checkpoints.edit_config(
+        folder, quantization_config={"quant_method": method, "bits": 4, "group_size": 32}
+    )
     return transformers.AutoModelForCausalLM.from_pretrained(folder / "plain")
 
 
@@ -60,7 +62,9 @@ def save_quantized(folder, family, method):
     ("family", "method"), [("llama", "gptq"), ("qwen3_moe", "awq"), ("qwen3_moe", "fp8")]
 )
 def test_a_quantized_checkpoint(device, tmp_path, family, method):
-    tiny_models.check_engine(tmp_path, save_quantized(tmp_path, family, method), tiny_models.PROMPTS[1:2])
+    tiny_checkpoints.check_engine(
+        tmp_path, save_quantized(tmp_path, family, method), tiny_checkpoints.PROMPTS[1:2]
+    )
 
 
 def test_act_order_is_refused(tmp_path):
@@ -69,22 +73,22 @@ def test_act_order_is_refused(tmp_path):
         {"model.layers.0.self_attn.q_proj.g_idx": torch.arange(64).int() % 2}, tmp_path / "order.safetensors"
     )
     with pytest.raises(Exception, match="q_proj is quantized in act-order"):
-        tiny_models.check_engine(tmp_path, None, [])
+        tiny_checkpoints.check_engine(tmp_path, None, [])
 
 
 def test_a_rope_that_follows_the_length_is_refused(tmp_path):
-    tiny_models.save(tmp_path, "llama")
+    tiny_checkpoints.save(tmp_path, "llama")
     scaling = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 1e4}
-    tiny_models.edit_config(tmp_path, max_position_embeddings=16, rope_parameters=scaling)
+    tiny_checkpoints.edit_config(tmp_path, max_position_embeddings=16, rope_parameters=scaling)
     with pytest.raises(Exception, match="RoPE changes with a sequence's length"):
-        tiny_models.check_engine(tmp_path, None, [])
+        tiny_checkpoints.check_engine(tmp_path, None, [])
 
 
 @pytest.mark.sweep
 def test_two_ranks_compile_nothing_after_warming_the_model(machine):
     folder = machine.directory / "model"
-    tiny_models.save(folder, "qwen3_moe")
-    tiny_models.edit_config(folder, mlp_only_layers=[0])
+    tiny_checkpoints.save(folder, "qwen3_moe")
+    tiny_checkpoints.edit_config(folder, mlp_only_layers=[0])
     config = transformers.AutoConfig.from_pretrained(folder)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     warm = (
@@ -113,7 +117,7 @@ def test_two_ranks_compile_nothing_after_warming_the_model(machine):
         "--local-addr",
         "127.0.0.1",
     )
-    output = machine.text(*ranks, tiny_models.__file__, "model", program=sys.executable, env=env)
+    output = machine.text(*ranks, tiny_checkpoints.__file__, "model", program=sys.executable, env=env)
     assert output.count("[0, 0]") == 2
 
 
