@@ -82,7 +82,20 @@ void AttentionOp::complete(Problem& problem) const {
              {{kHeadDimV, has[kHeadDim]}, {kKvHeads, has[kHeads]}, {kKvDtype, kv_dtype}, {kAligned, 1}});
   if (has[kPageSize] != 0) has[kVarlen] = 1;
   if (has[kDtype] != KJ_F32) has[kRounded] = 0;
+  share_lone_query_kernel(problem);
   require_consistent(problem);
+}
+
+std::vector<ProblemRange> AttentionOp::cover(const ProblemRange& stated) const {
+  const ProblemRange whole = Op::cover(stated).front();
+  if (whole.smallest.compiled == whole.largest.compiled) return {whole};
+  ProblemRange several = whole;
+  several.smallest.compiled = whole.largest.compiled;
+  several.smallest.sizes[kSeqlenQ] = 2;
+  ProblemRange lone = whole;
+  lone.largest.compiled = whole.smallest.compiled;
+  lone.largest.sizes[kSeqlenQ] = 1;
+  return {several, lone};
 }
 
 }  // namespace kjit::attention

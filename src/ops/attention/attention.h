@@ -48,6 +48,12 @@ void require_consistent(const Problem& problem);
 
 std::span<const Variant> all_variants();
 
+// A lone query stands at the last key, where `causal` hides nothing, so calls with and without it share the
+// causal kernel. A batch-invariant call keeps the kernel that it has beside longer sequences.
+inline void share_lone_query_kernel(Problem& problem) {
+  if (problem.sizes[kSeqlenQ] == 1 && problem.compiled[kBatchInvariant] == 0) problem.compiled[kCausal] = 1;
+}
+
 class AttentionOp final : public Op {
  public:
   AttentionOp();
@@ -55,6 +61,7 @@ class AttentionOp final : public Op {
   void validate(CheckedCall& checked) const override;
   void check_indices(CheckedCall& checked, const ReadDevice& read) const override;
   void complete(Problem& problem) const override;
+  [[nodiscard]] std::vector<ProblemRange> cover(const ProblemRange& stated) const override;
 
   [[nodiscard]] std::string legalize(const Problem& problem, const Target& target,
                                      Choice& choice) const override;

@@ -257,6 +257,7 @@ void AttentionOp::validate(CheckedCall& checked) const {
   set(kPageSize, has(kBlockTable) ? k.tokens : 0);
   if (dtype != KJ_F32) set(kRounded, false);
   set(kExpression, bind_expression(checked, args.expression));
+  share_lone_query_kernel(problem);
   require_consistent(problem);
 }
 

@@ -69,6 +69,13 @@ void check_combination(const Problem& problem) {
   require_quantizable(has[kQuantization], has[kOutDtype], has[kCols]);
 }
 
+// Rounding to f32 changes nothing, so such a call shares the kernel of one that does not ask for it.
+void drop_idle_roundings(Problem& problem) {
+  auto& has = problem.compiled;
+  if (has[kDtype] == KJ_F32) has[kRoundBeforeWeight] = 0;
+  if (has[kResidualDtype] == KJ_F32) has[kRoundSum] = 0;
+}
+
 Gating gating_of(const Call& call) {
   const bool early = call.has(KJ_GATE_BEFORE_NORM);
   if (call.tensors[kGate] != nullptr) return early ? kGateBefore : kGateAfter;
@@ -94,6 +101,7 @@ Gating gating_of(const Call& call) {
   compiled[kGating] = gating_of(call);
   compiled[kQuantization] = quantization_of(call, kQuantizationSlots);
   check_combination(checked.problem);
+  drop_idle_roundings(checked.problem);
   if (mentions_epilogue(checked, kEpilogueSlots))
     compiled[kEpilogue] =
         bind_epilogue(call, kEpilogueSlots, *call.tensors[kOut], OutputAxes::rows, args.epilogue);
@@ -137,6 +145,7 @@ void NormOp::complete(Problem& problem) const {
   complete_fields(problem, compiled[kCols],
                   {{kWeightDtype, weight}, {kBiasDtype, weight}, {kOutDtype, compiled[kDtype]}});
   check_combination(problem);
+  drop_idle_roundings(problem);
 }
 
 Shape NormOp::shape(const Problem& problem) const {
