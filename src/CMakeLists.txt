@@ -16,7 +16,7 @@ function(sources_in variable)
 endfunction()
 
 # What an engine's library has below the C ABI. The command and the tests link it directly.
-sources_in(sources core dispatch specialize backend cache heuristics workload runtime ops)
+sources_in(sources core dispatch specialize backend cache heuristics workload runtime ops models)
 add_library(kernjit_internal STATIC ${sources})
 set_source_files_properties(core/text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # it alone holds fmt
 kernjit_embed(kernjit_internal embedded_templates ${PROJECT_SOURCE_DIR}/templates *.h)
@@ -45,7 +45,7 @@ endif()
 target_compile_definitions(kernjit_internal PRIVATE KERNJIT_HOST_KERNEL_FLAGS="${host_kernel_flags}")
 
 # What only the command and the tests need.
-sources_in(sources models harness offline)
+sources_in(sources harness offline)
 add_library(kernjit_offline STATIC ${sources})
 target_link_libraries(kernjit_offline PUBLIC kernjit_internal)
 

@@ -160,8 +160,32 @@ KJ_API kj_status kj_runtime_create(const kj_settings* settings, kj_runtime** run
 /* No call on `runtime` may be running. Kernels stay loaded, so queued work and graphs remain valid. */
 KJ_API void kj_runtime_destroy(kj_runtime* runtime);
 
-/* Loads onto `device` every kernel that the workload file's problems can reach, and the generic ones. */
+/* Loads onto `device` every kernel that the workload file's problems can reach, and the generic ones.
+ * A model's config.json, or a folder of them, is taken as by kj_runtime_preload_model with no `serving`. */
 KJ_API kj_status kj_runtime_preload(kj_runtime* runtime, kj_device device, const char* workload_path);
+
+/* How a model is served: the flags of `kernjit warm --model`. Null or zero is a flag left out. */
+typedef struct kj_serving {
+  size_t struct_size;
+  const char* dtype;    /* such as "bf16" */
+  const char* kv_dtype; /* of the paged KV cache */
+  const char* layout;   /* of images: "nchw" or "nhwc" */
+  int64_t max_tokens;   /* in one forward pass */
+  int64_t tensor_parallel;
+  int64_t page_size;
+  int64_t image_width;  /* of the largest image */
+  int64_t image_height; /* zero for a square */
+} kj_serving;
+
+static inline void kj_serving_init(kj_serving* serving) {
+  memset(serving, 0, sizeof *serving);
+  serving->struct_size = sizeof *serving;
+}
+
+/* Preloads what `kernjit warm --model` derives from a config or a folder of them, and logs that command's
+ * notes as warnings. `serving` may be null. */
+KJ_API kj_status kj_runtime_preload_model(kj_runtime* runtime, kj_device device, const char* config_path,
+                                          const kj_serving* serving);
 
 /* From now on no op compiles or loads on its caller's thread. A load waits for the kernels in flight,
  * which can deadlock ranks that are inside a collective. */

@@ -59,6 +59,10 @@ class Runtime : public detail::Ops {
   void preload(const std::string& workload_path, kj_device device = Queue().device) const {
     check(kj_runtime_preload(handle(), device, workload_path.c_str()));
   }
+  void preload_model(const std::string& config_path, const kj_serving& serving,
+                     kj_device device = Queue().device) const {
+    check(kj_runtime_preload_model(handle(), device, config_path.c_str(), &serving));
+  }
   void freeze() const { check(kj_runtime_freeze(handle())); }
   void wait() const { check(kj_runtime_wait(handle())); }
 

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
 from kernjit._errors import Error, InvalidArgument
+from kernjit._tracing import address_in_trace, traced_arch
 
 
 def _address_of(storage: Any) -> int:
@@ -60,8 +62,20 @@ def _why_not_writable(tensor: Tensor) -> str | None:
     return None
 
 
+def _stand_in(tensor: Tensor) -> Tensor:
+    """The same view of an address that leads nowhere. Only a trace, which reads no memory, may be given it."""
+    with _disable_current_modes():
+        own = tensor.untyped_storage()
+        address, cpu = address_in_trace(own._cdata), torch.device("cpu")
+        storage = torch._C._construct_storage_from_data_pointer(address, cpu, own.nbytes())
+        view = torch.empty(0, dtype=tensor.dtype, device=cpu)
+        return view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
 def admitted(label: str, tensor: Tensor, written: bool) -> Tensor:
     """The tensor whose memory a kernel may use in this one's place."""
+    if traced_arch():
+        return _stand_in(tensor)
     why = why_no_memory(tensor)
     if why is None and forward_ad.unpack_dual(tensor).tangent is not None:
         why = "it has a forward-mode tangent, and there is no such derivative"

@@ -11,6 +11,8 @@ inline kj_options option(bool wanted, kj_options bit) { return wanted ? bit : 0;
 inline auto optional(const char* name) { return nb::arg(name) = nb::none(); }
 
 void bind_settings(nb::module_& module);
+void bind_preload(nb::module_& module);
+void bind_tracing(nb::module_& module);
 void bind_expression(nb::module_& module);
 void bind_prepared_weights(nb::module_& module);
 void bind_ops(nb::module_& module);

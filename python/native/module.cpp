@@ -6,6 +6,8 @@ NB_MODULE(_native, module) {
   module.attr("__version__") = kj_version();
   kjit::python::bind_runtime(module);
   kjit::python::bind_settings(module);
+  kjit::python::bind_preload(module);
+  kjit::python::bind_tracing(module);
   kjit::python::bind_expression(module);
   kjit::python::bind_prepared_weights(module);
   kjit::python::bind_ops(module);

@@ -1,6 +1,5 @@
 #include "shared_runtime.h"
 
-#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -9,15 +8,11 @@
 
 #include "backend/search.h"
 #include "core/file.h"
-#include "core/target.h"
 #include "cpython.h"
 #include "runtime/counters.h"
 
 namespace kjit::python {
 namespace {
-
-using Path = std::filesystem::path;
-using namespace nb::literals;
 
 // Messages wait here for a thread that has the GIL. A worker that took the GIL itself would deadlock with
 // os.fork, which holds it while waiting for the worker.
@@ -44,6 +39,8 @@ std::shared_ptr<kj_runtime>& current_runtime() {
   static auto* const runtime = new std::shared_ptr<kj_runtime>;
   return *runtime;
 }
+
+thread_local std::shared_ptr<kj_runtime>* thread_runtime = nullptr;
 
 // Destroying it completes its recording. A daemon thread's launch gets a moment to let go of it; a compile
 // does not.
@@ -83,7 +80,12 @@ void start_runtime(kj_settings settings) {
   finish(status);
 }
 
+std::shared_ptr<kj_runtime>* replace_for_thread(std::shared_ptr<kj_runtime>* runtime) {
+  return std::exchange(thread_runtime, runtime);
+}
+
 std::shared_ptr<kj_runtime> shared_runtime() {
+  if (thread_runtime != nullptr) return *thread_runtime;
   if (!current_runtime()) start_runtime({});
   return current_runtime();
 }
@@ -101,13 +103,6 @@ void bind_runtime(nb::module_& module) {
       nb::module_::import_("kernjit._wheels").attr("nvrtc_directories")()));
   stop_calls_at_exit(end_runtime);
 
-  module.def(
-      "preload",
-      [](const Path& workload, const std::string& device) {
-        call_runtime(kj_runtime_preload, parse_device(device), workload.c_str());
-      },
-      "workload"_a, nb::kw_only(), "device"_a = "default",
-      "Loads every kernel that a workload file can reach, and the generic ones.");
   module.def(
       "freeze", [] { call_runtime(kj_runtime_freeze); },
       "From now on no op compiles or loads on its caller's thread.");

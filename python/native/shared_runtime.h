@@ -15,6 +15,9 @@ void start_runtime(kj_settings settings);
 // Made from the environment on first use.
 std::shared_ptr<kj_runtime> shared_runtime();
 
+// This thread's calls go to `runtime`, or with null to the shared one. Gives what they went to before.
+std::shared_ptr<kj_runtime>* replace_for_thread(std::shared_ptr<kj_runtime>* runtime);
+
 // Hands the messages logged so far to Python's logging, then raises unless the status is KJ_OK.
 void finish(kj_status status);
 

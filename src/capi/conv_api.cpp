@@ -126,8 +126,7 @@ Problem typical_problem(const Op& op, int axes, Call call) {
 kj_conv2d_weights described_weights(const Runtime& runtime, kj_device device, Problem problem,
                                     kj_conv2d_form form) {
   if (form == KJ_FORM_AUTOMATIC)
-    form =
-        form_of(problem, runtime.tuning().explain(problem, find_device(device).target()).route.choice).code();
+    form = form_of(problem, runtime.tuning().explain(problem, runtime.target_of(device)).route.choice).code();
   auto& has = problem.compiled;
   has[kWeightDtype] = operand_dtype(problem);
   has[kForm] = form;

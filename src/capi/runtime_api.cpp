@@ -1,8 +1,19 @@
 #include "capi/boundary.h"
+#include "core/file.h"
+#include "models/model.h"
 #include "ops/registry.h"
 #include "runtime/call_scope.h"
 
 using namespace kjit;
+
+namespace {
+
+void preload_model(Runtime& runtime, kj_device device, const ModelWorkload& model) {
+  for (const std::string& note : model.notes) runtime.settings().log(KJ_LOG_WARN, "{}", note);
+  runtime.preload(find_device(device), model.workload);
+}
+
+}  // namespace
 
 const char* kj_version() { return KERNJIT_VERSION; }
 
@@ -22,8 +33,25 @@ void kj_runtime_destroy(kj_runtime* runtime) { delete runtime; }
 kj_status kj_runtime_preload(kj_runtime* runtime, kj_device device, const char* workload_path) {
   return guarded("kj_runtime_preload", [&] {
     const CallScope scope;
-    const Workload workload = read_workloads({&non_null(workload_path, "workload_path")}, all_ops());
-    non_null(runtime, "runtime").preload(find_device(device), workload);
+    const std::string path = &non_null(workload_path, "workload_path");
+    Runtime& own = non_null(runtime, "runtime");
+    if (is_directory(path)) return preload_model(own, device, read_models(path, {}, built_in_ops()));
+    const JsonNode root = JsonNode::read(path);
+    if (is_model_config(root)) return preload_model(own, device, read_model(root, {}, built_in_ops()));
+    const Workload workload = read_workload(root, all_ops());
+    own.preload(find_device(device), workload);
+  });
+}
+
+kj_status kj_runtime_preload_model(kj_runtime* runtime, kj_device device, const char* config_path,
+                                   const kj_serving* serving) {
+  return guarded("kj_runtime_preload_model", [&] {
+    const CallScope scope;
+    kj_serving given{};
+    if (serving != nullptr)
+      given = read_struct(serving, "serving", KJ_SIZE_THROUGH(kj_serving, image_height), given);
+    preload_model(non_null(runtime, "runtime"), device,
+                  read_models(&non_null(config_path, "config_path"), read_serving(given), built_in_ops()));
   });
 }
 

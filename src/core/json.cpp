@@ -199,6 +199,19 @@ JsonNode JsonNode::at(std::string_view key) const {
   return *std::move(found);
 }
 
+bool JsonNode::is_nothing() const {
+  return value_->empty() || *value_ == false || *value_ == 0 || (is_string() && string().empty());
+}
+
+bool JsonNode::equals(const JsonNode& other) const { return *value_ == *other.value_; }
+
+Words JsonNode::keys() const {
+  expect(is_object(), "an object");
+  Words keys;
+  for (const auto& member : value_->get_ref<const nlohmann::json::object_t&>()) keys.push_back(member.first);
+  return keys;
+}
+
 void JsonNode::allow_keys(std::string_view what, const Words& allowed, const Words& unlisted) const {
   expect(is_object(), "an object");
   for (const auto& item : value_->items()) {

@@ -29,6 +29,9 @@ class JsonNode {
   [[nodiscard]] bool is_object() const;
   [[nodiscard]] bool is_array() const;
   [[nodiscard]] bool is_string() const;
+  // Null, false, 0, or an empty string, array or object.
+  [[nodiscard]] bool is_nothing() const;
+  [[nodiscard]] bool equals(const JsonNode& other) const;
 
   [[nodiscard]] const std::string& string() const;
   [[nodiscard]] bool boolean() const;
@@ -41,6 +44,7 @@ class JsonNode {
   // An array's elements, of which there must be some, or any other value alone.
   [[nodiscard]] std::vector<JsonNode> one_or_more() const;
 
+  [[nodiscard]] Words keys() const;
   [[nodiscard]] std::optional<JsonNode> find(std::string_view key) const;
   // Under either name, and refuses both. An empty alias is none.
   [[nodiscard]] std::optional<JsonNode> find(std::string_view key, std::string_view alias) const;

@@ -240,8 +240,9 @@ Problem AttentionHarness::stand_in(const Problem& problem) const {
   Problem small = problem;
   small.compiled[kHeads] = static_cast<int32_t>(gqa_group_of(problem));
   small.compiled[kKvHeads] = 1;
-  small.sizes = {1, std::min(problem.sizes[kSeqlenQ], std::max<int64_t>(ceil_div(200, gqa_group_of(problem)), 2)),
-                 std::min<int64_t>(problem.sizes[kSeqlenK], 500)};
+  small.sizes = {
+      1, std::min(problem.sizes[kSeqlenQ], std::max<int64_t>(ceil_div(200, gqa_group_of(problem)), 2)),
+      std::min<int64_t>(problem.sizes[kSeqlenK], 500)};
   return small;
 }
 

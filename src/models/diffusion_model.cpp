@@ -20,12 +20,33 @@ Most cells(const Serving& serving, int64_t side) {
   return ((width + side - 1) / side) * ((height + side - 1) / side);
 }
 
+JsonNode required(const Config& config, std::string_view key) {
+  config.mark_read(key);
+  return config.at(key);
+}
+
+void note_other_blocks(const Config& config, const Words& known, Problems& problems) {
+  for (const std::string_view key : {"down_block_types", "mid_block_type", "up_block_types"}) {
+    const std::optional<JsonNode> stated = first_of(config, {key});
+    for (const JsonNode& kind : stated ? stated->one_or_more() : std::vector<JsonNode>{}) {
+      if (std::ranges::find(known, kind.string()) != known.end()) continue;
+      problems.note_gap(kind, format("blocks of the type {} are not understood", quote(kind.string())));
+      break;
+    }
+  }
+}
+
 // Walks the residual blocks of a UNet or an autoencoder. Each level down halves the map's sides.
 class Blocks {
  public:
-  Blocks(const JsonNode& config, int64_t cell_side, bool has_time_embedding, Problems& problems)
-      : config_(config), problems_(problems), cell_side_(cell_side), has_time_embedding_(has_time_embedding) {
-    for (const JsonNode& width : config.at("block_out_channels").elements()) {
+  Blocks(const Config& config, int64_t cell_side, bool has_time_embedding, Problems& problems)
+      : norm_layouts(problems.layouts()),
+        conv_layouts(problems.layouts()),
+        config_(config),
+        problems_(problems),
+        cell_side_(cell_side),
+        has_time_embedding_(has_time_embedding) {
+    for (const JsonNode& width : required(config, "block_out_channels").elements()) {
       widths.push_back(width.integer(1, kLargestDimension));
     }
     if (widths.empty() || widths.size() > kMaxLevels) {
@@ -57,7 +78,7 @@ class Blocks {
     return problems_.add("group_norm",
                          {{"channels", channels},
                           {"groups", setting({"norm_num_groups"}, 32)},
-                          {"layout", layouts()},
+                          {"layout", norm_layouts},
                           {"activation", {"none", "silu"}}},
                          {{"pixels", most ? Most(std::min(*most, group_norm::kMaxGroupElements)) : most},
                           {"batch", most ? Most(kImagesPerBatch) : most}});
@@ -73,7 +94,7 @@ class Blocks {
                           {"out_channels", out},
                           {"kernel_height", kernel},
                           {"kernel_width", kernel},
-                          {"layout", layouts()},
+                          {"layout", conv_layouts},
                           {"tf32", {false, true}}},
                          {{"height", side}, {"width", side}, {"batch", side ? Most(kImagesPerBatch) : side}});
   }
@@ -112,14 +133,11 @@ class Blocks {
   std::vector<int64_t> widths;
   size_t level = 0;
   int64_t channels = 0;
+  Json norm_layouts;
+  Json conv_layouts;
 
  private:
-  [[nodiscard]] Json layouts() const {
-    const std::string& layout = problems_.serving.layout;
-    return layout.empty() ? Json{"nchw", "nhwc"} : Json(layout);
-  }
-
-  const JsonNode& config_;
+  const Config& config_;
   Problems& problems_;
   int64_t cell_side_;
   bool has_time_embedding_;
@@ -127,17 +145,31 @@ class Blocks {
 
 }  // namespace
 
-void read_diffusion_transformer(const JsonNode& config, const Family& family, Problems& problems) {
+void read_diffusion_transformer(const Config& config, const Family& family, Problems& problems) {
   const int64_t head_dim = required_dimension(config, "the head_dim", {"attention_head_dim"});
   const Most patches = cells(problems.serving, 2 * kLatentSide);
   const Most tokens = times(patches ? Most(*patches + kPromptTokens) : patches, kImagesPerBatch);
-  problems.add_norm(family.norm, head_count(config) * head_dim, tokens);
+  problems.add_norm(family.norm, head_count(config) * head_dim, tokens)["outer_dims"] = {1, 2};
   problems.add_norm(family.norm, head_count(config) * head_dim, tokens)["outer_dims"] = {1, 2};
   problems.give_own_dtype({"scale_dtype", "shift_dtype"});
-  if (family.heads != Family::Heads::plain) problems.add_head_norm(config, head_dim, tokens);
+  if (family.has(Trait::norm_each_head)) problems.add_head_norm(config, head_dim, tokens);
+  if (family.has(Trait::norm_of_text))
+    problems.add_norm(Family::Norm::rms,
+                      required_dimension(config, "the prompt's width", {"joint_attention_dim"}), tokens);
+  if (is_on(config, {"norm_elementwise_affine"}, false))
+    problems.add_norm(Family::Norm::layer, head_count(config) * head_dim, tokens);
+  if (const auto kind = config.find("qk_norm"); kind && kind->is_string() && kind->string() == "rms_norm")
+    config.mark_read("qk_norm");
+  read_patch_embedding(config, family, head_count(config) * head_dim, problems);
   const Most length = patches ? Most(*patches + kPromptTokens) : patches;
-  problems.add_attention(config, {{"width", head_dim}, {"heads", problems.heads_of_a_rank(config)}},
-                         length ? Most(kImagesPerBatch) : length, length, length);
+  const auto attend = [&](std::string_view mask) {
+    return problems.add_attention(
+        config, {{"width", head_dim}, {"heads", problems.heads_of_a_rank(config)}, {"mask", mask}},
+        length ? Most(kImagesPerBatch) : length, length, length);
+  };
+  // A mask hides a prompt's padding.
+  if (attend("none") && family.has(Trait::norm_of_text)) attend("bool");
+  if (family.has(Trait::additive_mask) && attend("bool")) problems.give_own_dtype({"mask"});
 
   constexpr int64_t kMlpRatio = 4;
   const int64_t width = head_count(config) * head_dim;
@@ -148,23 +180,32 @@ void read_diffusion_transformer(const JsonNode& config, const Family& family, Pr
     if (problems.add_linear(config, in, out, {{"activation", activations}}, tokens))
       problems.give_own_dtype({"bias_dtype"});
   }
+  for (const std::string_view key :
+       {"in_channels", "out_channels", "patch_size", "attention_bias", "norm_type"})
+    config.mark_read(key);  // they shape the other linear layers
   problems.note(
       config,
       "of the linear layers, only attention's and the MLP's are taken; record a run to cover the rest");
 }
 
-void read_unet(const JsonNode& config, Problems& problems, bool has_way_up) {
+void read_unet(const Config& config, Problems& problems, bool has_way_up) {
   Blocks blocks(config, kLatentSide, /*has_time_embedding=*/true, problems);
-  const std::vector<JsonNode> kinds = config.at("down_block_types").elements();
+  const std::vector<JsonNode> kinds = required(config, "down_block_types").elements();
   if (kinds.size() != blocks.widths.size()) {
     config.refuse(format("down_block_types has {} levels and block_out_channels {}; they must agree",
                          kinds.size(), blocks.widths.size()));
   }
+  note_other_blocks(
+      config,
+      {"DownBlock2D", "CrossAttnDownBlock2D", "UNetMidBlock2DCrossAttn", "UpBlock2D", "CrossAttnUpBlock2D"},
+      problems);
+  // PyTorch's transformer blocks give NCHW, whatever the weights' layout.
+  if (problems.serving.layout == "nhwc") blocks.norm_layouts = {"nchw", "nhwc"};
   const std::optional<JsonNode> middle = config.find("mid_block_type");
   const bool middle_attends = !middle || (!middle->is_null() && middle->string().ends_with("CrossAttn"));
 
   blocks.channels = blocks.setting({"in_channels"}, 4);
-  blocks.convolve(blocks.widths.front());
+  blocks.convolve(blocks.widths.front(), blocks.setting({"conv_in_kernel"}, 3));
   std::vector<int64_t> skips{blocks.channels};
   for (;; blocks.go_down()) {
     for (int64_t layer = 0; layer < blocks.layers(2); ++layer) {
@@ -192,11 +233,13 @@ void read_unet(const JsonNode& config, Problems& problems, bool has_way_up) {
     }
     if (blocks.level == 0) break;
   }
-  blocks.convolve(blocks.setting({"out_channels"}, 4));
+  blocks.convolve(blocks.setting({"out_channels"}, 4), blocks.setting({"conv_out_kernel"}, 3));
 }
 
-void read_autoencoder(const JsonNode& config, Problems& problems) {
+void read_autoencoder(const Config& config, Problems& problems) {
   Blocks blocks(config, 1, /*has_time_embedding=*/false, problems);
+  note_other_blocks(config, {"DownEncoderBlock2D", "UpDecoderBlock2D"}, problems);
+  config.mark_read("layers_per_block");  // a level's later blocks are all alike
   const int64_t latent = blocks.setting({"latent_channels"}, 4);
   blocks.channels = blocks.setting({"in_channels"}, 3);
   blocks.convolve(blocks.widths.front());
@@ -205,7 +248,11 @@ void read_autoencoder(const JsonNode& config, Problems& problems) {
     blocks.residual_block();
     if (blocks.is_lowest()) break;
   }
+  // In PyTorch, attention takes NCHW and leaves its result in NHWC.
+  blocks.norm_layouts = {"nchw", "nhwc"};
+  if (problems.serving.layout == "nchw") blocks.conv_layouts = blocks.norm_layouts;
   blocks.attend(1);
+  blocks.residual_block();
   blocks.convolve(2 * latent);  // a mean and a variance
   blocks.convolve(2 * latent, 1);
 

@@ -6,7 +6,7 @@ namespace kjit::model {
 namespace {
 
 // Of a config's name for it, or "" if no op fuses it.
-std::string_view activation_of(const JsonNode& config, const Family& family, Problems& problems) {
+std::string_view activation_of(const Config& config, const Family& family, Problems& problems) {
   const std::optional<JsonNode> stated =
       first_of(config, {"hidden_activation", "hidden_act", "mlp_hidden_act", "activation_function",
                         "dense_act_fn", "activation"});
@@ -33,7 +33,7 @@ struct Layer {
 
 class Layers {
  public:
-  Layers(const JsonNode& config, const Family& family, int64_t width, Problems& problems)
+  Layers(const Config& config, const Family& family, int64_t width, Problems& problems)
       : config_(config),
         family_(family),
         width_(width),
@@ -43,38 +43,66 @@ class Layers {
   void add_attention() {
     using enum Layer::Place;
     const int64_t heads = problems_.heads_of_a_rank(config_);
-    const bool bias = is_on(config_, "attention_bias", has_biases());
+    const bool bias = is_on(config_, {"attention_bias"}, has_biases());
     const auto add = [&](const Layer& layer) {
       add_layer(layer, format_);
       if (format_.spares_attention) add_layer(layer, {});
     };
-    const auto size = [&](std::string_view key) {
-      return required_dimension(config_, "the head_dim", {key});
-    };
-    if (const auto rank = dimension(config_, {"kv_lora_rank"});
-        rank && first_of(config_, {"qk_rope_head_dim"})) {
+    if (const std::optional<LatentHeads> own = latent_heads(config_)) {
       const std::optional<int64_t> query_rank = dimension(config_, {"q_lora_rank"});
-      add({width_, query_rank.value_or(0) + *rank + size("qk_rope_head_dim"), bias, after_norm});
-      add({query_rank.value_or(width_), heads * (size("qk_nope_head_dim") + size("qk_rope_head_dim")), false,
-           after_norm});
-      add({*rank, heads * (size("qk_nope_head_dim") + size("v_head_dim")), false, after_norm});
-      return add({heads * size("v_head_dim"), width_, bias, before_residual});
+      add({width_, query_rank.value_or(0) + own->rank + own->rotary, bias, after_norm});
+      add({query_rank.value_or(width_), heads * (own->plain + own->rotary), false, after_norm});
+      add({own->rank, heads * (own->plain + own->value), false, after_norm});
+      return add({heads * own->value, width_, bias, before_residual});
     }
-    const std::optional<JsonNode> name = first_of(config_, {"model_type"});
     const bool qkv_bias =
-        bias || (name && name->string().starts_with("qwen2")) || is_on(config_, "add_qkv_bias", false);
-    // A gate on attention's output comes out of the queries' projection.
-    const int64_t query_parts =
-        is_on(config_, "attn_output_gate", name && name->string() == "qwen3_next") ? 2 : 1;
-    const auto add_both = [&](int64_t head_dim, int64_t all_kv_heads, int64_t kv_parts) {
-      const int64_t kv_heads = std::max<int64_t>(all_kv_heads / problems_.serving.tensor_parallel, 1);
-      add({width_, (query_parts * heads + kv_parts * kv_heads) * head_dim, qkv_bias, after_norm});
-      add({heads * head_dim, width_, bias, before_residual});
+        is_on(config_, {"qkv_bias", "add_qkv_bias", "use_qkv_bias"}, bias || family_.has(Trait::qkv_bias));
+    const int64_t query_parts = is_on(config_, {"attn_output_gate"}, family_.has(Trait::output_gate)) ? 2 : 1;
+    for (const LayerHeads& layer : layer_heads(config_, width_)) {
+      const int64_t kv_heads = (layer.values_are_keys ? 1 : 2) * problems_.kv_heads_of_a_rank(layer);
+      add({width_, (query_parts * heads + kv_heads) * layer.head_dim, qkv_bias, after_norm});
+      add({heads * layer.head_dim, width_, bias, before_residual});
+    }
+  }
+
+  // The projections into and out of linear attention and Mamba 2.
+  void add_state_space_blocks() {
+    using enum Layer::Place;
+    const auto size = [&](const Words& keys) {
+      return required_dimension(config_, "a state-space block's size", keys);
     };
-    add_both(head_dim_of(config_, width_), kv_head_count(config_), 2);
-    if (const std::optional<int64_t> global = dimension(config_, {"global_head_dim"})) {
-      add_both(*global, dimension(config_, {"num_global_key_value_heads"}).value_or(kv_head_count(config_)),
-               is_on(config_, "attention_k_eq_v", false) ? 1 : 2);
+    // They run no op of ours.
+    for (const std::string_view key :
+         {"linear_conv_kernel_dim", "conv_kernel", "use_conv_bias", "expand", "mamba_hidden_act"})
+      config_.mark_read(key);
+    if (first_of(config_, {"linear_value_head_dim"}) && first_of(config_, {"linear_key_head_dim"})) {
+      const int64_t heads = of_a_rank(size({"linear_num_value_heads"}));
+      const int64_t values = heads * size({"linear_value_head_dim"});
+      const int64_t keys = of_a_rank(size({"linear_num_key_heads"})) * size({"linear_key_head_dim"});
+      add_layer({width_, 2 * (keys + values), false, after_norm}, format_);
+      add_layer({width_, 2 * heads, false, after_norm}, {});
+      add_layer({values, width_, false, before_residual}, format_);
+    }
+    if (first_of(config_, {"mamba_num_heads"}) && first_of(config_, {"ssm_state_size"})) {
+      const int64_t heads = of_a_rank(size({"mamba_num_heads"}));
+      const int64_t inner = heads * size({"mamba_head_dim"});
+      const int64_t groups = of_a_rank(dimension(config_, {"n_groups", "mamba_n_groups"}).value_or(1));
+      const bool bias = is_on(config_, {"mamba_proj_bias"}, false);
+      add_layer({width_, 2 * (inner + groups * size({"ssm_state_size"})) + heads, bias, after_norm}, format_);
+      add_layer({inner, width_, bias, before_residual}, format_);
+    }
+  }
+
+  // They run as one MLP. Qwen's has a gate of its own.
+  void add_shared_experts(int64_t routed_inner) {
+    const int64_t count = dimension_if_any(config_, {"n_shared_experts", "num_shared_experts"})
+                              .value_or(family_.has(Trait::shared_expert) ? 1 : 0);
+    if (const auto own = dimension_if_any(config_, {"shared_expert_intermediate_size"})) {
+      add_mlp(*own);
+      add_layer({width_, 1, false, Layer::Place::after_norm}, {});
+    } else if (count > 0) {
+      add_mlp(
+          dimension_if_any(config_, {"moe_shared_expert_intermediate_size"}).value_or(count * routed_inner));
     }
   }
 
@@ -82,9 +110,12 @@ class Layers {
     const int64_t inner = of_a_rank(whole_inner);
     const std::string_view activation = activation_of(config_, family_, problems_);
     const bool clamped = first_of(config_, {"swiglu_limit"}).has_value();  // gpt-oss
-    const bool bias = is_on(config_, "mlp_bias", has_biases() || clamped);
-    const bool gated = is_on(config_, "is_gated_act",
-                             activation == "silu" || (has_rms_norm() && activation.starts_with("gelu")));
+    const bool bias = is_on(config_, {"mlp_bias"}, has_biases() || clamped);
+    const bool gated =
+        is_on(config_, {"is_gated_act"},
+              !family_.has(Trait::ungated_mlp) &&
+                  (activation == "silu" || (has_rms_norm() && activation.starts_with("gelu"))));
+    config_.mark_read("feed_forward_proj");  // T5 derives is_gated_act and dense_act_fn from it
     Layer up{width_, (gated ? 2 : 1) * inner, bias, Layer::Place::after_norm};
     if (!activation.empty()) {
       up.epilogue = {{"activation", activation},
@@ -109,7 +140,8 @@ class Layers {
     const bool clamped = first_of(config_, {"swiglu_limit"}).has_value();
     add_layer({width_, count, clamped, Layer::Place::after_norm}, {});
     const std::string_view activation = activation_of(config_, family_, problems_);
-    const int64_t top_k = dimension(config_, {"num_experts_per_tok", "top_k_experts"}).value_or(1);
+    const int64_t top_k =
+        dimension(config_, {"num_experts_per_tok", "top_k_experts", "experts_per_token"}).value_or(1);
     const std::optional<JsonNode> scoring = first_of(config_, {"scoring_func"});
     Json fields = format_.weights;
     const int64_t step = fields.value("weight_scale", Json()) == "block" ? 128 : experts::kWidthStep;
@@ -123,7 +155,9 @@ class Layers {
                    {"top_k", top_k},
                    {"held_experts", of_a_rank(count)},
                    {"routed_experts", count},
-                   {"scoring", scoring && scoring->string() == "sigmoid" ? "sigmoid" : "softmax"},
+                   {"scoring", (scoring ? scoring->string() == "sigmoid" : family_.has(Trait::sigmoid_router))
+                                   ? "sigmoid"
+                                   : "softmax"},
                    {"activation", activation},
                    {"interleaved", clamped},
                    {"gate_terms", clamped}});
@@ -135,7 +169,7 @@ class Layers {
 
  private:
   [[nodiscard]] bool has_biases() const {
-    return is_on(config_, "use_bias", family_.norm == Family::Norm::layer);
+    return is_on(config_, {"use_bias", "bias", "enable_bias"}, family_.norm == Family::Norm::layer);
   }
   [[nodiscard]] bool has_rms_norm() const { return family_.norm == Family::Norm::rms; }
   [[nodiscard]] int64_t of_a_rank(int64_t count) const {
@@ -175,7 +209,7 @@ class Layers {
     }
   }
 
-  const JsonNode& config_;
+  const Config& config_;
   const Family& family_;
   const int64_t width_;
   Problems& problems_;
@@ -184,30 +218,30 @@ class Layers {
 
 }  // namespace
 
-void read_linear_layers(const JsonNode& config, const Family& family, int64_t model_width,
-                        Problems& problems) {
-  std::optional<int64_t> inner = dimension(config, {"intermediate_size", "n_inner", "d_ff", "ffn_dim",
-                                                    "ffn_hidden_size", "decoder_ffn_dim", "hidden_dim"});
+void read_linear_layers(const Config& config, const Family& family, int64_t model_width, Problems& problems) {
+  std::optional<int64_t> inner =
+      dimension(config, {"intermediate_size", "n_inner", "d_ff", "ffn_dim", "ffn_hidden_size",
+                         "decoder_ffn_dim", "encoder_ffn_dim", "hidden_dim"});
+  if (const std::optional<JsonNode> ratio = first_of(config, {"mlp_ratio"}); ratio && !inner)
+    inner = static_cast<int64_t>(std::clamp(ratio->number() * static_cast<double>(model_width), 1.0, 0x1p30));
   // Models with a LayerNorm leave out what is four times the width.
   if (!inner && family.norm != Family::Norm::rms) inner = 4 * model_width;
   if (!inner || !has_heads(config))
-    return problems.note(config,
-                         "the linear layers are left out: it does not give the MLP's size and the heads");
+    return problems.note_gap(config,
+                             "the linear layers are left out: it does not give the MLP's size and the heads");
   Layers layers(config, family, model_width, problems);
   layers.add_attention();
   layers.add_mlp(*inner);
-  // Dense models of a family with experts have null or 0 here.
-  if (const auto count = first_of(config, {"num_experts", "num_local_experts", "n_routed_experts"});
-      count && count->integer(0, kLargestDimension) > 0) {
-    layers.add_experts(
-        count->integer(1, kLargestDimension),
-        dimension(config, {"moe_intermediate_size", "expert_intermediate_size"}).value_or(*inner));
+  if (const std::optional<int64_t> dense = dimension(config, {"intermediate_size_mlp"}))
+    layers.add_mlp(*dense);
+  if (const auto count = dimension_if_any(config, {"num_experts", "num_local_experts", "n_routed_experts"})) {
+    config.mark_read("enable_moe_block");
+    const int64_t routed_inner =
+        dimension(config, {"moe_intermediate_size", "expert_intermediate_size"}).value_or(*inner);
+    layers.add_experts(*count, routed_inner);
+    layers.add_shared_experts(routed_inner);
   }
-  if (first_of(config, {"n_shared_experts", "shared_expert_intermediate_size", "mamba_num_heads",
-                        "linear_value_head_dim"}))
-    problems.note(config,
-                  "the linear layers of shared experts and state-space blocks are left out; record a run to "
-                  "cover them");
+  layers.add_state_space_blocks();
   if (const std::optional<int64_t> vocabulary = dimension(config, {"vocab_size"}))
     layers.add_head(*vocabulary);
 }

@@ -8,15 +8,16 @@
 namespace kjit {
 namespace {
 
+using model::Config;
 using model::first_of;
 
-std::optional<std::string> family_name(const JsonNode& config) {
+std::optional<std::string> family_name(const Config& config) {
   const std::optional<JsonNode> name = first_of(config, {"_class_name", "model_type"});
   if (!name) return std::nullopt;
   return name->string();
 }
 
-Json dtypes_of(const JsonNode& root, const JsonNode& text, model::Problems& problems) {
+Json dtypes_of(const Config& root, const Config& text, model::Problems& problems) {
   if (problems.serving.dtype) return Json::array({dtype_name(*problems.serving.dtype)});
   const Words keys{"dtype", "torch_dtype"};
   const std::optional<JsonNode> stated = first_of(text, keys) ? first_of(text, keys) : first_of(root, keys);
@@ -31,36 +32,50 @@ Json dtypes_of(const JsonNode& root, const JsonNode& text, model::Problems& prob
 }
 
 // "layer_norm_epsilon" tells nothing: T5 and others use it for an RMSNorm.
-Family family_of(const JsonNode& config, const JsonNode& root, model::Problems& problems) {
+Family family_of(const Config& config, const Config& root, model::Problems& problems) {
   const std::optional<std::string> name = family_name(config) ? family_name(config) : family_name(root);
-  if (const Family* family = find_family(name.value_or(""))) return *family;
+  if (const std::optional<Family> family = find_family(name.value_or(""))) return *family;
   const std::string why =
       name ? format("the family {} is not known", quote(*name)) : "it has no model_type or _class_name";
   if (!first_of(config, {"rms_norm_eps"})) {
     config.refuse(
-        format("cannot tell which norm the model uses: {}, and it has no rms_norm_eps; write a workload, "
-               "or record one with KERNJIT_RECORD",
-               why));
+        format("cannot tell which norm the model uses: {}, and it has no rms_norm_eps; {}, and so "
+               "does a recording with KERNJIT_RECORD",
+               why, model::kAdviceToTrace));
   }
-  problems.note(
+  problems.note_gap(
       config,
       format("{}; rms_norm_eps tells of an RMSNorm across its width, but any per-head norm is left out",
              why));
   return {"", Family::Layout::transformer, Family::Norm::rms};
 }
 
-void read_vision(const JsonNode& vision, const JsonNode& root, model::Problems& problems) {
-  const Family* family = find_vision_family(family_name(vision).value_or(family_name(root).value_or("")));
-  const std::optional<int64_t> width = model::dimension(vision, {"embed_dim", "hidden_size"});
-  if (family == nullptr || !width) {
-    return problems.note(vision,
-                         "left out, because its family or its width is not known; record a run to cover it");
+void note_unread_keys(const Config& config, model::Problems& problems) {
+  Words plain;
+  for (const std::string_view key : config.unread_keys()) {
+    if (const JsonNode value = config.at(key); value.is_object()) {
+      problems.note_gap(value, "this sub-config is not understood, and is left out");
+    } else {
+      plain.push_back(key);
+    }
   }
-  problems.add_norm(family->norm, *width, std::nullopt);
+  if (!plain.empty())
+    problems.note_gap(
+        config, format("these keys are not understood, and may shape the model: {}", join(plain, ", ")));
 }
 
-void read_config(const JsonNode& root, model::Problems& problems) {
-  const JsonNode config = first_of(root, {"text_config", "llm_config", "language_config"}).value_or(root);
+void read_vision(const Config& vision, const Config& root, model::Problems& problems) {
+  const std::optional<Family> family =
+      find_vision_family(family_name(vision).value_or(family_name(root).value_or("")));
+  if (!family || !first_of(vision, {"embed_dim", "hidden_size"}))
+    return problems.note_gap(vision, "left out, because its family or its width is not known");
+  model::read_vision_tower(vision, *family, problems);
+  note_unread_keys(vision, problems);
+}
+
+void read_config(const Config& root, model::Problems& problems) {
+  const std::optional<JsonNode> text = first_of(root, {"text_config", "llm_config", "language_config"});
+  const Config config = text ? Config(*text) : root;
   problems.dtypes = dtypes_of(root, config, problems);
   problems.quantization = first_of(root, {"quantization_config"});
   if (!problems.quantization) problems.quantization = first_of(config, {"quantization_config"});
@@ -74,6 +89,8 @@ void read_config(const JsonNode& root, model::Problems& problems) {
   }
   if (const std::optional<JsonNode> vision = first_of(root, {"vision_config"}))
     read_vision(*vision, root, problems);
+  note_unread_keys(config, problems);
+  if (text) note_unread_keys(root, problems);
 }
 
 std::vector<std::string> configs_in(const std::string& folder) {
@@ -92,6 +109,11 @@ std::vector<std::string> configs_in(const std::string& folder) {
 }
 
 }  // namespace
+
+bool is_model_config(const JsonNode& root) {
+  return root.is_object() && !root.find("problems") &&
+         first_of(root, {"model_type", "_class_name", "rms_norm_eps"}).has_value();
+}
 
 ModelWorkload read_model(const JsonNode& config, const Serving& serving, OpList ops) {
   model::Problems problems{serving};

@@ -16,6 +16,9 @@ struct Serving {
   std::optional<kj_dtype> kv_dtype;                       // of a paged cache, if it is not the model's
 };
 
+// Refuses a member by its name.
+Serving read_serving(const kj_serving& given);
+
 struct ModelWorkload {
   Workload workload;
   std::vector<std::string> notes;  // what was assumed or left out
@@ -25,6 +28,9 @@ struct ModelWorkload {
     notes.insert(notes.end(), other.notes.begin(), other.notes.end());
   }
 };
+
+// As opposed to one of kernjit's own files.
+bool is_model_config(const JsonNode& root);
 
 ModelWorkload read_model(const JsonNode& config, const Serving& serving, OpList ops);
 

@@ -2,37 +2,57 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 
 namespace kjit {
 
+enum class Trait : uint8_t {
+  // Norms
+  weight_offset,     // they multiply by 1 + weight
+  norm_each_head,    // an RMSNorm of each head of queries and keys
+  norm_all_heads,    // one across all the heads
+  unweighted_heads,  // an RMSNorm of each head that has no weight
+  norm_of_text,      // a diffusion transformer's RMSNorm of its prompt
+  norm_merged_patches,
+  // Attention
+  encoder,
+  encoder_decoder,
+  alibi,
+  sinks,
+  position_bias,  // as an additive mask
+  additive_mask,  // its padding is no boolean mask
+  // RoPE
+  no_rope,
+  rope,  // even if no key tells of it
+  rope_interleaved,
+  rope_on_half,
+  rope_on_quarter,
+  // Linear layers and convolutions
+  qkv_bias,
+  output_gate,  // on attention's output, from the queries' projection
+  ungated_mlp,
+  shared_expert,  // one, as wide as the routed ones
+  sigmoid_router,
+  patch_conv,
+  patch_conv_3d,
+  patch_conv_without_bias,
+};
+
 struct Family {
   enum class Layout : uint8_t { transformer, diffusion_transformer, unet, control_net, autoencoder };
   enum class Norm : uint8_t { none, rms, layer, layer_without_bias, layer_without_weights };
-  // The RMSNorm of queries and keys: none, one for each head, or one across all heads.
-  enum class Heads : uint8_t { plain, normed_each, normed_together };
 
-  std::string_view names;  // values of "model_type" or "_class_name", between spaces
+  std::string name;  // its "model_type" or "_class_name"
   Layout layout;
   Norm norm;  // across the model's width
-  Heads heads = Heads::plain;
-  bool weight_offset = false;  // its norms multiply by 1 + weight
+
+  [[nodiscard]] bool has(Trait trait) const;
 };
 
-// How a transformer attends, beyond what its config's keys say.
-struct Attending {
-  bool causal = true;
-  bool both_ways = false;
-  bool alibi = false;
-  bool sinks = false;
-  bool position_bias = false;  // as an additive mask
-};
-
-Attending attending_of(std::string_view name);
-
-// Null for a name that is not known.
-const Family* find_family(std::string_view name);
+std::optional<Family> find_family(std::string_view name);
 // For a "vision_config", which may repeat its language model's name.
-const Family* find_vision_family(std::string_view name);
+std::optional<Family> find_vision_family(std::string_view name);
 
 }  // namespace kjit

@@ -45,7 +45,7 @@ std::optional<WeightFormat> format_of_groups(const JsonNode& groups) {
   const std::optional<JsonNode> activations = first_of(*group, {"input_activations"});
   std::optional<WeightFormat> found =
       fp8_format(first_of(*weights, {"block_structure"}), text_of(weights, {"strategy"}) == "channel",
-                 activations && !is_on(*activations, "dynamic", false));
+                 activations && !is_on(*activations, {"dynamic"}, false));
   if (found && !activations) found->x_scale.clear();
   return found;
 }
@@ -77,7 +77,7 @@ WeightFormat weight_format_of(Problems& problems) {
     for (const JsonNode& name : spared->elements())
       found->spares_attention |= name.string().find("att") != std::string::npos;
   }
-  found->covers_head = is_on(config, "lm_head", false);
+  found->covers_head = is_on(config, {"lm_head"}, false);
   return *found;
 }
 

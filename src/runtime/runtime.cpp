@@ -42,6 +42,10 @@ void require_workspace(const Call& call, size_t bytes) {
   });
 }
 
+[[gnu::cold, gnu::noinline]] void note_problem(Trace& trace, const Problem& problem) {
+  if (std::ranges::find(trace.problems, problem) == trace.problems.end()) trace.problems.push_back(problem);
+}
+
 }  // namespace
 
 void launch(Device& device, const Op& op, const Call& call, const Choice& choice, const Kernels& kernels) {
@@ -58,6 +62,8 @@ Runtime::Runtime(Settings settings, OpList ops)
 [[gnu::hot]] void Runtime::call(const Op& op, kj_device device_id, const Call& call) {
   CheckedCall checked(op, call);
   if (!checked.check_memory()) return;
+  if (trace_ != nullptr) [[unlikely]]
+    return note_problem(*trace_, checked.problem);
   // Not before: its atomic waits for the last launch's writes to the GPU, which validation hides.
   const CallScope scope;
   const Problem& problem = checked.problem;

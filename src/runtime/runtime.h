@@ -10,6 +10,12 @@
 
 namespace kjit {
 
+// Calls that were checked and listed, but not run.
+struct Trace {
+  Target target;  // that they are meant for
+  std::vector<Problem> problems{};
+};
+
 class Runtime {
  public:
   Runtime(Settings settings, OpList ops);
@@ -20,6 +26,13 @@ class Runtime {
   void preload(Device& device, const Workload& workload);
   void freeze() { frozen_ = true; }
   void wait();
+
+  // From now on calls go into `trace`, and touch no memory. Such a runtime serves one thread.
+  void trace_into(Trace& trace) { trace_ = &trace; }
+  // What a call on this device is meant for.
+  [[nodiscard]] const Target& target_of(kj_device device) const {
+    return trace_ != nullptr ? trace_->target : find_device(device).target();
+  }
 
   // For tools, which force a choice: its kernels, or an error if the policy does not allow getting them.
   Kernels load(Device& device, const Solution& solution);
@@ -49,6 +62,7 @@ class Runtime {
   KernelStore store_;
   Memo memo_;
   Memo only_recorded_;
+  Trace* trace_ = nullptr;
   std::optional<Recorder> recorder_;
   std::atomic<bool> frozen_{false};
   std::atomic<bool> warned_of_cap_{false};

@@ -94,7 +94,7 @@ CHANGES = {
         setting(padding="same", weight=lambda m: nn.Parameter(m.weight[..., :1].clone())),
         True,
     ),
-    "groups": ("conv", setting(groups=2, weight=lambda m: nn.Parameter(m.weight[:, :2].clone())), False),
+    "groups": ("conv", setting(groups=2, weight=lambda m: nn.Parameter(m.weight[:, :2].clone())), True),
     "padding mode": ("conv", setting(padding_mode="reflect"), False),
     "long stride": ("conv", setting(stride=(65, 65)), False),
     "weight subclass": ("conv", setting(weight=lambda module: Doubling(module.weight.data)), False),

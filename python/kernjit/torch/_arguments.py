@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 import kernjit
 from kernjit._torch_state import why_no_memory
+from kernjit._tracing import traced_arch
 
 Gradients = tuple[Tensor | None, ...]
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -25,6 +26,8 @@ def layout_of(*tensors: Tensor) -> torch.memory_format:
 
 def _usable(tensor: Tensor, fits: bool, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
     """Copies only what kernels cannot read in place. What is mapped from a file may start at any byte."""
+    if traced_arch():  # its tensors have no memory
+        return tensor if fits else tensor.clone(memory_format=layout)
     if fits and tensor.data_ptr() % tensor.element_size() == 0:
         return tensor
     if why := why_no_memory(tensor):  # PyTorch's copy would read it all the same

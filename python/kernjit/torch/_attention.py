@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import kernjit
 from kernjit.torch._arguments import checked_dtype, checking_devices
 from kernjit.torch._operands import Arguments, call
 from kernjit.torch._route import Route
@@ -33,12 +34,12 @@ def _attention(
     round_to_16_bits: bool = False,
 ) -> Tensor:
     arguments = dict(locals())  # the parameters have the plain function's names
-    out = _empty_out(q, v)
+    out = empty_out(q, v)
     call("attention", {**arguments, "out": out})
     return out
 
 
-def _empty_out(q: Tensor, v: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+def empty_out(q: Tensor, v: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """The heads lie inside the tokens, as the projection that follows wants them."""
     dtype = dtype or (torch.bfloat16 if q.element_size() == 1 else q.dtype)
     if q.dim() != 4:
@@ -48,7 +49,7 @@ def _empty_out(q: Tensor, v: Tensor, dtype: torch.dtype | None = None) -> Tensor
 
 
 def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
-    return _empty_out(q, v)
+    return empty_out(q, v)
 
 
 _attention.register_fake(checking_devices(_fake_attention))
@@ -70,7 +71,19 @@ def attention(
     """kernjit.attention, without `out` and `lse`. It has no gradient. `out_dtype` is for fp8 queries."""
     arguments = _ROUTE.arguments(options, q=q, k=k, v=v)
     checked_dtype("attention", out_dtype)
-    return _ROUTE(arguments, lambda: {"out": _empty_out(q, v, out_dtype)}, "out_dtype" if out_dtype else "")
+    return _ROUTE(arguments, lambda: {"out": empty_out(q, v, out_dtype)}, "out_dtype" if out_dtype else "")
+
+
+def attend_directly(
+    q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, **options: Any
+) -> Tensor | None:
+    """For bare eager calls that need no gradient. None if a tensor needs a copy or a closer look first."""
+    if not (type(q) is type(k) is type(v) is Tensor and (mask is None or type(mask) is Tensor)):
+        return None
+    try:
+        return kernjit.attention(q, k, v, mask=mask, causal=causal, **options)
+    except kernjit.InvalidArgument:
+        return None
 
 
 def _empty_merged(a: Tensor, stacked: bool, dtype: torch.dtype | None) -> Tensor:

@@ -175,6 +175,24 @@ def _save_for_conv2d(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(x, weight, bias)
 
 
+def _conv_gradients(ctx: Any, grad: Tensor) -> Gradients:
+    """Of x, the weight and the bias."""
+    x, weight, bias = ctx.saved_tensors
+    axes = len(ctx.stride)
+    starts, ends, zeros = ctx.padding[:axes], ctx.padding[axes:], [0] * axes
+    padded = torch.nn.functional.pad(x, [side[axis] for axis in range(axes)[::-1] for side in (starts, ends)])
+    settings = ctx.stride, zeros, ctx.dilation, False, zeros, ctx.groups
+    of_padded, of_weight, _ = torch.ops.aten.convolution_backward(
+        grad, padded, weight.to(x.dtype), None, *settings, [True, True, False]
+    )
+    inside = [slice(start, start + side) for start, side in zip(starts, x.shape[2:], strict=True)]
+    return (
+        of_padded[(..., *inside)],
+        of_weight.to(weight.dtype),
+        None if bias is None else grad.sum((0, *range(2, 2 + axes))).to(bias.dtype),
+    )
+
+
 def _differentiate_conv2d(ctx: Any, grad_out: Tensor) -> Gradients:
     x, weight, bias = ctx.saved_tensors
     grad = grad_out
@@ -183,28 +201,7 @@ def _differentiate_conv2d(ctx: Any, grad_out: Tensor) -> Gradients:
             x, weight, bias, None, ctx.stride, ctx.padding, ctx.dilation, False, ctx.tf32, None, ctx.groups
         )
         grad = activation_backward(ctx.activation, grad, before)
-    top, left, bottom, right = ctx.padding
-    padded = torch.nn.functional.pad(x, (left, right, top, bottom))
-    of_padded, of_weight, _ = torch.ops.aten.convolution_backward(
-        grad,
-        padded,
-        weight.to(x.dtype),
-        None,
-        ctx.stride,
-        [0, 0],
-        ctx.dilation,
-        False,
-        [0, 0],
-        ctx.groups,
-        [True, True, False],
-    )
-    return (
-        of_padded[..., top : top + x.shape[2], left : left + x.shape[3]],
-        of_weight.to(weight.dtype),
-        None if bias is None else grad.sum((0, 2, 3)).to(bias.dtype),
-        grad_out if ctx.has_residual else None,
-        *[None] * 7,
-    )
+    return *_conv_gradients(ctx, grad), grad_out if ctx.has_residual else None, *[None] * 7
 
 
 _conv2d.register_fake(checking_devices(_fake_conv2d))
@@ -235,6 +232,37 @@ _CONV2D = Route(
 
 
 _CONV3D = Route("conv3d")
+
+
+@torch.library.custom_op("kernjit::_plain_conv3d", mutates_args=())
+def differentiable_conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    groups: int,
+    tf32: bool,
+) -> Tensor:
+    """What nn.Conv3d computes."""
+    arguments = dict(locals())  # the parameters have the plain function's names
+    out = empty_output(x, weight, stride, padding, dilation)
+    call("conv3d", {**arguments, "out": out})
+    return out
+
+
+def _save_for_conv3d(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.stride, ctx.padding, ctx.dilation, ctx.groups = inputs[3:7]
+    ctx.save_for_backward(*inputs[:3])
+
+
+differentiable_conv3d.register_fake(
+    checking_devices(lambda x, weight, _bias, *sides: empty_output(x, weight, *sides[:3]))
+)
+differentiable_conv3d.register_autograd(
+    lambda ctx, grad: (*_conv_gradients(ctx, grad), *[None] * 5), setup_context=_save_for_conv3d
+)
 
 
 def _convolve(

@@ -1,41 +1,38 @@
-"""Model libraries write their own RMSNorm, so what one computes is told by running it on a sample.
+"""What a model's own norm was found to compute.
 
 The finding holds for as long as everything that the sample's run looked at is unchanged.
 """
 
-import math
 import sys
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
 
-_ABSENT = object()
+from kernjit.torch._sample import Form, Operands, form_by_sample
+from kernjit.torch._shortcut import ABSENT
+
 _CONSTANTS = (bool, int, float, str, torch.dtype, type(None))
-_MAX_WIDTH = 2**22  # a sample has 64 rows
+_MAX_WIDTH = 2**22  # a sample has up to 120 rows
 _MAX_FINDINGS = 32  # for each class
+_NOT_A_NORM = "it is not a norm with only an eps and a weight"
 
 
-class Rounding(NamedTuple):
-    eps_name: str
-    weight_offset: float
-    round_before_weight: bool
-
-
-class _Finding(NamedTuple):
-    result: Rounding | str  # or why it is no known RMSNorm
-    width: int
+class Finding(NamedTuple):
+    result: Form | str  # or why it is no known norm
+    operands: Operands
     attributes: tuple[tuple[str, Any], ...]  # of the module
     code: tuple[tuple[Any, str, Any], ...]  # functions, by the class or Python module that has them
 
 
-_findings: dict[type, tuple[_Finding, ...]] = {}
+_findings: dict[type, tuple[Finding, ...]] = {}
 
 
-def attribute_of(module: Any, name: str) -> Any:
+def _attribute_of(module: Any, name: str) -> Any:
     """A method of the module as its function, which is the same for every instance."""
-    value = getattr(module, name, _ABSENT)
+    value = getattr(module, name, ABSENT)
     return value.__func__ if isinstance(value, MethodType) and value.__self__ is module else value
 
 
@@ -44,13 +41,15 @@ def _is_constant(value: Any) -> bool:
 
 
 def _is_same(now: Any, then: Any) -> bool:
+    if then is Tensor:
+        return isinstance(now, Tensor)
     return isinstance(now, type(then)) and now == then if _is_constant(then) else now is then
 
 
-def _holds(finding: _Finding, module: Any) -> bool:
+def _holds(finding: Finding, module: Any, operands: Operands) -> bool:
     return (
-        module.weight.shape[0] == finding.width
-        and all(_is_same(attribute_of(module, name), value) for name, value in finding.attributes)
+        operands == finding.operands
+        and all(_is_same(_attribute_of(module, name), value) for name, value in finding.attributes)
         and all(getattr(owner, name, None) is function for owner, name, function in finding.code)
     )
 
@@ -72,80 +71,65 @@ def _code_of(stock: type, names: set[str]) -> tuple[tuple[Any, str, Any], ...]:
     return tuple(code)
 
 
-def _in_pytorch(rounding: Rounding, x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    normalized = x.float() * (x.float().square().mean(-1, keepdim=True) + eps).rsqrt()
-    if rounding.round_before_weight:
-        normalized = normalized.to(x.dtype)
-    return (normalized * (rounding.weight_offset + weight.float())).to(x.dtype)
-
-
-def _run_sample(module: Any, stock: Any, eps_name: str, read: set[str]) -> Rounding | str:
-    """Adds the names of the attributes that `forward` asks for to `read`."""
-    eps = getattr(module, eps_name)
-    dice = torch.Generator().manual_seed(0)
-    weight = torch.randn(module.weight.shape, generator=dice, device="cpu", dtype=torch.float32)
-    x = torch.randn((2, 32, *weight.shape), generator=dice, device="cpu", dtype=torch.float32) + 1
-    x[0] *= math.sqrt(abs(eps) or 1)  # where eps shows
-    x, weight = x.bfloat16(), weight.bfloat16()
-
-    def watch(self: Any, name: str) -> Any:
-        read.add(name)
-        return weight if name == "weight" else stock.__getattribute__(self, name)
-
-    # A shallow copy keeps the sample from the module's own parameters and hooks.
-    sample: Any = object.__new__(type(stock.__name__, (type(module),), {"__getattribute__": watch}))
-    state = vars(sample)
-    state.update(vars(module), _parameters={**module._parameters, "weight": weight})
-    before = dict(state)
-    try:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            wanted = stock.forward(sample, x.clone())
-    except Exception as error:
-        return f"it does not run on a sample of rows: {error}"
-    if any(before.get(name, _ABSENT) is not value for name, value in state.items()):
-        return "it changes its own attributes when it runs"
-
-    if isinstance(wanted, Tensor) and (wanted.shape, wanted.dtype) == (x.shape, x.dtype):
-        for rounding in (
-            Rounding(eps_name, offset, rounds) for offset in (0.0, 1.0) for rounds in (True, False)
-        ):
-            if (_in_pytorch(rounding, x, weight, eps) == wanted).float().mean() > 0.98:
-                return rounding
-    return "it does not compute an RMSNorm over the last axis in a known rounding order"
-
-
-def _examine(module: Any, stock: type) -> _Finding:
+def _examine(module: Any, stock: type, operands: Operands) -> Finding:
     eps_names = ("variance_epsilon", "eps")
-    eps_name = next((name for name in eps_names if isinstance(getattr(module, name, None), float)), None)
+    eps_name = next((name for name in eps_names if isinstance(getattr(module, name, None), float)), "")
     read = {eps_name} if eps_name else set(eps_names)
-    result = (
-        _run_sample(module, stock, eps_name, read)
-        if eps_name
-        else "it is not a norm with only an eps and a weight"
-    )
+    result: Form | str = _NOT_A_NORM
+    if eps_name or len(operands.shape or ()) > 1:
+        with _disable_current_modes():
+            result = form_by_sample(module, stock, operands, eps_name, read)
     names = {name for name in read if not name.startswith("__")}
-    names -= {"weight", "forward", "_parameters", "_buffers", "_modules"}
-    attributes = tuple((name, attribute_of(module, name)) for name in sorted(names))
+    names -= {operands.weight_name, "forward", "_parameters", "_buffers", "_modules"}
+    names -= {"bias"} if operands.has_bias else set()
+    attributes = tuple((name, _attribute_of(module, name)) for name in sorted(names))
     for name, value in attributes:
         is_method = isinstance(value, FunctionType) and name not in vars(module)
-        if not (value is _ABSENT or _is_constant(value) or is_method):
+        if not (value is ABSENT or _is_constant(value) or is_method):
             result = f"it depends on its {name}, which is neither a constant nor a method of its class"
-    return _Finding(result, module.weight.shape[0], attributes, _code_of(stock, names | {"forward"}))
+    # A finding must keep no tensor alive.
+    attributes = tuple((name, Tensor if isinstance(value, Tensor) else value) for name, value in attributes)
+    return Finding(result, operands, attributes, _code_of(stock, names | {"forward"}))
 
 
-def rounding_of(module: Any, stock: type) -> Rounding | str:
-    """What `stock.forward` computes for the module as it is now, or why that is no known RMSNorm."""
-    weight = getattr(module, "weight", None)
-    if not isinstance(weight, Tensor) or isinstance(weight, nn.UninitializedParameter) or weight.dim() != 1:
-        return "it is not a norm with only an eps and a weight"
-    if not 1 <= weight.shape[0] <= _MAX_WIDTH:
-        return f"it has {weight.shape[0]} columns, and the sample takes 1 to 2^22"
+def _operands_of(module: Any, stock: type) -> Operands | str:
+    name = "gamma" if isinstance(getattr(module, "gamma", None), Tensor) else "weight"
+    weight, is_centred = getattr(module, name, None), issubclass(stock, nn.LayerNorm)
+    if is_centred and not (isinstance(module.normalized_shape, tuple) and len(module.normalized_shape) == 1):
+        return "it does not normalize one axis"
+    has_bias = is_centred and module.bias is not None
+    if weight is None:
+        return _NOT_A_NORM if has_bias else Operands(name, None, False)
+    if not isinstance(weight, Tensor) or isinstance(weight, nn.UninitializedParameter):
+        return _NOT_A_NORM
+    shape = tuple(weight.shape)
+    if (
+        shape[1:] not in ((), (1,), (1, 1), (1, 1, 1))
+        or not shape
+        or (has_bias and module.bias.shape != shape)
+    ):
+        return _NOT_A_NORM
+    if not 1 <= shape[0] <= _MAX_WIDTH:
+        return f"it has {shape[0]} columns, and the sample takes 1 to 2^22"
+    return Operands(name, shape, has_bias)
+
+
+def finding_of(module: Any, stock: type) -> Finding | str:
+    """Of what `stock.forward` computes for the module as it is now, or why there is none."""
+    operands = _operands_of(module, stock)
+    if isinstance(operands, str):
+        return operands
     known = _findings.get(stock, ())
     for finding in known:
-        if _holds(finding, module):
-            return finding.result
+        if _holds(finding, module, operands):
+            return finding
     if torch.compiler.is_compiling():
         return "it has changed, and no sample can run while it is traced"
-    finding = _examine(module, stock)
+    finding = _examine(module, stock, operands)
     _findings[stock] = (*known[1 - _MAX_FINDINGS :], finding)
-    return finding.result
+    return finding
+
+
+def form_of(module: Any, stock: type) -> Form | str:
+    finding = finding_of(module, stock)
+    return finding if isinstance(finding, str) else finding.result

@@ -1,5 +1,8 @@
 """kernjit as an attention implementation of Hugging Face's transformers."""
 
+import functools
+import logging
+import sys
 from typing import Any
 
 import torch
@@ -7,13 +10,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import kernjit
-from kernjit.torch._attention import attention
+from kernjit.torch._attention import attend_directly, attention, empty_out
+from kernjit.torch._calls import is_bare_eager, needs_gradient
 
 _WIDTH_STEP = 8
 
 
 @torch.compiler.assume_constant_result
 def _promises(config_class: type) -> tuple[bool, bool] | None:
+    return _declared_by(config_class)
+
+
+@functools.cache
+def _declared_by(config_class: type) -> tuple[bool, bool] | None:
     """Whether the model takes a boolean mask, and whether it takes none. None for an unlisted model.
 
     Each follows from an implementation that the model declares: SDPA is handed boolean masks, and
@@ -93,25 +102,65 @@ def _attend(
     mask, queries, all_keys = attention_mask, query.shape[2], key.shape[2]
     # With no mask, transformers means the first query to stand at the first key, and a lone one to see all.
     causal = mask is None and queries > 1 and _is_causal(module, is_causal)
-    if causal:
+    if causal and all_keys > queries:
         key, value = key[:, :, :queries], value[:, :, :queries]
     if position_bias is not None:
         mask = _both(mask, position_bias[..., : key.shape[2]])
     if indices is not None:  # of the keys that each query of a sparse model has picked
         picked = indices.new_zeros((*indices.shape[:2], all_keys), dtype=torch.bool)
         mask = _both(mask, picked.scatter(-1, indices.long(), True)[:, None, :, : key.shape[2]])
+    scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+    sinks = None if s_aux is None else s_aux.float()
+    if (
+        is_bare_eager()
+        and query.dtype is value.dtype
+        and (query.shape[-1] | value.shape[-1]) % _WIDTH_STEP == 0
+        and not needs_gradient(query, key, value, mask, sinks)
+    ):
+        # Left to itself, the op would give its output the queries' memory order.
+        out = None if queries == 1 or query.stride(1) < query.stride(2) else empty_out(query, value)
+        out = attend_directly(
+            query, key, value, mask, causal, scale=scale, soft_cap=softcap, sinks=sinks, out=out
+        )
+        if out is not None:
+            return out.transpose(1, 2), None
     # Under autocast, the rotary embedding leaves queries and keys wider than the values.
     out = attention(
         _widened(query.to(value.dtype)),
         _widened(key.to(value.dtype)),
         _widened(value),
         causal=causal,
-        scale=query.shape[-1] ** -0.5 if scaling is None else scaling,
+        scale=scale,
         soft_cap=softcap or None,
         mask=mask,
-        sinks=None if s_aux is None else s_aux.float(),
+        sinks=sinks,
     )
     return out[..., : value.shape[-1]].transpose(1, 2).contiguous(), None
+
+
+def _lists_its_own_attention(model: Any) -> bool:
+    """Such a model, as Falcon is, looks the implementation's name up in a table of its own classes."""
+    home = sys.modules.get(type(model).__module__)
+    return any(name.endswith("ATTENTION_CLASSES") for name in getattr(home, "__dict__", ()))
+
+
+@functools.cache
+def _default_where_unusable(name: str) -> None:
+    from transformers import PreTrainedModel
+
+    stock = PreTrainedModel.get_correct_attn_implementation
+
+    @functools.wraps(stock)
+    def get_correct_attn_implementation(
+        model: Any, requested_attention: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if requested_attention == name and _lists_its_own_attention(model):
+            why = "%s takes no attention implementation but its own, so it keeps its default"
+            logging.getLogger("kernjit").warning(why, type(model).__name__)
+            requested_attention = None
+        return stock(model, requested_attention, *args, **kwargs)
+
+    PreTrainedModel.get_correct_attn_implementation = get_correct_attn_implementation
 
 
 def register_attention(name: str = "kernjit") -> None:
@@ -120,3 +169,4 @@ def register_attention(name: str = "kernjit") -> None:
 
     AttentionInterface.register(name, _attend)
     AttentionMaskInterface.register(name, _make_mask)
+    _default_where_unusable(name)
