@@ -22,3 +22,10 @@ file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/k
 foreach(name IN LISTS names)
   configure_file(kernjit/${name} ${package}/${name} COPYONLY)
 endforeach()
+
+# torch.compile finds its back ends by entry point. The name keeps pip from taking this for an installed kernjit.
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml backend REGEX "^kernjit = .*:backend.$")
+string(REPLACE "\"" "" backend "${backend}")
+set(metadata ${PROJECT_BINARY_DIR}/python/kernjit_build-0.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: kernjit-build\nVersion: 0\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\n${backend}\n")

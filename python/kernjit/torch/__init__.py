@@ -1,6 +1,7 @@
 """kernjit for PyTorch: custom ops that compile and differentiate, and swapping them into a model."""
 
 from kernjit.torch._attention import attention, merge_attention
+from kernjit.torch._compile.report import CompileReport, compile_reports
 from kernjit.torch._decoding import experts, rope, sample
 from kernjit.torch._images import conv2d, conv3d, group_norm
 from kernjit.torch._linear import linear, quantize
@@ -10,10 +11,12 @@ from kernjit.torch._template import template
 from kernjit.torch._transformers import register_attention
 
 __all__ = [
+    "CompileReport",
     "PatchReport",
     "add_rms_norm",
     "add_rms_norm_",
     "attention",
+    "compile_reports",
     "conv2d",
     "conv3d",
     "experts",

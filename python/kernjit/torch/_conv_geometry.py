@@ -69,6 +69,7 @@ def empty_output(
     padding: list[int],
     dilation: list[int],
     upsample: int = 1,
+    layout: torch.memory_format | None = None,
 ) -> Tensor:
     sides = [
         max(
@@ -79,7 +80,8 @@ def empty_output(
         )
         for axis, span in enumerate(_spans(x, weight, stride, dilation))
     ]
-    layout = layout_of(x) if isinstance(weight, kernjit.PreparedWeights) else layout_of(x, weight)
+    if layout is None:
+        layout = layout_of(x) if isinstance(weight, kernjit.PreparedWeights) else layout_of(x, weight)
     return torch.empty(
         (x.shape[0], weight.shape[0], *sides), dtype=x.dtype, device=x.device, memory_format=layout
     )

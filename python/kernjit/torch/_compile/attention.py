@@ -1,0 +1,62 @@
+"""scaled_dot_product_attention."""
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from kernjit.torch._compile.fusion import Fusion
+from kernjit.torch._compile.graph import Graph
+from kernjit.torch._compile.limits import why_unfit
+from kernjit.torch._compile.policy import Facts
+from kernjit.torch._compile.values import arguments, aten, calls, dtype, hint, same_shape, shape, value
+
+
+def _before_repeat(node: Node) -> list[Node]:
+    """The nodes that repeat each KV head for its queries, from the last on. The kernel does GQA itself."""
+    if calls(node, aten.repeat_interleave.self_int):
+        return [node] if arguments(node)["dim"] in (1, -3) else []
+    if not calls(node, aten.reshape.default) or not calls(node.args[0], aten.expand.default):
+        return []
+    nodes, source = [node, node.args[0]], node.args[0].args[0]
+    while calls(source, aten.unsqueeze.default, aten.slice.Tensor):  # a written cache keeps its `:` slices
+        nodes.append(source)
+        source = source.args[0]
+    sizes, (batch, _, keys, width) = shape(source), shape(node)
+    spread, unsqueezes = shape(node.args[0].args[0]), sum(calls(one, aten.unsqueeze.default) for one in nodes)
+    if len(sizes) != 4 or unsqueezes != 1 or not same_shape(sizes, [batch, sizes[1], keys, width]):
+        return []
+    is_repeat = same_shape(spread, [batch, sizes[1], 1, keys, width]) and same_shape(
+        shape(node.args[0]), [batch, sizes[1], shape(node.args[0])[2], keys, width]
+    )
+    return nodes if is_repeat else []
+
+
+def fuse_attention(graph: Graph) -> None:
+    for node in graph.find(aten.scaled_dot_product_attention.default):
+        if reason := why_unfit("attention", node):
+            graph.leave(node, "attention", reason)
+            continue
+        given = arguments(node)
+        q, k, v, mask = (given[name] for name in ("query", "key", "value", "attn_mask"))
+        repeats, steps = [_before_repeat(k), _before_repeat(v)], []
+        if all(repeats):
+            sources = [nodes[-1].args[0] for nodes in repeats]
+            in_order = all(nodes[-1].meta["epoch"] == node.meta["epoch"] for nodes in repeats)
+            if same_shape(*(shape(one)[:3] for one in sources)) and (
+                in_order or not any(map(graph.is_written, sources))
+            ):
+                (k, v), steps = sources, ["gqa"]
+        q, k, v = (graph.cast(one, dtype(node)) for one in (q, k, v))
+        fusion = Fusion(graph, "attention", node, q=q, k=k, v=v, mask=mask)
+        fusion.call.steps = steps + ["mask"] * (mask is not None) + ["causal"] * given["is_causal"]
+        fusion.call.options = {"causal": given["is_causal"]}
+        if given["scale"] is not None:
+            fusion.call.options["scale"] = float(guard_scalar(value(given["scale"])))
+        facts: Facts = {
+            "bits": 8 * dtype(node).itemsize,
+            "queries": hint(shape(q)[2]),
+            "keys": hint(shape(k)[2]),
+            "head_dim": hint(shape(q)[3]),
+            "mask": "none" if mask is None else "bool" if dtype(mask) == torch.bool else "float",
+        }
+        fusion.commit("attention", facts)

@@ -1,0 +1,97 @@
+"""torch.compile(model, backend="kernjit")."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import is_fake
+from torch.fx import GraphModule
+
+from kernjit.torch._compile import capture
+from kernjit.torch._compile.ahead import compiling_ahead, rehearsals_of
+from kernjit.torch._compile.freeze import freeze_weights
+from kernjit.torch._compile.graph import Graph
+from kernjit.torch._compile.lowering import compile_rewritten
+from kernjit.torch._compile.ops import OP_NAMES, without_dispatch
+from kernjit.torch._compile.options import Options, split_options
+from kernjit.torch._compile.policy import WINS
+from kernjit.torch._compile.report import CompileReport, Left, publish
+from kernjit.torch._compile.rewrite import rewrite
+
+
+def _target_of(inputs: Sequence[Any]) -> str:
+    gpus = [one.device for one in inputs if isinstance(one, torch.Tensor) and one.is_cuda]
+    if not gpus or not torch.cuda.is_available():
+        return "host"
+    properties = torch.cuda.get_device_properties(gpus[0])
+    return (
+        properties.gcnArchName.partition(":")[0]
+        if torch.version.hip
+        else f"sm_{properties.major}{properties.minor}"
+    )
+
+
+def _rewritten(
+    module: GraphModule, inputs: Sequence[Any], options: Options
+) -> tuple[Graph | None, CompileReport]:
+    target = options.target or _target_of(inputs)
+    reason = capture.why_not_rewritable(module, inputs)
+    if reason is None and not options.take and target not in WINS:
+        reason = f"no pattern is known to win on {target}"
+    modes = [
+        one.fake_mode for one in capture.examples_of(module) if isinstance(one, torch.Tensor) and not reason
+    ]
+    if reason is not None or not modes:
+        return None, CompileReport(left=(Left("", "graph", reason or "it has no tensor input"),))
+    with torch._guards.tracing(torch._guards.TracingContext(modes[0])), modes[0], enable_python_dispatcher():
+        traced = capture.traced(module)
+        weights = filter(capture.is_weight, traced.graph.find_nodes(op="placeholder"))
+        graph = Graph(traced, weights, options, target)
+        report = rewrite(graph)
+    return graph if report.taken else None, report
+
+
+def backend(
+    module: GraphModule,
+    inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Rewrites an inference graph to kernjit's ops where they are known to win, and gives the rest to Inductor."""
+    own, others = split_options(options or {})
+    inductor = torch._TorchCompileInductorWrapper(mode, others, None)
+    graph, report = _rewritten(module, inputs, own)
+    if graph is None:
+        compiled = inductor(module, inputs) if own.codegen else module.forward
+        publish(report)
+        return compiled
+
+    frozen = freeze_weights(graph, inputs) if own.freeze else None
+    if own.codegen:
+        rehearsals = rehearsals_of(graph.fx)
+        examples = [
+            *inputs,
+            *(node.meta["val"] for node in graph.fx.find_nodes(op="placeholder")[len(inputs) :]),
+        ]
+        capture.dress_as_dynamos(graph.module, module)
+        graph.module.recompile()
+        threads = 1 if any(map(is_fake, inputs)) else torch._inductor.async_compile.get_compile_threads()
+        with compiling_ahead(rehearsals, threads):
+            compiled = compile_rewritten(inductor, graph.module, module, examples, own)
+    else:
+        functions = {op: without_dispatch(op) for op in OP_NAMES}
+        for node in graph.find(*functions):
+            node.target = functions[node.target]
+        graph.module.recompile()
+        compiled = graph.module.forward
+    publish(report)
+    return compiled if frozen is None else lambda *given: compiled(*given, *frozen(given))
+
+
+def _reset() -> None:
+    torch._TorchCompileInductorWrapper("reduce-overhead", None, None).reset()
+
+
+backend.reset = _reset  # type: ignore[attr-defined]  # torch.compiler.reset() calls it

@@ -1,0 +1,130 @@
+"""Under `freeze`, what the rewrite computes from weights alone runs once, outside the graph.
+
+The results are inputs, not constants: the graph stays cacheable, and Dynamo may reuse it for another module
+of the same class.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+from torch.fx import GraphModule, Node
+
+import kernjit
+from kernjit.torch._arguments import CHANNELS_LAST
+from kernjit.torch._compile.calls import Call, call_at
+from kernjit.torch._compile.graph import Graph
+from kernjit.torch._compile.ops import MAKING
+from kernjit.torch._compile.values import hint, is_view, value
+
+_PREPARING = ("stride", "padding", "dilation", "groups", "upsample", "tf32")
+
+
+class _Preparer:
+    """Packs one convolution's weight, always in the form that it chose first."""
+
+    def __init__(self, call: Call) -> None:
+        x = value(call.tensors["x"])
+        self.prepare = getattr(kernjit, f"prepare_{call.op}")
+        self.options = {name: call.options[name] for name in _PREPARING if name in call.options}
+        self.sizes = [hint(size) for size in x.shape]
+        self.description: Any = None
+
+    def __call__(self, weight: Tensor) -> Tensor:
+        layout = CHANNELS_LAST[len(self.sizes)]
+        like = torch.empty(self.sizes, dtype=weight.dtype, device=weight.device, memory_format=layout)
+        form = self.description and self.description[0]
+        prepared = self.prepare(weight, like=like, form=form, **self.options)
+        self.description = prepared.form, prepared.dtype, list(prepared.shape)
+        return prepared.buffer
+
+
+class FrozenWeights:
+    """The extra inputs of a frozen graph, for each set of weights that it is called with."""
+
+    def __init__(
+        self, recipe: GraphModule, places: list[int], finishers: list[Callable[[Tensor], Tensor]]
+    ) -> None:
+        self._recipe, self._places, self._finishers = recipe, places, finishers
+        self._known: dict[tuple[int, ...], tuple[Any, list[Tensor], Any]] = {}
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Tensor]:
+        weights = [inputs[place] for place in self._places]
+        key = tuple(map(id, weights))
+        stamp = [(one.data_ptr(), one.is_inference() or one._version) for one in weights]
+        if key not in self._known or self._known[key][0] != stamp:
+            watchers = [weakref.ref(one, lambda _: self._known.pop(key, None)) for one in weights]
+            self._known[key] = stamp, self._computed(weights), watchers
+        return self._known[key][1]
+
+    def _computed(self, weights: list[Tensor]) -> list[Tensor]:
+        with torch.no_grad(), torch._C._DisableAutocast():
+            results = zip(self._finishers, self._recipe(*weights), strict=True)
+            return [finish(result) for finish, result in results]
+
+
+def _recipe(graph: Graph, results: list[Node]) -> tuple[GraphModule, list[int]]:
+    needed, pending = set(results), list(results)
+    while pending:
+        sources = [source for source in pending.pop().all_input_nodes if source not in needed]
+        needed.update(sources)
+        pending += sources
+    recipe, copies = torch.fx.Graph(), {}
+    for node in graph.fx.nodes:
+        if node in needed:
+            copies[node] = recipe.node_copy(node, copies.__getitem__)
+            copies[node].meta = {}
+    recipe.output([copies[node] for node in results])
+    return GraphModule({}, recipe), [place for place, node in enumerate(graph.placeholders) if node in needed]
+
+
+def _finisher(node: Node) -> Callable[[Tensor], Tensor]:
+    wanted = value(node).dtype  # it differs if the graph computed this under autocast
+    return lambda tensor: tensor.to(wanted)
+
+
+def freeze_weights(graph: Graph, inputs: Sequence[Any]) -> FrozenWeights | None:
+    """Appends a placeholder for each result."""
+    if any(map(is_fake, inputs)):
+        return None
+    convs = [
+        node
+        for node in graph.find(MAKING["conv2d"], MAKING["conv3d"])
+        if not call_at(node).prepared and graph.is_constant(call_at(node).tensors["weight"])
+    ]
+    computed = {
+        node
+        for node in graph.fx.nodes
+        if node.meta.get("emitted") and isinstance(value(node), Tensor) and graph.is_constant(node)
+    }
+
+    def is_read(node: Node) -> bool:
+        """By the graph that remains. A view of it stays there, and costs nothing."""
+        return any(
+            is_read(user) if user in computed and is_view(user) else user not in computed
+            for user in node.users
+            if not (user in convs and call_at(user).tensors["weight"] is node)
+        )
+
+    plain = [node for node in graph.fx.nodes if node in computed and not is_view(node) and is_read(node)]
+    if not plain and not convs:
+        return None
+    preparers = [_Preparer(call_at(node)) for node in convs]
+    results = [*plain, *(call_at(node).tensors["weight"] for node in convs)]
+    frozen = FrozenWeights(*_recipe(graph, results), [*map(_finisher, plain), *preparers])
+    frozen(inputs)  # the graph needs to know the forms
+    last, added = graph.placeholders[-1], []
+    for index, example in enumerate(frozen(inputs)):
+        with graph.fx.inserting_after(last):
+            added.append(last := graph.fx.placeholder(f"frozen_{index}"))
+        last.meta["val"] = value(results[index]).fake_mode.from_tensor(example, static_shapes=True)
+    for node, preparer, buffer in zip(convs, preparers, added[len(plain) :], strict=True):
+        call = call_at(node)
+        call.prepared, call.tensors["weight"] = preparer.description, buffer
+        call.store(graph, node)
+    for node, placeholder in zip(plain, added, strict=False):
+        graph.replace(node, placeholder)
+    return frozen

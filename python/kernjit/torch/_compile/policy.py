@@ -1,0 +1,61 @@
+"""Where each pattern is known to beat what Inductor would do. Legality is the matchers' job, not this file's.
+
+A pattern is taken if all the conditions of one of its rows hold. A condition is a fact's value, or a range
+(least, most) of them. A size that is dynamic counts as what it was when the graph was compiled.
+"""
+
+from math import inf
+
+Facts = dict[str, int | bool | str]
+Row = dict[str, int | bool | str | tuple[float, float]]
+
+MB = 1 << 20
+
+_SM_90: dict[str, list[Row]] = {
+    # cuBLAS is ahead from 64 to 256 tokens and level above, so there it takes a saved pass over the output.
+    "linear": [
+        {"bits": 16, "aligned": True, "tokens": (1, 32)},
+        {"bits": 16, "aligned": True, "tokens": (512, inf), "saves_pass": True},
+    ],
+    # Two GEMMs for a GEGLU whose gates are the weight's second half.
+    "split_gate": [{"bits": 16, "aligned": True, "tokens": (512, inf)}],
+    # The RMSNorm in the kernel of the one linear layer that reads it.
+    "linear_norm": [{"tokens": (1, 32)}],
+    # Under `freeze`, one GEMM for the layers that read the same input.
+    "merge": [{}],
+    # Steps that are not built into an op, as its epilogue.
+    "expression": [{}],
+    "conv": [{"grouped": False, "in_channels": (8, inf)}],
+    # 1x1 convolutions and patch embeddings, as linear layers.
+    "conv_as_linear": [{"bits": 16}],
+    # Below this size GroupNorm reads its input once anyway.
+    "conv_statistics": [{"bytes": (16 * MB, inf), "whole_quads": True}],
+    "group_norm": [{}],
+    # Inductor would run a norm and the pointwise ops beside it as one kernel.
+    "norm": [{"splits_kernel": False}],
+    "attention": [{"bits": 16}],
+    "rope": [{}],
+    "cache_write": [{}],
+    "concat": [{}],
+    "dependent_launch": [{}],
+}
+
+WINS = {"sm_90": _SM_90}
+PATTERNS = tuple(_SM_90)
+
+
+def _holds(row: Row, facts: Facts) -> bool:
+    return all(
+        wanted[0] <= float(facts[name]) <= wanted[1] if isinstance(wanted, tuple) else facts[name] == wanted
+        for name, wanted in row.items()
+    )
+
+
+def why_not_known_to_win(target: str, pattern: str, facts: Facts) -> str | None:
+    if target not in WINS:
+        return f"no pattern is known to win on {target}"
+    rows = WINS[target][pattern]
+    if any(_holds(row, facts) for row in rows):
+        return None
+    tested = ", ".join(f"{name}={value}" for name, value in facts.items() if any(name in row for row in rows))
+    return f"{pattern} is not known to win" + (f" with {tested}" if tested else "")
