@@ -63,7 +63,7 @@ def _why_not_writable(tensor: Tensor) -> str | None:
 
 
 def _stand_in(tensor: Tensor) -> Tensor:
-    """The same view of an address that leads nowhere. Only a trace, which reads no memory, may be given it."""
+    """The same view of an address that leads nowhere. It is only for a trace, which reads no memory."""
     with _disable_current_modes():
         own = tensor.untyped_storage()
         address, cpu = address_in_trace(own._cdata), torch.device("cpu")

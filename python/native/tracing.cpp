@@ -7,6 +7,7 @@
 
 #include "bindings.h"
 #include "capi/boundary.h"
+#include "ops/expression/expression.h"
 #include "ops/registry.h"
 
 namespace kjit::python {
@@ -52,6 +53,20 @@ std::string completed_workload(std::string text) {
   return workload_text(merge_ranges(read_workload(JsonNode::parse(std::move(text), "the trace"), all_ops())));
 }
 
+std::string expression_file(int32_t id, bool is_epilogue) {
+  const kj_expression& expression = is_epilogue ? find_epilogue(id) : find_expression(id);
+  Json file{{"format", 1}};
+  for (const auto& [key, text] : {std::pair("score_mod", expression.score),
+                                  {"mask_mod", expression.mask},
+                                  {"epilogue", expression.epilogue}}) {
+    if (!text.empty()) file[key] = text;
+  }
+  file["arguments"] = expression.argument_names;
+  file["tensors"] = Json::array();
+  for (const TensorDeclaration& tensor : expression.tensors) file["tensors"].push_back(tensor.text());
+  return to_text(file);
+}
+
 }  // namespace
 
 void bind_tracing(nb::module_& module) {
@@ -60,6 +75,8 @@ void bind_tracing(nb::module_& module) {
       .def_prop_ro("arch", &Tracer::arch)
       .def("run", &Tracer::run, "function"_a, "Calls it. Meanwhile this thread's ops touch no memory.")
       .def("take_problems", &Tracer::take_problems, "Those seen since the last time, each as JSON.");
+  module.def("expression_file", expression_file, "id"_a, "is_epilogue"_a,
+             "What --expression takes, for an id in a problem.");
   module.def("completed_workload", completed_workload, "text"_a,
              "The same workload with every field stated, and one range for each set of compiled fields.");
 }

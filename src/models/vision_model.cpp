@@ -11,7 +11,8 @@ void add_patch_merger(const Config& config, const Family& family, Problems& prob
   const int64_t merged = side * side * model_width(config);
   if (merged > kLargestDimension) config.refuse("its merged patches are wider than 2^20");
   if (family.has(Trait::norm_merged_patches)) problems.add_norm(family.norm, merged, std::nullopt);
-  const int64_t out = dimension(config, {"out_hidden_size"}).value_or(dimension(config, {"hidden_size"}).value_or(merged));
+  const int64_t out =
+      dimension(config, {"out_hidden_size"}).value_or(dimension(config, {"hidden_size"}).value_or(merged));
   for (const auto& [rows, activations] : {std::pair(merged, Json{"none", "gelu"}), {out, Json("none")}}) {
     if (problems.add_linear(config, merged, rows, {{"activation", activations}}, std::nullopt))
       problems.give_own_dtype({"bias_dtype"});

@@ -34,12 +34,12 @@ def _attention(
     round_to_16_bits: bool = False,
 ) -> Tensor:
     arguments = dict(locals())  # the parameters have the plain function's names
-    out = empty_out(q, v)
+    out = _empty_out(q, v)
     call("attention", {**arguments, "out": out})
     return out
 
 
-def empty_out(q: Tensor, v: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+def _empty_out(q: Tensor, v: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """The heads lie inside the tokens, as the projection that follows wants them."""
     dtype = dtype or (torch.bfloat16 if q.element_size() == 1 else q.dtype)
     if q.dim() != 4:
@@ -49,7 +49,7 @@ def empty_out(q: Tensor, v: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 
 
 def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
-    return empty_out(q, v)
+    return _empty_out(q, v)
 
 
 _attention.register_fake(checking_devices(_fake_attention))
@@ -71,7 +71,7 @@ def attention(
     """kernjit.attention, without `out` and `lse`. It has no gradient. `out_dtype` is for fp8 queries."""
     arguments = _ROUTE.arguments(options, q=q, k=k, v=v)
     checked_dtype("attention", out_dtype)
-    return _ROUTE(arguments, lambda: {"out": empty_out(q, v, out_dtype)}, "out_dtype" if out_dtype else "")
+    return _ROUTE(arguments, lambda: {"out": _empty_out(q, v, out_dtype)}, "out_dtype" if out_dtype else "")
 
 
 def attend_directly(

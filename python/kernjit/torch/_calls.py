@@ -18,6 +18,7 @@ from torch.autograd import forward_ad, profiler
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._device import DeviceContext
 
+from kernjit._tracing import traced_arch
 from kernjit.torch._arguments import in_forward_mode
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -51,6 +52,12 @@ def _exports_to_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
+@torch.compiler.assume_constant_result
+def is_traced() -> bool:
+    """By kernjit.torch.trace, to which devices mean nothing."""
+    return bool(traced_arch())
+
+
 def exceeds(size: Any, limit: Any) -> bool:
     """An exported program keeps its dynamic sizes unbounded, and the op refuses one that is too large."""
     return statically_known_true(size > limit) if torch.compiler.is_exporting() else size > limit
@@ -67,7 +74,8 @@ def is_plain_call(x: Any, *others: Any) -> bool:
     return not _exports_to_onnx() and all(
         is_ordinary(tensor)
         and tensor.layout == torch.strided
-        and (tensor.dtype, tensor.device) == (x.dtype, x.device)
+        and tensor.dtype == x.dtype
+        and (tensor.device == x.device or is_traced())
         for tensor in (x, *others)
         if isinstance(tensor, Tensor)
     )
@@ -78,7 +86,7 @@ def needs_gradient(*tensors: Any) -> bool:
 
 
 def is_bare_eager() -> bool:
-    """Whether nothing records or alters calls, autograd aside. Each swapped call asks, so it must be quick."""
+    """Whether nothing records or alters calls, autograd aside. Every swapped call asks this."""
     return not (
         torch.compiler.is_compiling()
         or _len_torch_dispatch_stack()

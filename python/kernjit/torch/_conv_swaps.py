@@ -1,4 +1,4 @@
-"""Conv2d and Conv3d. The swap replaces `_conv_forward`, so a subclass that pads or chunks first keeps doing so."""
+"""Conv2d and Conv3d. The swap replaces `_conv_forward`, so a subclass that pads first keeps doing so."""
 
 import functools
 import math
@@ -10,10 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import kernjit
-from kernjit._tracing import traced_arch
 from kernjit.torch import _policy
 from kernjit.torch._arguments import layout_of
-from kernjit.torch._calls import DTYPES, exceeds, is_bare_eager, is_plain_call, needs_gradient
+from kernjit.torch._calls import DTYPES, exceeds, is_bare_eager, is_plain_call, is_traced, needs_gradient
 from kernjit.torch._images import conv2d, differentiable_conv3d
 from kernjit.torch._shortcut import ATTRIBUTE, Shortcut, fits
 from kernjit.torch._swap import Swap, is_pytorchs, keep_shortcut, shape_obstacle
@@ -99,10 +98,9 @@ def _geometry_of(conv: Any, axes: int, weight: Tensor, bias: Tensor | None) -> _
     return shape_obstacle((outs,), bias) or _Geometry(shape, conv.groups, stride, dilation, padding, spans)
 
 
-@torch.compiler.assume_constant_result
 def _takes_any_size() -> bool:
     """An exported program or a trace stands for every size."""
-    return torch.compiler.is_exporting() or bool(traced_arch())
+    return torch.compiler.is_exporting() or is_traced()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A copy of a function that calls our stand-ins for attention, and is otherwise the same code.
 
-Diffusers has dozens of attention processors, each with its own steps around one such call. Only the call's name
-changes, so the copy shares the function's globals, costs nothing more, and torch.compile can trace it.
+Diffusers has dozens of attention processors, each with its own steps around one such call. Only the call's
+name changes, so the copy shares the function's globals, costs nothing more, and torch.compile can trace it.
 """
 
 import dis
@@ -41,7 +41,7 @@ def _stand_in(owner: Any, name: str) -> Any:
 
 
 def rerouted(function: Any) -> FunctionType | None:
-    """None unless the function itself calls F.scaled_dot_product_attention or diffusers' dispatch_attention_fn."""
+    """None unless the function itself calls PyTorch's SDPA or diffusers' dispatch_attention_fn."""
     if not isinstance(function, FunctionType):
         return None
     renamed = {}

@@ -1,4 +1,4 @@
-"""Stand-ins for PyTorch's and diffusers' attention functions, which run kernjit's where it is the same and wins."""
+"""Stand-ins for PyTorch's and diffusers' attention, which run kernjit's where it is the same and wins."""
 
 import sys
 from collections.abc import Callable
@@ -88,7 +88,7 @@ def scaled_dot_product_attention(
 
 
 def dispatch_attention_in(home: Any) -> Callable[..., Any]:
-    """For the `dispatch_attention_fn` of this Python module, whose tensors are [batch, tokens, heads, head_dim]."""
+    """For this Python module's `dispatch_attention_fn`, which takes [batch, tokens, heads, head_dim]."""
     registry = sys.modules[DISPATCH_MODULE]._AttentionBackendRegistry
 
     def dispatch(

@@ -71,7 +71,7 @@ class ForwardSwap(Swap):
         raise NotImplementedError
 
     def shortcut(self, module: Any, stock: Any) -> Shortcut | None:
-        """For a module with no obstacle. It runs on x, the module's parameters and whether grad mode is on."""
+        """For a module with no obstacle. It runs on x, the module's parameters and the grad mode."""
         return None
 
     def members(self, stock: Any) -> dict[str, Callable[..., Any]]:

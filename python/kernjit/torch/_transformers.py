@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import kernjit
-from kernjit.torch._attention import attend_directly, attention, empty_out
+from kernjit.torch._attention import _empty_out, attend_directly, attention
 from kernjit.torch._calls import is_bare_eager, needs_gradient
 
 _WIDTH_STEP = 8
@@ -118,7 +118,7 @@ def _attend(
         and not needs_gradient(query, key, value, mask, sinks)
     ):
         # Left to itself, the op would give its output the queries' memory order.
-        out = None if queries == 1 or query.stride(1) < query.stride(2) else empty_out(query, value)
+        out = None if queries == 1 or query.stride(1) < query.stride(2) else _empty_out(query, value)
         out = attend_directly(
             query, key, value, mask, causal, scale=scale, soft_cap=softcap, sinks=sinks, out=out
         )

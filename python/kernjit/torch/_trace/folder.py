@@ -48,7 +48,7 @@ def _trace_model(tracer: Tracer, config: Config, built: nn.Module, limits: Limit
     if idle:
         names = ", ".join(list(idle.values())[:_NAMES_IN_A_NOTE])
         notes.append(
-            f"{len(idle)} swapped modules never ran, such as {names}; kernjit.torch.trace takes your own inputs"
+            f"{len(idle)} swapped modules never ran, such as {names}; give kernjit.torch.trace your inputs"
         )
     return Workload(completed(problems), notes)
 

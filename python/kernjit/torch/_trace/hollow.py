@@ -1,12 +1,11 @@
 """Runs PyTorch code with no weights, no GPU and almost no arithmetic.
 
-Weights and activations are fake tensors. Small tensors that depend on neither, such as masks and positions, stay
-real, so a model's branches on them go as they do in production. Integers that come from fake values, such as
-sampled tokens and routed experts, become real zeros, so `generate` and MoE layers run too.
+Weights and activations are fake tensors. Small tensors that depend on neither, such as masks and positions,
+stay real, so a model's branches on them go as they do in production. Integers that come from fake values,
+such as sampled tokens and routed experts, become real zeros, so `generate` and MoE layers run too.
 """
 
 import copy
-from types import MethodType
 from typing import Any
 
 import torch
@@ -20,8 +19,10 @@ from torch._subclasses.fake_tensor import (
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from kernjit.torch._trace.compiled import rebound
+
 _MAX_REAL_ELEMENTS = 2**20
-_OUR_NAMESPACES = ("kernjit", "kernjit_templates")
+_OUR_NAMESPACES = ("kernjit", "kernjit_templates", "kernjit_graph")
 _CPU = torch.device("cpu")
 _BACKEND_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _ACCELERATE_ATTRIBUTES = ("_hf_hook", "_old_forward", "forward")
@@ -48,6 +49,11 @@ class Hollow(TorchDispatchMode):
         super().__init__()
         self.fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise torch.compile would run a model eagerly under this mode."""
+        return True
+
     def fake(self, tensor: Tensor) -> Tensor:
         """With the same strides and offset, which decide the kernel."""
         if isinstance(tensor, FakeTensor) and tensor.fake_mode is self.fake_mode:
@@ -67,6 +73,11 @@ class Hollow(TorchDispatchMode):
         with _disable_current_modes():
             return tensor.detach().to(_CPU, copy=True) if _has_values(tensor) else _real_zeros(tensor)
 
+    def _weight(self, tensor: Tensor) -> Tensor:
+        own = self.input(tensor)
+        with _disable_current_modes():
+            return nn.Parameter(own, requires_grad=False) if isinstance(tensor, nn.Parameter) else own
+
     def module(self, module: nn.Module, copies: dict[int, Any] | None = None) -> Any:
         """A copy with fake weights, so that what a run caches or changes never reaches the original."""
         copies = {} if copies is None else copies
@@ -78,16 +89,18 @@ class Hollow(TorchDispatchMode):
             if isinstance(value, nn.Module):
                 return self.module(value, copies)
             if isinstance(value, Tensor):
-                return self.input(value)
-            if isinstance(value, MethodType) and value.__self__ is module:
-                return MethodType(value.__func__, hollow)
-            return copy.copy(value) if isinstance(value, list | dict | set) else value
+                return copies.setdefault(id(value), self._weight(value))  # tied weights stay tied
+            return (
+                copy.copy(value) if isinstance(value, list | dict | set) else rebound(value, module, hollow)
+            )
 
         placed = _ACCELERATE_ATTRIBUTES if "_hf_hook" in vars(module) else ()
         state = {name: copied(value) for name, value in vars(module).items() if name not in placed}
         for table in ("_parameters", "_buffers", "_modules"):
             state[table] = {name: copied(value) for name, value in vars(module)[table].items()}
         vars(hollow).update(state)
+        if "dynamo_ctx" in state:  # torch.compile's wrapper, whose `forward` is made from the module inside
+            hollow._initialize()
         return hollow
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,4 +1,4 @@
-"""What the runs of transformers' and diffusers' models share: limits, and finding inputs that a model takes."""
+"""What the runs of transformers' and diffusers' models share: limits, and finding inputs that fit."""
 
 import inspect
 from collections.abc import Callable, Iterable

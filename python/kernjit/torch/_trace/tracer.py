@@ -1,5 +1,6 @@
 """The Python call, and the tracer behind it and the command."""
 
+import copy
 import json
 from collections.abc import Callable
 from typing import Any, get_args
@@ -11,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 import kernjit
 from kernjit._native import Trace
 from kernjit._tracing import run_traced
+from kernjit.torch._trace.compiled import without_code_generation
 from kernjit.torch._trace.hollow import Hollow
 from kernjit.torch._trace.workload import Problem, Sizes, Workload, completed, widened
 
@@ -44,11 +46,11 @@ class Tracer:
 def trace(
     model: Callable[..., Any], *examples: Any, target: str | None = None, sizes: Sizes = "any"
 ) -> Workload:
-    """The workload of a module or a function, as it is patched or compiled now. No kernel is compiled or run.
+    """The workload of a module, a pipeline or a function, as it is patched or compiled now. No kernel runs.
 
-    Each example is one call: a tuple of arguments, a dict of keywords, or a tensor. Weights and inputs may be on
-    any device, meta included. `target` is an arch such as "sm_90", by default this machine's. Token counts and
-    image sizes become ranges: of `any` size, `up_to` the largest example's, or `exact`ly the examples' span.
+    Each example is one call: a tuple of arguments, a dict of keywords, or a tensor. Weights and inputs may
+    be on any device, meta included. `target` is an arch such as "sm_90", by default this machine's. Token
+    counts and image sizes become ranges: `any` size, `up_to` the largest example's, or their `exact` span.
     """
     if not callable(model):
         raise TypeError(f"trace: this {type(model).__name__} is neither a module nor a function")
@@ -58,11 +60,12 @@ def trace(
         raise kernjit.InvalidArgument(f"trace: sizes: {sizes!r} is not one of {', '.join(get_args(Sizes))}")
     tracer = Tracer(target)
     function = _hollowed(model, tracer.hollow)
-    for example in examples:
-        if hasattr(example, "keys"):
-            tracer.run(function, **example)
-        else:
-            tracer.run(function, *(example if isinstance(example, tuple) else (example,)))
+    with without_code_generation():
+        for example in examples:
+            if hasattr(example, "keys"):
+                tracer.run(function, **example)
+            else:
+                tracer.run(function, *(example if isinstance(example, tuple) else (example,)))
     workload = Workload(completed(tracer.take_ranges(sizes)))
     if not workload.problems:
         workload.notes.append("the model calls no op of kernjit; patch or compile it first")
@@ -74,4 +77,9 @@ def _hollowed(model: Any, hollow: Hollow) -> Any:
         return hollow.module(model)
     if isinstance(owner := getattr(model, "__self__", None), nn.Module):  # such as model.generate
         return getattr(hollow.module(owner), model.__name__)
-    return model
+    if not isinstance(components := getattr(model, "components", None), dict):
+        return model
+    pipeline = copy.copy(model)  # its scheduler too keeps tensors from step to step
+    for name, part in components.items():
+        vars(pipeline)[name] = hollow.module(part) if isinstance(part, nn.Module) else copy.copy(part)
+    return pipeline

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from kernjit._native import completed_workload
+from kernjit._native import completed_workload, expression_file
 
 Problem = dict[str, Any]
 Sizes = Literal["any", "up_to", "exact"]
@@ -41,9 +41,22 @@ class Workload:
     def __str__(self) -> str:
         return _file(self.problems, "; ".join(self.notes))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """For `kernjit warm` and `kernjit.preload`."""
-        Path(path).expanduser().write_text(str(self), encoding="utf-8")
+    def save(self, path: str | os.PathLike[str]) -> list[Path]:
+        """For `kernjit warm` and `kernjit.preload`.
+
+        A workload holds no code, so each epilogue or expression that it names gets a file beside it. Their
+        paths are returned, for `--expression` and `kernjit.Expression.load`.
+        """
+        path = Path(path).expanduser()
+        path.write_text(str(self), encoding="utf-8")
+        named = {
+            (one[key], key) for one in self.problems for key in ("epilogue", "expression") if one.get(key)
+        }
+        files = []
+        for number, key in sorted(named):
+            files.append(path.with_name(f"{path.stem}.expression-{number}.json"))
+            files[-1].write_text(expression_file(number, key == "epilogue"), encoding="utf-8")
+        return files
 
 
 def widened(problem: Problem, sizes: Sizes) -> Problem:
