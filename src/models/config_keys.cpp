@@ -18,13 +18,17 @@ constexpr std::string_view kIdleKeys =
     "typical_p num_beams num_beam_groups num_return_sequences *_penalty early_stopping no_repeat_ngram_size "
     "forced_decoder_ids summary_* pretraining_tp ep_size use_mamba_kernels tie_word_embeddings "
     "is_encoder_decoder is_decoder "
+    // Heads for other tasks
+    "pooler_* classifier_* encoder_stride use_mask_token median_filter_width apply_layernorm "
+    "reshape_hidden_states "
     // Training
     "*dropout* *pdrop *layerdrop drop_path_rate initializer_* init_std *_coef aux_loss_alpha seq_aux "
     "router_jitter_noise gradient_checkpointing rescale_prenorm_residual mask_time_* mask_feature_* "
     "apply_spec_augment time_step_* "
     // Numbers that are run-time arguments
     "*_eps *_epsilon *_multiplier *_scale *_scaling_factor scaling_factor shift_factor *_scale_factor "
-    "layerscale_value query_pre_attn_scalar final_logit_softcapping scale_attn_* scale_embedding rope_* "
+    "layerscale_value query_pre_attn_scalar final_logit_softcapping scale_attn_* scale_embedding "
+    "scale_decoder_outputs rope_* "
     "*_rope_theta rotary_emb_base no_rope_* norm_topk_prob n_group topk_group topk_method latents_mean "
     "latents_std freq_shift flip_sin_to_cos downsample_padding interpolation_scale force_upcast "
     // Lengths, and the sizes of embedding tables

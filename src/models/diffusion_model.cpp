@@ -94,7 +94,7 @@ class Blocks {
                           {"out_channels", out},
                           {"kernel_height", kernel},
                           {"kernel_width", kernel},
-                          {"layout", conv_layouts},
+                          {"layout", kernel == 1 ? norm_layouts : conv_layouts},
                           {"tf32", {false, true}}},
                          {{"height", side}, {"width", side}, {"batch", side ? Most(kImagesPerBatch) : side}});
   }
@@ -133,7 +133,7 @@ class Blocks {
   std::vector<int64_t> widths;
   size_t level = 0;
   int64_t channels = 0;
-  Json norm_layouts;
+  Json norm_layouts;  // and those of 1x1 convolutions, whose weights look the same in both
   Json conv_layouts;
 
  private:
@@ -181,7 +181,7 @@ void read_diffusion_transformer(const Config& config, const Family& family, Prob
       problems.give_own_dtype({"bias_dtype"});
   }
   for (const std::string_view key :
-       {"in_channels", "out_channels", "patch_size", "attention_bias", "norm_type"})
+       {"in_channels", "out_channels", "patch_size", "attention_bias", "norm_type", "norm_num_groups"})
     config.mark_read(key);  // they shape the other linear layers
   problems.note(
       config,

@@ -48,10 +48,16 @@ def test_it_swaps_what_it_can_and_says_why_not(device, monkeypatch):
         CohereLayerNorm(32),
     )
     model = copy.deepcopy(randomized(stock, device))
-    report = kernjit.torch.patch(model)
-    assert report.swapped == {"0": "conv2d", "1": "group_norm", "7": "layer_norm", "8": "rms_norm"}
-    assert list(report.left) == ["2", "3", "4", "5", "6", "9"]
-    assert "left 2: it has 2 groups" in str(report)
+    report = kernjit.torch.patch(model, all_convolutions=True)
+    assert report.swapped == {
+        "0": "conv2d",
+        "1": "group_norm",
+        "2": "conv2d",
+        "7": "layer_norm",
+        "8": "rms_norm",
+    }
+    assert list(report.left) == ["3", "4", "5", "6", "9"]
+    assert "left 3: its padding mode is circular" in str(report)
     assert kernjit.torch.patch(model) == report
     assert list(model.state_dict()) == list(stock.state_dict())
 
@@ -60,7 +66,7 @@ def test_it_swaps_what_it_can_and_says_why_not(device, monkeypatch):
     for same in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model)), compiled):
         before = launches()
         torch.testing.assert_close(same(x), stock(x), atol=1e-4, rtol=1e-4)
-        assert launches() - before == 4
+        assert launches() - before == 5
 
     before = launches()
     with torch.autocast(device, torch.bfloat16):
@@ -96,7 +102,7 @@ def test_an_unbatched_image_and_strided_parameters(device):
     stock.bias.data = torch.randn(8, device=device)[::2]
     x = torch.randn(2, 5, 5, device=device)
     wanted = (stock.weight.flatten(1)[..., None, None] * x).sum(1) + stock.bias[:, None, None]
-    kernjit.torch.patch(stock, tf32=False)
+    kernjit.torch.patch(stock, tf32=False, all_convolutions=True)
     torch.testing.assert_close(stock(x), wanted, atol=1e-4, rtol=1e-4)
     assert launches() == 1
 

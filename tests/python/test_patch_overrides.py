@@ -15,6 +15,8 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import kernjit.torch
 
+patch = functools.partial(kernjit.torch.patch, all_convolutions=True)
+
 
 class OffsetRMSNorm(nn.Module):
     def __init__(self):
@@ -139,22 +141,24 @@ def test_a_change_before_patching(device, name, monkeypatch):
     stock, ours, x = pair_of(kind, device)
     for module in (stock, ours):
         change(module, monkeypatch)
-    report = kernjit.torch.patch(ours)
+    report = patch(ours)
     assert_same(ours, stock, x)
     assert (len(report.swapped), len(report.left)) == (launches(), 1 - launches())
 
 
+@pytest.mark.parametrize("grad_enabled", [True, False])
 @pytest.mark.parametrize("name", CHANGES)
-def test_a_change_after_patching(device, name, monkeypatch):
+def test_a_change_after_patching(device, name, grad_enabled, monkeypatch):
     kind, change, stays = CHANGES[name]
     stock, ours, x = pair_of(kind, device)
-    assert kernjit.torch.patch(ours).swapped
-    assert_same(ours, stock, x)
-    for module in (stock, ours):
-        change(module, monkeypatch)
-    assert_same(ours, stock, x)
+    assert patch(ours).swapped
+    with torch.set_grad_enabled(grad_enabled):  # without it, the first call leaves a shortcut
+        assert_same(ours, stock, x)
+        for module in (stock, ours):
+            change(module, monkeypatch)
+        assert_same(ours, stock, x)
     assert launches() == 1 + stays
-    assert bool(kernjit.torch.patch(ours).swapped) == stays
+    assert bool(patch(ours).swapped) == stays
 
 
 @pytest.mark.parametrize(
@@ -163,7 +167,7 @@ def test_a_change_after_patching(device, name, monkeypatch):
 def test_a_change_after_compiling(device, name, monkeypatch):
     kind, change, stays = CHANGES[name]
     stock, ours, x = pair_of(kind, device)
-    kernjit.torch.patch(ours)
+    patch(ours)
     torch.compiler.reset()
     compiled = torch.compile(nn.Sequential(ours), fullgraph=True, backend="eager")
     assert_same(compiled, stock, x)
@@ -181,7 +185,7 @@ def test_a_torch_function_mode_is_honoured(device):
             return (doubled(function) if function is F.layer_norm else function)(*args, **kwargs or {})
 
     stock, ours, x = pair_of("layer", device)
-    kernjit.torch.patch(ours)
+    patch(ours)
     for mode in (Doubles(), torch.device(device)):
         with mode:
             assert_same(ours, stock, x)
@@ -191,7 +195,7 @@ def test_a_torch_function_mode_is_honoured(device):
 @pytest.mark.parametrize("kind", MODULES)
 def test_a_swapped_module_stays_swapped(device, kind):
     stock, ours, x = pair_of(kind, device)
-    kernjit.torch.patch(ours)
+    patch(ours)
     parametrize.register_parametrization(ours, "weight", nn.Identity())
     with_one = copy.deepcopy(ours)
     assert_same(with_one, stock, x)
@@ -203,7 +207,7 @@ def test_a_swapped_module_stays_swapped(device, kind):
 
 def test_a_norm_that_another_process_pickled_compiles_swapped(device, monkeypatch):
     stock, ours, x = pair_of("llama", device)
-    kernjit.torch.patch(ours)
+    patch(ours)
     pickled = pickle.dumps(ours)
     monkeypatch.setattr("kernjit.torch._probe._findings", {})
     assert_same(torch.compile(pickle.loads(pickled), fullgraph=True, backend="eager"), stock, x)
@@ -212,7 +216,7 @@ def test_a_norm_that_another_process_pickled_compiles_swapped(device, monkeypatc
 
 def test_a_lazy_module_stays_swapped(device):
     conv, x = nn.LazyConv2d(4, 3, padding=1, device=device), torch.randn(2, 4, 6, 8, device=device)
-    assert kernjit.torch.patch(conv).swapped == {"": "conv2d"}
+    assert patch(conv).swapped == {"": "conv2d"}
     for _ in range(2):
         assert_same(conv, lambda x: F.conv2d(x, conv.weight, conv.bias, padding=1), x)
     assert launches() == 2
@@ -235,12 +239,12 @@ def test_a_lazy_module_stays_swapped(device):
 def test_a_module_past_a_limit_is_left(make, why):
     with torch.device("meta"):
         module = make()
-    assert why in kernjit.torch.patch(module).left[""]
+    assert why in patch(module).left[""]
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1, 2**20 + 1), (0, 1, 4, 4)])
 def test_an_input_past_a_limit_runs_the_old_code(device, shape):
     stock = randomized(nn.Conv2d(1, 1, 1), device)
     ours = copy.deepcopy(stock)
-    assert kernjit.torch.patch(ours).swapped
+    assert patch(ours).swapped
     assert_same(ours, stock, torch.randn(shape, device=device))

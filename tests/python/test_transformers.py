@@ -7,6 +7,7 @@ from test_patch import launches, randomized
 from transformers.masking_utils import create_causal_mask
 
 import kernjit.torch
+import tiny_models
 
 kernjit.torch.register_attention()
 
@@ -130,3 +131,25 @@ def test_attention_compiles_into_one_graph(device):
         compiled = torch.compile(model, fullgraph=True, backend="eager")(tokens, use_cache=False)[0]
         assert launches() == 2
         torch.testing.assert_close(compiled, model(tokens)[0], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("family", "default"), [("falcon", "sdpa"), ("gptj", "eager")])
+def test_a_model_with_attention_classes_of_its_own_keeps_its_default(family, default, caplog):
+    model, _ = tiny_models.build(family, attn_implementation="kernjit")
+    assert model.config._attn_implementation == default
+    assert "keeps its default" in caplog.text
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_moshi_is_causal_as_under_sdpa(device, masked):
+    """Given no attention_mask it makes no causal one, so its eager code would see later tokens."""
+    config = transformers.MoshiConfig(**SMALL, num_attention_heads=2, ffn_dim=32)
+    model = randomized(transformers.MoshiModel(config), device)
+    tokens = torch.randint(3, 64, (2, 9), device=device)
+    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens) if masked else None}
+    assert model.config._attn_implementation == "sdpa"
+    wanted = tiny_models.run(model, inputs)
+    kernjit.torch.patch(model)
+    model.set_attn_implementation("kernjit")
+    torch.testing.assert_close(tiny_models.run(model, inputs), wanted, atol=1e-4, rtol=1e-4)
+    assert launches() == 5 + 2

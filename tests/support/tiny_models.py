@@ -5,6 +5,7 @@ Rows are 32 wide, heads 16, and images have 32 channels, so the families share m
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -193,3 +194,14 @@ def run(model: Callable[..., Any], inputs: Inputs) -> torch.Tensor:
     """The logits, hidden states or sample."""
     with torch.no_grad():
         return model(**inputs)[0]
+
+
+def save_config(name: str, folder: Path, **changes: Any) -> Path:
+    """As a checkpoint's folder has it."""
+    model = build(name, **changes)[0]
+    if FAMILIES[name].library == "diffusers":
+        model.save_config(folder)
+    else:
+        model.config.architectures = [type(model).__name__]
+        model.config.save_pretrained(folder)
+    return folder

@@ -34,6 +34,19 @@ TEST_CASE("a workload that is written reads back the same") {
   CHECK(read_workload(JsonNode::parse(workload_text(workload), "again"), all_ops()) == workload);
 }
 
+TEST_CASE("calls that mean the same arithmetic are one problem") {
+  const auto attention = [](std::string_view fields) {
+    return lines_of(workload_of(format(
+        R"({{"op": "attention", "dtype": "bf16", "head_dim": 64, "heads": 2, "batch": 1, "seqlen_k": 9, {}}})",
+        fields)));
+  };
+  CHECK(attention(R"("seqlen_q": 1)") == attention(R"("seqlen_q": 1, "causal": true)"));
+  CHECK(attention(R"("seqlen_q": {"max": 5})") == attention(R"("seqlen_q": {"min": 2, "max": 5})") + "\n" +
+                                                      attention(R"("seqlen_q": 1, "causal": true)"));
+  CHECK(workload_of(R"({"op": "rms_norm", "dtype": "f32", "cols": 8, "round_before_weight": true})") ==
+        workload_of(R"({"op": "rms_norm", "dtype": "f32", "cols": 8})"));
+}
+
 TEST_CASE("a faulty workload is refused with its path") {
   CHECK_REFUSES(workload_of(R"({"op": "rmsnorm"})"), R"(w.json: problems[0].op: "rmsnorm" is not an op)");
   CHECK_REFUSES(workload_of(R"({"op": "rms_norm", "dtype": "bf16"})"), R"(problems[0]: "cols" is missing)");
@@ -52,8 +65,11 @@ TEST_CASE("a faulty workload is refused with its path") {
 TEST_CASE("a decoder gives its norm, with and without the fused add") {
   CHECK(
       lines_of(model_of(R"("model_type": "llama", "hidden_size": 96, "torch_dtype": "bfloat16")").workload) ==
-      "rms_norm dtype=bf16 cols=96 rows=1..100\nrms_norm dtype=bf16 cols=96 rows=1..100 residual_dtype=bf16\n"
-      "rms_norm dtype=bf16 cols=96 rows=1..100 round_before_weight=true");
+      "rms_norm dtype=bf16 cols=96 rows=1..100\n"
+      "rms_norm dtype=bf16 cols=96 rows=1..100 round_before_weight=true\n"
+      "rms_norm dtype=bf16 cols=96 rows=1..100 residual_dtype=bf16\n"
+      "rms_norm dtype=bf16 cols=96 rows=1..100 residual_dtype=bf16 round_sum=true\n"
+      "rms_norm dtype=bf16 cols=96 rows=1..100 round_before_weight=true residual_dtype=bf16 round_sum=true");
   CHECK_CONTAINS(
       lines_of(
           model_of(R"("model_type": "gpt2", "n_embd": 80, "layer_norm_epsilon": 1e-5, "dtype": "float16")")

@@ -11,6 +11,7 @@ import kernjit
 from kernjit.torch._trace.configs import parse_dtype
 from kernjit.torch._trace.folder import trace_folder
 from kernjit.torch._trace.runs import Limits
+from kernjit.torch._trace.tracer import Tracer
 from kernjit.torch._trace.workload import Workload
 
 _MAX_COUNT = 2**24
@@ -83,9 +84,9 @@ def _trace(options: argparse.Namespace) -> None:
     limits = Limits(options.max_tokens, options.image_size, options.max_images)
     dtype = None if options.dtype is None else parse_dtype(options.dtype)
     workload = Workload()
-    for target in targets:
+    for tracer in [Tracer(target) for target in targets]:
         for model in options.models:
-            workload += trace_folder(model.expanduser(), target, limits, dtype, options.layout)
+            workload += trace_folder(tracer, model.expanduser(), limits, dtype, options.layout)
     for note in workload.notes:
         print(f"note: {note}", file=sys.stderr)
     if options.output is None:

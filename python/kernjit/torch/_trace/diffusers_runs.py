@@ -89,6 +89,10 @@ def _conditions(model: Any, batch: int, latent: tuple[int, int], frames: int, wi
     return {name: value for name, value in conditions.items() if name in takes}
 
 
+def _unmasked(inputs: Inputs) -> Inputs:
+    return {name: value for name, value in inputs.items() if name not in _MASKS}
+
+
 def _denoiser_choices(model: Any, batch: int, size: tuple[int, int], widths: Widths) -> Iterator[Inputs]:
     takes = parameters_of(model.forward)
     first = next((name for name in ("sample", "hidden_states", "x") if name in takes), None)
@@ -108,6 +112,8 @@ def _denoiser_choices(model: Any, batch: int, size: tuple[int, int], widths: Wid
         if "controlnet_cond" in takes:
             yield inputs | {"controlnet_cond": floats(model.dtype, batch, 3, *size)}
             inputs["controlnet_cond"] = inputs[first]
+        if first == "sample":  # a UNet takes a mask, but few pipelines give it one
+            yield _unmasked(inputs)
         yield inputs
 
 
@@ -116,8 +122,7 @@ def _trace_denoiser(tracer: Tracer, model: Any, batch: int, size: tuple[int, int
     inputs = widths.learn(
         model, lambda: run_first_that_fits(tracer, model, _denoiser_choices(model, batch, size, widths))
     )
-    unmasked = {name: value for name, value in inputs.items() if name not in _MASKS}
-    if len(unmasked) < len(inputs):
+    if len(unmasked := _unmasked(inputs)) < len(inputs):
         with contextlib.suppress(NoInputs):  # the model needs its mask
             run_first_that_fits(tracer, model, [unmasked])
     return inputs

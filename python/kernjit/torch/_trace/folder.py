@@ -80,13 +80,13 @@ def _trace_config(
 
 
 def trace_folder(
+    tracer: Tracer,
     path: Path,
-    target: str | None,
     limits: Limits,
     dtype: torch.dtype | None = None,
     layout: str | None = None,
 ) -> Workload:
-    tracer, workload = Tracer(target), Workload()
+    workload = Workload()
     for config in configs_at(path):
         try:
             workload += _trace_config(tracer, config, limits, dtype, layout)
