@@ -10,11 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import kernjit
+from kernjit._native import are_in_place
 from kernjit.torch import _policy
 from kernjit.torch._arguments import layout_of
 from kernjit.torch._calls import DTYPES, exceeds, is_bare_eager, is_plain_call, is_traced, needs_gradient
 from kernjit.torch._images import conv2d, differentiable_conv3d
-from kernjit.torch._shortcut import ATTRIBUTE, Shortcut, fits
+from kernjit.torch._shortcut import ABSENT, ATTRIBUTE, Shortcut, fits, shortcut_for
 from kernjit.torch._swap import Swap, is_pytorchs, keep_shortcut, shape_obstacle
 
 _MAX_IMAGES = 2**30
@@ -142,7 +143,7 @@ class _Conv(Swap):
         ways = [
             geometry.facts(dtype, module.bias is not None, last, 1)
             for dtype in DTYPES
-            for last in (False, True)
+            for last in {layout_of(weight) != torch.contiguous_format, True}
         ]
         if any(_policy.convolution_wins_at_some_size(conv, arch) for conv in ways):
             return None
@@ -170,7 +171,9 @@ class _Conv(Swap):
         sides = {"stride": geometry.stride, "padding": geometry.padding, "dilation": geometry.dilation}
         return {**sides, "groups": geometry.groups, "tf32": self.tf32 and not arch.startswith("host")}
 
-    def _shortcut(self, module: Any, stock: Any, geometry: _Geometry, arch: str, device: int) -> Shortcut:
+    def _shortcut(
+        self, module: Any, stock: Any, geometry: _Geometry, arch: str, device: int
+    ) -> Shortcut | None:
         options, convolve = self._options(geometry, arch), getattr(kernjit, self.op)
         shape, rank, channels = geometry.shape, 2 + self.axes, geometry.shape[:1]
 
@@ -193,7 +196,7 @@ class _Conv(Swap):
             return None
 
         code = (self.base, "forward"), (stock, "_conv_forward"), (F, self.op)
-        return Shortcut(module, _SETTINGS, code, run)
+        return shortcut_for(module, _SETTINGS, code, run)
 
     def members(self, stock: Any) -> dict[str, Any]:
         def conv_forward(module: Any, input: Any, weight: Any, bias: Any) -> Any:
@@ -203,7 +206,7 @@ class _Conv(Swap):
                 shortcut = state.get(ATTRIBUTE)
                 if (
                     shortcut is not None
-                    and shortcut.holds(state)
+                    and are_in_place(state, shortcut.watched, ABSENT)
                     and not (grad_enabled and input.requires_grad)
                 ):
                     try:

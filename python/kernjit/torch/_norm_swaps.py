@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import kernjit
+from kernjit._native import plain_rows
 from kernjit.torch._arguments import CHANNELS_LAST
 from kernjit.torch._calls import exceeds
 from kernjit.torch._images import group_norm
 from kernjit.torch._rows import layer_norm, rms_norm
-from kernjit.torch._shortcut import ABSENT, Shortcut, fits
+from kernjit.torch._shortcut import ABSENT, Shortcut, fits, shortcut_for
 from kernjit.torch._swap import ForwardSwap, eps_obstacle, is_pytorchs, shape_obstacle
 
 _MAX_COLS = _MAX_NORM_CHANNELS = 2**30
@@ -44,24 +45,12 @@ def _row_obstacle(shape: Any, eps: Any, *parameters: Tensor | None) -> str | Non
     return eps_obstacle(eps) or shape_obstacle(tuple(shape), *parameters)
 
 
-def rows_of(x: Tensor, shape: tuple[int, ...]) -> Tensor | None:
-    """Copies here what the op would refuse, since a refusal costs several launches."""
-    if x.shape[-1:] != shape:
-        return None
-    return x if x.stride(-1) == 1 else x.contiguous()
-
-
 def layer_norm_directly(
-    shape: tuple[int, ...], eps: float, x: Tensor, parameters: dict[str, Any], grad_enabled: bool
+    cols: int, eps: float, x: Tensor, parameters: dict[str, Any], grad_enabled: bool
 ) -> Tensor | None:
     weight, bias = parameters.get("weight", ABSENT), parameters.get("bias", ABSENT)
-    if (
-        (weight is None or fits(weight, x, shape, grad_enabled))
-        and (bias is None or fits(bias, x, shape, grad_enabled))
-        and (rows := rows_of(x, shape)) is not None
-    ):
-        return kernjit.layer_norm(rows, weight, bias, eps=eps)
-    return None
+    rows = plain_rows(x, cols, weight, bias, grad_enabled)
+    return None if rows is None else kernjit.layer_norm(rows, weight, bias, eps=eps)
 
 
 @dataclass(frozen=True)
@@ -78,11 +67,9 @@ class _LayerNorm(ForwardSwap):
             return None
         return layer_norm(x, module.weight, module.bias, eps=module.eps)
 
-    def shortcut(self, module: Any, stock: Any) -> Shortcut:
-        shape, eps = tuple(module.normalized_shape), module.eps
-
-        run = functools.partial(layer_norm_directly, shape, eps)
-        return Shortcut(module, ("normalized_shape", "eps"), _code_of(stock, "layer_norm"), run)
+    def shortcut(self, module: Any, stock: Any) -> Shortcut | None:
+        run = functools.partial(layer_norm_directly, module.normalized_shape[0], module.eps)
+        return shortcut_for(module, ("normalized_shape", "eps"), _code_of(stock, "layer_norm"), run)
 
 
 @dataclass(frozen=True)
@@ -104,18 +91,15 @@ class _RmsNorm(ForwardSwap):
             return None
         return rms_norm(x, module.weight, eps=self._eps(module))
 
-    def shortcut(self, module: Any, stock: Any) -> Shortcut:
-        shape, eps = tuple(module.normalized_shape), self._eps(module)
+    def shortcut(self, module: Any, stock: Any) -> Shortcut | None:
+        cols, eps = module.normalized_shape[0], self._eps(module)
 
         def run(x: Tensor, parameters: dict[str, Any], grad_enabled: bool) -> Tensor | None:
             weight = parameters.get("weight", ABSENT)
-            if (weight is None or fits(weight, x, shape, grad_enabled)) and (
-                rows := rows_of(x, shape)
-            ) is not None:
-                return kernjit.rms_norm(rows, weight, eps=eps)
-            return None
+            rows = plain_rows(x, cols, weight, None, grad_enabled)
+            return None if rows is None else kernjit.rms_norm(rows, weight, eps=eps)
 
-        return Shortcut(module, ("normalized_shape", "eps"), _code_of(stock, "rms_norm"), run)
+        return shortcut_for(module, ("normalized_shape", "eps"), _code_of(stock, "rms_norm"), run)
 
 
 @dataclass(frozen=True)
@@ -143,7 +127,7 @@ class _GroupNorm(ForwardSwap):
             return None
         return group_norm(x, groups, weight, bias, eps=module.eps)
 
-    def shortcut(self, module: Any, stock: Any) -> Shortcut:
+    def shortcut(self, module: Any, stock: Any) -> Shortcut | None:
         groups, eps = module.num_groups, module.eps
 
         def run(x: Tensor, parameters: dict[str, Any], grad_enabled: bool) -> Tensor | None:
@@ -157,4 +141,4 @@ class _GroupNorm(ForwardSwap):
                 return kernjit.group_norm(images, groups, weight, bias, eps=eps)
             return None
 
-        return Shortcut(module, ("num_groups", "eps"), _code_of(stock, "group_norm"), run)
+        return shortcut_for(module, ("num_groups", "eps"), _code_of(stock, "group_norm"), run)

@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import kernjit
-from kernjit.torch._norm_swaps import layer_norm_directly, rows_of
+from kernjit._native import plain_rows
+from kernjit.torch._norm_swaps import layer_norm_directly
 from kernjit.torch._probe import finding_of, form_of
 from kernjit.torch._rows import layer_norm, rms_norm
 from kernjit.torch._sample import Form
-from kernjit.torch._shortcut import ABSENT, Shortcut, fits
+from kernjit.torch._shortcut import ABSENT, Shortcut, fits, shortcut_for
 from kernjit.torch._swap import ForwardSwap, eps_obstacle
 
 _MAX_SAMPLED_RANK = 4
@@ -51,11 +52,11 @@ class _OwnLayerNorm(_OwnNorm):
         return layer_norm(x, module.weight, module.bias, eps=module.eps)
 
     def shortcut(self, module: Any, stock: Any) -> Shortcut | None:
-        shape, eps = module.normalized_shape, module.eps
+        cols, eps = module.normalized_shape[0], module.eps
 
         def run(x: Tensor, parameters: dict[str, Any], grad_enabled: bool) -> Tensor | None:
             return (
-                layer_norm_directly(shape, eps, x, parameters, grad_enabled)
+                layer_norm_directly(cols, eps, x, parameters, grad_enabled)
                 if 2 <= x.dim() <= _MAX_SAMPLED_RANK
                 else None
             )
@@ -87,15 +88,19 @@ class _OwnRmsNorm(_OwnNorm):
             return None
         name, _, offset, rounds, channel_rank = form
         shape = getattr(getattr(module, name, None), "shape", None)
-        eps = form.eps_of(module, shape[0] if shape else 1)
+        cols = shape[0] if shape else 0
+        eps = form.eps_of(module, cols)
 
         def run(x: Tensor, parameters: dict[str, Any], grad_enabled: bool) -> Tensor | None:
             weight = parameters.get(name)
-            if not (weight is None if shape is None else fits(weight, x, shape, grad_enabled)):
+            if (weight is None) != (shape is None):
                 return None
             if channel_rank:
-                return _over_channels(kernjit.rms_norm, x, weight, eps) if x.dim() == channel_rank else None
-            if not x.dim() or (rows := rows_of(x, shape or x.shape[-1:])) is None:
+                takes = x.dim() == channel_rank and (
+                    shape is None or (x.shape[1] == cols and fits(weight, x, shape, grad_enabled))
+                )
+                return _over_channels(kernjit.rms_norm, x, weight, eps) if takes else None
+            if (rows := plain_rows(x, cols, weight, None, grad_enabled)) is None:
                 return None
             return kernjit.rms_norm(rows, weight, eps=eps, weight_offset=offset, round_before_weight=rounds)
 
@@ -115,4 +120,4 @@ def _shortcut_of(module: Any, stock: Any, run: Any, *more_code: tuple[Any, str])
             return None
     code = [(owner, name) for owner, name, _ in finding.code]
     inherited = [(stock, name) for name in names if name not in vars(module)]
-    return Shortcut(module, {*names, *operands}, [*code, *inherited, *more_code], run)
+    return shortcut_for(module, {*names, *operands}, [*code, *inherited, *more_code], run)

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn.utils import parametrize
 
 import kernjit
+from kernjit._native import are_in_place
 from kernjit.torch._calls import is_bare_eager, is_plain_call
-from kernjit.torch._shortcut import ATTRIBUTE, Shortcut
+from kernjit.torch._shortcut import ABSENT, ATTRIBUTE, Shortcut
 
 _MAX_EPS = torch.finfo(torch.float32).max
 
@@ -92,7 +93,11 @@ class ForwardSwap(Swap):
             if is_bare_eager() and type(x) is Tensor and not x.is_nested:
                 state, grad_enabled = module.__dict__, torch.is_grad_enabled()
                 shortcut = state.get(ATTRIBUTE)
-                if shortcut is not None and shortcut.holds(state) and not (grad_enabled and x.requires_grad):
+                if (
+                    shortcut is not None
+                    and are_in_place(state, shortcut.watched, ABSENT)
+                    and not (grad_enabled and x.requires_grad)
+                ):
                     try:
                         out = shortcut.run(x, state["_parameters"], grad_enabled)
                     except kernjit.InvalidArgument:  # a refused call has done nothing
@@ -111,5 +116,5 @@ class ForwardSwap(Swap):
 
 
 def keep_shortcut(module: Any, shortcut: Shortcut | None) -> None:
-    if shortcut is not None and not shortcut.can_go_stale():
+    if shortcut is not None:
         vars(module)[ATTRIBUTE] = shortcut

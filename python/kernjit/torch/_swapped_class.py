@@ -49,7 +49,7 @@ def stock_class_of(thing: Any) -> Any:
 def _is_bound_forward(thing: Any, name: str) -> bool:
     method = vars(thing).get(name)
     return (
-        isinstance(method, MethodType) and method.__self__ is thing and method.__func__ is type(thing).forward
+        isinstance(method, MethodType) and method.__self__ is thing and method.__func__ is getattr(type(thing), "forward", None)
     )
 
 
@@ -67,7 +67,7 @@ def _change_class(thing: Any, kind: Any) -> None:
 def swap_class(thing: Any, swap: Swap) -> None:
     """Unless that is done already."""
     if not hasattr(thing, "_kernjit_swap"):
-        _change_class(thing, _swapped_class(type(thing), swap))
+        _change_class(thing, _swapped_class(stock_class_of(thing), swap))
     swap.prepare(thing, stock_class_of(thing))
 
 

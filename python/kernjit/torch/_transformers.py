@@ -99,7 +99,7 @@ def _attend(
         raise kernjit.InvalidArgument("attention has no dropout; call model.eval()")
     if block_indices is not None:
         raise kernjit.InvalidArgument("attention takes no block_indices; run this model with sdpa")
-    mask, queries, all_keys = attention_mask, query.shape[2], key.shape[2]
+    mask, (*_outer, queries, head_dim), all_keys = attention_mask, query.shape, key.shape[2]
     # With no mask, transformers means the first query to stand at the first key, and a lone one to see all.
     causal = mask is None and queries > 1 and _is_causal(module, is_causal)
     if causal and all_keys > queries:
@@ -109,12 +109,12 @@ def _attend(
     if indices is not None:  # of the keys that each query of a sparse model has picked
         picked = indices.new_zeros((*indices.shape[:2], all_keys), dtype=torch.bool)
         mask = _both(mask, picked.scatter(-1, indices.long(), True)[:, None, :, : key.shape[2]])
-    scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+    scale = head_dim**-0.5 if scaling is None else scaling
     sinks = None if s_aux is None else s_aux.float()
     if (
         is_bare_eager()
         and query.dtype is value.dtype
-        and (query.shape[-1] | value.shape[-1]) % _WIDTH_STEP == 0
+        and (head_dim | value.shape[-1]) % _WIDTH_STEP == 0
         and not needs_gradient(query, key, value, mask, sinks)
     ):
         # Left to itself, the op would give its output the queries' memory order.

@@ -108,8 +108,8 @@ def _transformers_model(values: dict[str, Any], dtype: torch.dtype) -> nn.Module
 
 def _diffusers_model(values: dict[str, Any], dtype: torch.dtype) -> nn.Module:
     diffusers = _library("diffusers")
-    kind = getattr(diffusers, str(values["_class_name"]), None)
-    if not (isinstance(kind, type) and issubclass(kind, diffusers.ModelMixin)):
+    kind: Any = getattr(diffusers, str(values["_class_name"]), None)
+    if diffusers.ModelMixin not in getattr(kind, "__mro__", ()):
         raise kernjit.InvalidArgument(
             f"diffusers {diffusers.__version__} has no model {values['_class_name']!r}"
         )

@@ -65,8 +65,8 @@ def _sounds(model: Any, batch: int) -> Iterator[Inputs]:
         for shape in ((bins, frames), (frames, bins)):
             yield {"input_features": floats(model.dtype, batch, *shape)}
     if "input_values" in takes:
-        for shape in ((_AUDIO_SAMPLES,), (1, _AUDIO_SAMPLES)):
-            yield {"input_values": floats(model.dtype, batch, *shape)}
+        yield {"input_values": floats(model.dtype, batch, _AUDIO_SAMPLES)}
+        yield {"input_values": floats(model.dtype, batch, 1, _AUDIO_SAMPLES)}
 
 
 def _choices(model: Any, limits: Limits, batch: int, length: int, padded: bool) -> list[Inputs]:
