@@ -122,6 +122,22 @@ def test_generate_runs_from_a_traced_and_warmed_cache(machine):
     assert uncovered(ran, json.loads((machine.directory / "w.json").read_text())["problems"]) == []
 
 
+def test_a_model_with_unusual_inputs_is_traced_layer_by_layer(tmp_path, capsys):
+    config = {
+        "_class_name": "PriorTransformer",
+        "num_layers": 1,
+        "num_attention_heads": 3,
+        "attention_head_dim": 16,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    problems = traced(tmp_path, "--dtype", "f16", target="sm_90")
+    assert {one["cols"] for one in problems if one["op"] == "layer_norm"} == {48}
+    assert {one["mask"] for one in problems if one["op"] == "attention"} == {"none", "bool", "f16"}
+    notes = capsys.readouterr().err
+    assert "proj_embedding" in notes
+    assert "swapped layers were traced on their own" in notes
+
+
 def test_a_pipelines_folder_with_limits(tmp_path, capsys):
     tiny_models.save_config("vae", tmp_path / "vae")
     tiny_models.save_config("clip_text", tmp_path / "text_encoder")

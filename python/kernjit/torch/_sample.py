@@ -81,7 +81,7 @@ class _Sampler:
         wanted = self._forward(x, tensors)
 
         def matches(form: Form, centred: bool) -> bool:
-            if not isinstance(wanted, Tensor) or (wanted.shape, wanted.dtype) != (x.shape, x.dtype):
+            if type(wanted) is not Tensor or (wanted.shape, wanted.dtype) != (x.shape, x.dtype):
                 return False
             y = x.float() - x.float().mean(axis, keepdim=True) if centred else x.float()
             y = y * (y.square().mean(axis, keepdim=True) + eps).rsqrt()

@@ -49,7 +49,9 @@ def stock_class_of(thing: Any) -> Any:
 def _is_bound_forward(thing: Any, name: str) -> bool:
     method = vars(thing).get(name)
     return (
-        isinstance(method, MethodType) and method.__self__ is thing and method.__func__ is getattr(type(thing), "forward", None)
+        isinstance(method, MethodType)
+        and method.__self__ is thing
+        and method.__func__ is getattr(type(thing), "forward", None)
     )
 
 

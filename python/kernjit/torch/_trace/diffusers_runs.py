@@ -35,16 +35,21 @@ def _round_trip(model: Any, x: Tensor) -> None:
     """The decoder's latents come from a denoiser, or from the encoder in its memory order."""
     encoded = model.encode(x)[0]
     latents = encoded if isinstance(encoded, Tensor) else encoded.mode()
-    model.decode(latents.contiguous())
+    options = {"num_frames": len(x)} if "num_frames" in parameters_of(model.decode) else {}
+    model.decode(latents.contiguous(), **options)
     if latents.stride(1) == 1:
-        model.decode(latents.clone())
+        model.decode(latents.clone(), **options)
 
 
 def _trace_autoencoder(tracer: Tracer, model: Any, batch: int, size: tuple[int, int]) -> Inputs:
     stated = setting(model.config, "in_channels", "input_channels", "audio_channels", otherwise=3)
     shapes = size, (_FRAMES, *size), (math.prod(size),)
-    # Some count the channels of their patches.
-    choices = [{"x": floats(model.dtype, batch, count, *shape)} for shape in shapes for count in (stated, 3)]
+    # Some count the channels of their patches, and some say nothing.
+    choices = [
+        {"x": floats(model.dtype, batch, count, *shape)}
+        for shape in shapes
+        for count in dict.fromkeys((stated, 3, 1))
+    ]
     round_trip = functools.partial(_round_trip, model)
     inputs = run_first_that_fits(tracer, round_trip, choices)
     if inputs["x"].dim() == 5:
@@ -62,7 +67,7 @@ def _conditions(model: Any, batch: int, latent: tuple[int, int], frames: int, wi
     numbers, pairs = floats(dtype, batch), floats(dtype, batch, 2)
     added = {"text_embeds": pooled, "image_embeds": pooled, "time_ids": floats(dtype, batch, _SDXL_TIME_IDS)}
     conditions = {
-        "timestep": torch.ones(batch, dtype=torch.long),
+        **dict.fromkeys(("timestep", "timestep_r", "r_timestep"), torch.ones(batch, dtype=torch.long)),
         "encoder_hidden_states": text,
         "pooled_projections": pooled,
         "added_cond_kwargs": added
@@ -115,6 +120,8 @@ def _denoiser_choices(model: Any, batch: int, size: tuple[int, int], widths: Wid
         if first == "sample":  # a UNet takes a mask, but few pipelines give it one
             yield _unmasked(inputs)
         yield inputs
+        if masks := {name: inputs[name].bool() for name in _MASKS if name in inputs}:
+            yield inputs | masks
 
 
 def _trace_denoiser(tracer: Tracer, model: Any, batch: int, size: tuple[int, int]) -> Inputs:

@@ -1,7 +1,6 @@
 """The workload of every model in a folder, patched and with kernjit's attention."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -10,47 +9,46 @@ import kernjit
 from kernjit.torch._patch import patch
 from kernjit.torch._trace import diffusers_runs, transformers_runs
 from kernjit.torch._trace.configs import DTYPES, Config, build, configs_at, has_images, make_channels_last
-from kernjit.torch._trace.runs import Limits, NoInputs, floats
+from kernjit.torch._trace.layers import trace_layer
+from kernjit.torch._trace.runs import Limits, NoInputs
 from kernjit.torch._trace.tracer import Tracer
 from kernjit.torch._trace.workload import Workload, completed
 
 _NAMES_IN_A_NOTE = 3
+_ADVICE = "kernjit.torch.trace takes the model's own inputs"
 
 
-def _trace_model(tracer: Tracer, config: Config, built: nn.Module, limits: Limits) -> Workload:
+def _note_on(names: list[str], what: str) -> list[str]:
+    listed = ", ".join(names[:_NAMES_IN_A_NOTE])
+    return [f"{len(names)} swapped layers {what}, such as {listed}; {_ADVICE}"] if names else []
+
+
+def _trace_model(
+    tracer: Tracer, config: Config, built: nn.Module, dtype: torch.dtype, limits: Limits
+) -> Workload:
     model = tracer.hollow.module(built)
     report = tracer.for_target(lambda: patch(model))
     idle = {model.get_submodule(name): name for name in report.swapped}
+    reached = tracer.watch(idle)
 
-    def note_run(module: Any, _args: Any, _output: Any) -> None:
-        idle.pop(module, None)
-
-    for module in idle:
-        module.register_forward_hook(note_run)
-    problems = (diffusers_runs if config.is_diffusers else transformers_runs).trace_model(
-        tracer, model, limits
-    )
-    notes = []
-    for part in [] if config.is_diffusers else transformers_runs.parts_of(model):
-        if idle.keys() >= {one for one in part.modules() if hasattr(one, "_kernjit_swap")} > set():
+    library = diffusers_runs if config.is_diffusers else transformers_runs
+    problems, notes = [], []
+    for part in [model] if config.is_diffusers else [model, *transformers_runs.parts_of(model)]:
+        swapped = idle.keys() & set(part.modules())
+        if part is model or (swapped and swapped.isdisjoint(reached)):
             try:
-                problems += transformers_runs.trace_model(tracer, part, limits)
+                problems += library.trace_model(tracer, part, limits)
             except NoInputs as why:
-                notes.append(f"no inputs are known for its {type(part).__name__} ({why})")
-    if idle and not config.is_diffusers:
+                notes.append(f"{type(part).__name__} takes none of the usual inputs ({why})")
+    if not config.is_diffusers and idle.keys() - set(reached):
         transformers_runs.trace_image_features(tracer, model, limits)
-    # A norm's width is all that its kernel depends on, as between a vision tower and its language model.
-    for module, name in list(idle.items()):
-        weight = getattr(module, "weight", None)
-        if report.swapped[name] in ("layer_norm", "rms_norm") and weight is not None and weight.dim() == 1:
-            tracer.run(module, floats(weight.dtype, 2, *weight.shape))
-    problems += tracer.take_ranges("any")
-    if idle:
-        names = ", ".join(list(idle.values())[:_NAMES_IN_A_NOTE])
-        notes.append(
-            f"{len(idle)} swapped modules never ran, such as {names}; give kernjit.torch.trace your inputs"
-        )
-    return Workload(completed(problems), notes)
+
+    for module in reached:
+        idle.pop(module, None)
+    alone = [name for layer, name in idle.items() if trace_layer(tracer, layer, report.swapped[name], dtype)]
+    notes += _note_on(alone, "were traced on their own")
+    notes += _note_on([name for name in idle.values() if name not in alone], "are left out")
+    return Workload(completed(problems + tracer.take_ranges("any")), notes)
 
 
 def _dtypes_of(config: Config, given: torch.dtype | None, notes: list[str]) -> list[torch.dtype]:
@@ -72,10 +70,10 @@ def _trace_config(
     for one in _dtypes_of(config, dtype, workload.notes):
         model = build(config, one)
         if layout != "nhwc" or not has_images(model):
-            workload += _trace_model(tracer, config, model, limits)
+            workload += _trace_model(tracer, config, model, one, limits)
         if layout != "nchw" and has_images(model):
             make_channels_last(model)
-            workload += _trace_model(tracer, config, model, limits)
+            workload += _trace_model(tracer, config, model, one, limits)
     return Workload(workload.problems, [f"{config.path}: {note}" for note in workload.notes])
 
 
@@ -90,11 +88,6 @@ def trace_folder(
     for config in configs_at(path):
         try:
             workload += _trace_config(tracer, config, limits, dtype, layout)
-        except NoInputs as why:
-            raise kernjit.Error(
-                f"{config.path}: the model takes none of the usual inputs ({why}); "
-                "call kernjit.torch.trace with your own"
-            ) from why
         except kernjit.Error as error:
             raise type(error)(f"{config.path}: {error}") from error
         except Exception as error:

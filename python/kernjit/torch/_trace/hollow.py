@@ -48,6 +48,7 @@ class Hollow(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
+        self.ops_run = 0
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -106,6 +107,7 @@ class Hollow(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op is torch.ops.prim.device.default:
             return _CPU
+        self.ops_run += 1
         kwargs = {**(kwargs or {})}
         if "device" in kwargs:
             kwargs.update(device=_CPU, **({"pin_memory": False} if "pin_memory" in kwargs else {}))

@@ -1,7 +1,9 @@
 """What the runs of transformers' and diffusers' models share: limits, and finding inputs that fit."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +25,7 @@ class Limits:
 
 
 class NoInputs(Exception):
-    """Says how the first inputs that were tried failed."""
+    """Says how the inputs that got furthest failed."""
 
 
 def floats(dtype: torch.dtype, *shape: int) -> Tensor:
@@ -38,14 +40,28 @@ def setting(config: Any, *names: str, otherwise: Any = None) -> Any:
     return next((value for name in names if (value := getattr(config, name, None))), otherwise)
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """PyTorch logs a traceback for each shape that a fake op refuses."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
+
+
 def run_first_that_fits(tracer: Tracer, function: Callable[..., Any], choices: Iterable[Inputs]) -> Inputs:
     """A config does not say what its model's inputs look like, and a run on fake tensors is cheap."""
-    failure = None
+    failure, furthest = None, -1
     for inputs in choices:
+        start = tracer.hollow.ops_run
         try:
-            tracer.run(function, **inputs)
+            with _quietly():
+                tracer.run(function, **inputs)
         except Exception as error:
-            failure = failure or error
+            if tracer.hollow.ops_run - start > furthest:
+                failure, furthest = error, tracer.hollow.ops_run - start
         else:
             return inputs
     why = "none of its arguments is known" if failure is None else f"{type(failure).__name__}: {failure}"

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 import torch
@@ -22,6 +22,15 @@ class Tracer:
         self._trace = Trace(target)
         self.hollow = Hollow()
         self.problems: list[Problem] = []
+        self._reached: set[nn.Module] = set()
+        self._running: set[nn.Module] = set()
+
+    def watch(self, modules: Iterable[nn.Module]) -> set[nn.Module]:
+        """Gives a set, to which each is added once a run that calls it has succeeded."""
+        for module in modules:
+            module.register_forward_hook(lambda called, _args, _output: self._running.add(called))
+        self._reached = set()
+        return self._reached
 
     def for_target(self, function: Callable[[], Any]) -> Any:
         """Calls it as if its tensors were on the target, so that `patch` decides as it would there."""
@@ -34,7 +43,8 @@ class Tracer:
             with torch.no_grad(), torch.random.fork_rng(devices=[]), self.hollow:
                 result = self.for_target(lambda: function(*args, **kwargs))
         finally:
-            seen = self._trace.take_problems()
+            seen, called, self._running = self._trace.take_problems(), self._running, set()
+        self._reached |= called
         self.problems += map(json.loads, seen)
         return result
 
