@@ -8,7 +8,18 @@ from kernjit.torch._compile.fusion import Fusion
 from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.limits import why_unfit
 from kernjit.torch._compile.policy import Facts
-from kernjit.torch._compile.values import arguments, aten, calls, dtype, hint, same_shape, shape, value
+from kernjit.torch._compile.values import (
+    arguments,
+    aten,
+    calls,
+    dtype,
+    hint,
+    is_tensor,
+    same_shape,
+    shape,
+    value,
+)
+from kernjit.torch._compile.views import RESHAPES
 
 
 def _before_repeat(node: Node) -> list[Node]:
@@ -31,6 +42,38 @@ def _before_repeat(node: Node) -> list[Node]:
     return nodes if is_repeat else []
 
 
+def _is_all_true(node: Node) -> bool:
+    """transformers builds a mask that hides nothing as `arange(n) >= 0`, where it cannot look at values."""
+    if calls(node, aten.new_ones.default, aten.ones.default):
+        return dtype(node) == torch.bool
+    if calls(node, aten.__and__.Tensor):
+        return all(map(_is_all_true, node.args))
+    if not calls(node, aten.ge.Scalar) or node.args[1] != 0:
+        return False
+    indices = node.args[0]
+    while calls(indices, *RESHAPES):
+        indices = indices.args[0]
+    return calls(indices, aten.arange.default)
+
+
+def _needed_mask(graph: Graph, mask: Node | None) -> Node | None:
+    """Without the parts that hide nothing, so a padding mask stays one row for each sequence."""
+    core = mask.args[0] if calls(mask, aten.expand.default) else mask
+    if core is None or any(map(graph.is_written, _sources(core))):
+        return mask
+    if _is_all_true(core):
+        return None
+    needed = [one for one in core.args if not _is_all_true(one)] if calls(core, aten.__and__.Tensor) else []
+    return graph.shared(aten.expand.default, needed[0], list(shape(mask))) if len(needed) == 1 else mask
+
+
+def _sources(node: Node) -> list[Node]:
+    """The node, and those that `_is_all_true` may look at."""
+    looks_further = calls(node, aten.__and__.Tensor, aten.ge.Scalar, *RESHAPES)
+    inputs = filter(is_tensor, node.all_input_nodes) if looks_further else ()
+    return [node, *(one for source in inputs for one in _sources(source))]
+
+
 def fuse_attention(graph: Graph) -> None:
     for node in graph.find(aten.scaled_dot_product_attention.default):
         if reason := why_unfit("attention", node):
@@ -38,6 +81,7 @@ def fuse_attention(graph: Graph) -> None:
             continue
         given = arguments(node)
         q, k, v, mask = (given[name] for name in ("query", "key", "value", "attn_mask"))
+        mask = _needed_mask(graph, mask)
         repeats, steps = [_before_repeat(k), _before_repeat(v)], []
         if all(repeats):
             sources = [nodes[-1].args[0] for nodes in repeats]

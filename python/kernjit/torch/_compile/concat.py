@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from torch.fx import Node
 
-from kernjit.torch._compile.calls import call_at, producer
+from kernjit.torch._compile.calls import Call, call_at, producer
 from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.values import (
     arguments,
@@ -62,15 +62,14 @@ def empty_like(graph: Graph, node: Node) -> Node:
     )
 
 
-def write_into(graph: Graph, node: Node, memory: dict[str, Node]) -> None:
+def write_into(graph: Graph, node: Node, call: Call, memory: dict[str, Node]) -> None:
     """Turns a call into one that writes these tensors, and new ones for its other outputs."""
-    graph.at, call = node, call_at(node)
+    graph.at = node
     results = {producer(user)[1]: user for user in node.users}
     call.into = {name: memory.get(name) or empty_like(graph, results[name]) for name in call.outputs}
     call.emit(graph)
     for name, result in results.items():
-        if name in call.into:
-            result.replace_all_uses_with(call.into[name])
+        result.replace_all_uses_with(call.into[name])
     graph.prune(*results.values())
 
 
@@ -88,8 +87,9 @@ def write_concats_in_place(graph: Graph) -> None:
             memory.setdefault(part.call, {})[part.output] = pulled_back(graph, piece, part.views)
         node.replace_all_uses_with(whole)
         graph.erase(node)
-    for call, tensors in memory.items():
-        call_at(call).steps.append("concat")
-        write_into(graph, call, tensors)
+    for node, tensors in memory.items():
+        call = call_at(node)
+        call.steps.append("concat")
+        write_into(graph, node, call, tensors)
     graph.prune(*graph.fx.nodes)
     graph.survey()

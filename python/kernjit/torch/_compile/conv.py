@@ -45,6 +45,7 @@ def _facts(node: Node) -> Facts:
         "in_channels": channels,
         "out_channels": rows,
         "taps": math.prod(kernel),
+        "patch_elements": channels * math.prod(kernel),
         "axes": len(kernel),
         "pixels": hint(value(node).numel()) // rows,
     }

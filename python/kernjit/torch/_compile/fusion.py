@@ -13,18 +13,26 @@ from kernjit.torch._compile.policy import Facts
 from kernjit.torch._compile.values import (
     aten,
     dtype,
-    equal,
     is_float_cast,
     is_pointwise,
     is_tensor,
+    merge_into_one,
     other_operand,
     same_shape,
     shape,
     sole_user,
+    value,
 )
-from kernjit.torch._compile.views import View, can_pull_back, pulled_back, pushed_through, view_of
+from kernjit.torch._compile.views import (
+    View,
+    can_pull_back,
+    pulled_back,
+    pushed_through,
+    view_of,
+    viewed_back,
+)
 
-_MOST_ROW_AXES = 3
+_MOST_ROW_AXES = 3  # along which an epilogue's tensors may broadcast
 
 
 class Ahead(NamedTuple):
@@ -106,8 +114,12 @@ class Fusion:
         ahead = self.ahead()
 
         def can_read(operand: Node) -> bool:
-            spread = sum(not equal(size, 1) for size in self.shape[:-1])
-            return spread <= _MOST_ROW_AXES and can_pull_back(operand, ahead.views)
+            if not can_pull_back(operand, ahead.views):
+                return False
+            if len(self.shape) <= 1 + _MOST_ROW_AXES or same_shape(shape(operand), shape(ahead.node)):
+                return True
+            tensor = viewed_back(value(operand).expand(shape(ahead.node)), ahead.views)
+            return tensor is not None and merge_into_one(tensor, range(tensor.dim() - 1))
 
         epilogue = epilogue_after(ahead.node, self.dtype, can_read)
         if epilogue is None:

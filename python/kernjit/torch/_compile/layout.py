@@ -16,6 +16,7 @@ from kernjit.torch._compile.values import (
     has_unit_stride,
     is_matrix,
     is_tensor,
+    same_shape,
     shape,
     storage,
     value,
@@ -42,12 +43,7 @@ def _readable(graph: Graph, node: Node, call: Call, name: str) -> Node:
     tensor = value(operand)
     is_broadcast = any(equal(stride, 0) for stride in tensor.stride())
     if name in call.epilogue_tensors():
-        like = call.tensors["x"]
-        if (
-            tensor.dim() != len(shape(like))
-            or is_broadcast
-            or any(equal(size, 1) for size in tensor.shape[1:])
-        ):
+        if is_broadcast or not same_shape(tensor.shape, value(node)[0].shape):
             return operand
         name = "residual"  # any strides would do, but a kernel reads these fastest
     if call.op in _CONV_OPS and name in ("x", "residual"):

@@ -2,7 +2,7 @@
 
 from torch.fx import Node
 
-from kernjit.torch._compile.calls import Call, call_at, producer
+from kernjit.torch._compile.calls import Call, call_at, output
 from kernjit.torch._compile.expression import activation_of
 from kernjit.torch._compile.fusion import Ahead, Fusion, follow
 from kernjit.torch._compile.graph import Graph
@@ -148,18 +148,28 @@ def _is_plain_rms_norm(call: Call) -> bool:
 
 
 def fuse_input_norms(graph: Graph) -> None:
-    """With more than one reader, each kernel would repeat the norm."""
-    for node in graph.find(MAKING["linear"]):
-        call = call_at(node)
-        x, found = call.tensors["x"], producer(call.tensors["x"])
-        if not found or sole_user(x) is not node or list(call.tensors.values()).count(x) != 1:
+    """Each linear layer that reads the norm then repeats it."""
+    for node in graph.find(MAKING["rms_norm"]):
+        norm, x = call_at(node), output(graph, node)
+        readers = list(x.users)
+        if not _is_plain_rms_norm(norm) or not all(_only_multiplies(reader, x) for reader in readers):
             continue
-        norm = call_at(found[0])
-        facts: Facts = {"tokens": hint(value(x).numel()) // hint(shape(x)[-1])}
-        if not _is_plain_rms_norm(norm) or graph.why_not("linear_norm", facts):
+        facts: Facts = {
+            "tokens": hint(value(x).numel()) // hint(shape(x)[-1]),
+            "readers": len(readers),
+            "out_features": max(hint(shape(call_at(one).tensors["weight"])[0]) for one in readers),
+        }
+        if graph.why_not("linear_norm", facts) or not all(graph.may_fuse([node], one) for one in readers):
             continue
-        if graph.may_fuse([found[0]], node):
+        for reader in readers:
+            call = call_at(reader)
             call.add(x=norm.tensors["x"], norm_weight=norm.tensors["weight"])
             call.options.update({f"norm_{name}": number for name, number in norm.options.items()})
             call.steps.insert(0, "norm")
-            call.store(graph, node)
+            call.store(graph, reader)
+
+
+def _only_multiplies(node: Node, x: Node) -> bool:
+    if node.target is not MAKING["linear"]:
+        return False
+    return [name for name, tensor in call_at(node).tensors.items() if tensor is x] == ["x"]

@@ -6,6 +6,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.values import (
     arguments,
     aten,
@@ -19,8 +20,10 @@ from kernjit.torch._compile.values import (
     shape,
     value,
 )
+from kernjit.torch._compile.views import inverse
 
 NORM_ENDS = (aten.layer_norm.default, aten.rms_norm.default, aten.mul.Tensor)
+_VECTOR_NORM = aten.linalg_vector_norm.default
 
 
 class Norm(NamedTuple):
@@ -61,6 +64,32 @@ def _written_out(node: Node) -> Norm | None:
                 inner = [mean.args[0], *{one for one in (x, squared) if one is not before_casts(x)}]
                 return Norm("rms_norm", before_casts(x), float(guard_scalar(value(eps))), inner)
     return None
+
+
+def respell_normalize(graph: Graph) -> None:
+    """F.normalize is an RMSNorm over any axis but for a factor, which video autoencoders then undo."""
+    for node in graph.find(aten.div.Tensor):
+        x, divisor = node.args
+        divisor = divisor.args[0] if calls(divisor, aten.expand.default) else divisor
+        if not calls(divisor, aten.clamp_min.default) or not calls(divisor.args[0], _VECTOR_NORM):
+            continue
+        (length, least), given = divisor.args, arguments(divisor.args[0])
+        if (
+            given["self"] is not x
+            or given["ord"] != 2
+            or not given["keepdim"]
+            or len(given["dim"] or ()) != 1
+        ):
+            continue
+        # The two differ only for vectors about as short as `least`, so that must be tiny.
+        is_tiny = isinstance(least, float) and 1e-15 <= least <= 1e-12
+        if is_tiny and dtype(node) == dtype(x) == torch.float32 and graph.may_fuse([x, length, node], node):
+            axis = given["dim"][0] % len(shape(x))
+            order, cols = [*(one for one in range(len(shape(x))) if one != axis), axis], int(shape(x)[axis])
+            rows = graph.cast(graph.permute(before_casts(x), order), torch.float32)
+            norm = graph.emit(aten.rms_norm.default, rows, [cols], None, least**2 / cols)
+            norm.meta["nn_module_stack"] = node.meta.get("nn_module_stack")
+            graph.replace(node, graph.emit(aten.mul.Tensor, graph.permute(norm, inverse(order)), cols**-0.5))
 
 
 def norm_at(node: Any) -> Norm | None:

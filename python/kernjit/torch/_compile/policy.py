@@ -19,15 +19,15 @@ _SM_90: dict[str, list[Row]] = {
     ],
     # Two GEMMs for a GEGLU whose gates are the weight's second half.
     "split_gate": [{"bits": 16, "aligned": True, "tokens": (512, inf)}],
-    # The RMSNorm in the kernel of the one linear layer that reads it.
-    "linear_norm": [{"tokens": (1, 32)}],
+    # The RMSNorm in the kernel of each linear layer that reads it.
+    "linear_norm": [{"tokens": (1, 32), "readers": 1}],
     # Under `freeze`, one GEMM for the layers that read the same input.
     "merge": [{}],
     # Steps that are not built into an op, as its epilogue.
     "expression": [{}],
     "conv": [{"grouped": False, "in_channels": (8, inf)}],
     # 1x1 convolutions and patch embeddings, as linear layers.
-    "conv_as_linear": [{"bits": 16}],
+    "conv_as_linear": [{"bits": 16, "patch_elements": (16, inf)}],
     # Below this size GroupNorm reads its input once anyway.
     "conv_statistics": [{"bytes": (16 * MB, inf), "whole_quads": True}],
     "group_norm": [{}],

@@ -5,6 +5,7 @@ from torch.fx import Node
 
 from kernjit.torch._compile.attention import fuse_attention
 from kernjit.torch._compile.batch_norm import rewrite_batch_norms
+from kernjit.torch._compile.cache_write import fuse_cache_writes
 from kernjit.torch._compile.calls import CALLS, call_at, module_of
 from kernjit.torch._compile.concat import write_concats_in_place
 from kernjit.torch._compile.conv import convs_to_linear_layers, fuse_convs, respell_convs
@@ -18,6 +19,7 @@ from kernjit.torch._compile.linear import (
     respell_products,
 )
 from kernjit.torch._compile.merge import merge_linear_layers
+from kernjit.torch._compile.norm_forms import respell_normalize
 from kernjit.torch._compile.norms import fuse_norms
 from kernjit.torch._compile.report import CompileReport, Left, Taken
 from kernjit.torch._compile.rope import fuse_rope
@@ -50,6 +52,7 @@ _PASSES = (
     tidy,
     respell_products,
     respell_convs,
+    respell_normalize,
     rewrite_batch_norms,
     convs_to_linear_layers,
     merge_linear_layers,
@@ -63,6 +66,7 @@ _PASSES = (
     fuse_input_norms,
     settle_layouts,
     _allow_dependent_launches,
+    fuse_cache_writes,
     write_concats_in_place,
 )
 
