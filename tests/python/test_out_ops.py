@@ -101,6 +101,20 @@ def test_in_place_under_inductor(device, name, output, partner):
 
 
 @pytest.mark.sweep  # Inductor compiles C++ of its own for it
+@pytest.mark.parametrize(("mode", "dynamic"), [(torch.no_grad, False), (torch.inference_mode, True)])
+def test_a_write_to_a_view_of_an_input_with_an_offset_lands_in_its_place(device, mode, dynamic):
+    def write(x, rows):
+        torch.ops.kernjit.rms_norm_out(x, None, rows[:2], rstd=rows[2, 3:5])
+        kernjit.torch.add_rms_norm_(rows[3:5], rows[5:7], x[0])
+
+    with mode():
+        x, got = torch.randn(2, 16, device=device), torch.randn(16, 16, device=device)
+        wanted = got.clone()
+        write(x, wanted[3:10])
+        compiled(write, dynamic=dynamic)(x, got[3:10])
+    assert torch.equal(got, wanted)
+
+
 def test_inductor_keeps_a_value_that_is_read_after_it_is_overwritten(device):
     def block(function, x, residual):
         hidden, kept = x * 2, residual.clone()

@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 import kernjit
 from kernjit._schema import FUNCTIONS, Function, Parameter
 from kernjit.torch._arguments import checking_devices, in_forward_mode
-from kernjit.torch._inductor import lower_storage_offsets
+from kernjit.torch._inductor import copy_views_of_offset_inputs, lower_storage_offsets
 from kernjit.torch._operands import Arguments, call
 
 _TYPES = {"flag": "bool", "float": "float", "int": "SymInt", "word": "str", "input": "Tensor"}
@@ -236,6 +236,7 @@ def _define(function: Function) -> None:
         call(function.name, arguments)
 
     _OPS[function.name] = define_out_op(_LIBRARY, _schema_of(function), run, by_name)
+    copy_views_of_offset_inputs(_LIBRARY, _OPS[function.name])
 
 
 def call_out_op(name: str, arguments: Arguments) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 import kernjit
 from kernjit.torch._arguments import Gradients, as_rows, checking_devices, dense
+from kernjit.torch._inductor import copy_views_of_offset_inputs, lower_storage_offsets
 from kernjit.torch._operands import Arguments, call
 from kernjit.torch._route import Route
 
@@ -166,10 +167,11 @@ def _add_rms_norm_under_autograd(
         )
 
 
-_add_rms_norm_in_place.register_fake(checking_devices(lambda *_: None))
+_add_rms_norm_in_place.register_fake(checking_devices(lambda *_: lower_storage_offsets()))
 _LIBRARY = torch.library.Library("kernjit", "FRAGMENT")
 for _key in ("AutogradCPU", "AutogradCUDA"):
     _LIBRARY.impl("add_rms_norm_", _add_rms_norm_under_autograd, _key, with_keyset=True)
+copy_views_of_offset_inputs(_LIBRARY, torch.ops.kernjit.add_rms_norm_.default)
 
 
 @torch.library.custom_op("kernjit::softmax", mutates_args=())

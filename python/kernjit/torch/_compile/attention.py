@@ -13,8 +13,8 @@ from kernjit.torch._compile.values import (
     aten,
     calls,
     dtype,
+    has_target,
     hint,
-    is_tensor,
     same_shape,
     shape,
     value,
@@ -24,22 +24,38 @@ from kernjit.torch._compile.views import RESHAPES
 
 def _before_repeat(node: Node) -> list[Node]:
     """The nodes that repeat each KV head for its queries, from the last on. The kernel does GQA itself."""
-    if calls(node, aten.repeat_interleave.self_int):
+    if has_target(node, aten.repeat_interleave.self_int):
         return [node] if arguments(node)["dim"] in (1, -3) else []
-    if not calls(node, aten.reshape.default) or not calls(node.args[0], aten.expand.default):
+    if not has_target(node, aten.reshape.default) or not has_target(node.args[0], aten.expand.default):
         return []
     nodes, source = [node, node.args[0]], node.args[0].args[0]
-    while calls(source, aten.unsqueeze.default, aten.slice.Tensor):  # a written cache keeps its `:` slices
+    while has_target(
+        source, aten.unsqueeze.default, aten.slice.Tensor
+    ):  # a written cache keeps its `:` slices
         nodes.append(source)
         source = source.args[0]
     sizes, (batch, _, keys, width) = shape(source), shape(node)
-    spread, unsqueezes = shape(node.args[0].args[0]), sum(calls(one, aten.unsqueeze.default) for one in nodes)
+    spread, unsqueezes = (
+        shape(node.args[0].args[0]),
+        sum(has_target(one, aten.unsqueeze.default) for one in nodes),
+    )
     if len(sizes) != 4 or unsqueezes != 1 or not same_shape(sizes, [batch, sizes[1], keys, width]):
         return []
     is_repeat = same_shape(spread, [batch, sizes[1], 1, keys, width]) and same_shape(
         shape(node.args[0]), [batch, sizes[1], shape(node.args[0])[2], keys, width]
     )
     return nodes if is_repeat else []
+
+
+def _without_repeats(graph: Graph, attention: Node, k: Node, v: Node) -> list[Node] | None:
+    chains = _before_repeat(k), _before_repeat(v)
+    if not all(chains) or not same_shape(*(shape(chain[-1].args[0])[:3] for chain in chains)):
+        return None
+    epoch = attention.meta["epoch"]
+    is_stale = any(
+        one.meta["touches_written"] and one.meta["epoch"] != epoch for chain in chains for one in chain
+    )
+    return None if is_stale else [chain[-1].args[0] for chain in chains]
 
 
 def _is_all_true(node: Node) -> bool:
@@ -59,19 +75,10 @@ def _is_all_true(node: Node) -> bool:
 def _needed_mask(graph: Graph, mask: Node | None) -> Node | None:
     """Without the parts that hide nothing, so a padding mask stays one row for each sequence."""
     core = mask.args[0] if calls(mask, aten.expand.default) else mask
-    if core is None or any(map(graph.is_written, _sources(core))):
-        return mask
-    if _is_all_true(core):
+    if core is None or _is_all_true(core):
         return None
     needed = [one for one in core.args if not _is_all_true(one)] if calls(core, aten.__and__.Tensor) else []
     return graph.shared(aten.expand.default, needed[0], list(shape(mask))) if len(needed) == 1 else mask
-
-
-def _sources(node: Node) -> list[Node]:
-    """The node, and those that `_is_all_true` may look at."""
-    looks_further = calls(node, aten.__and__.Tensor, aten.ge.Scalar, *RESHAPES)
-    inputs = filter(is_tensor, node.all_input_nodes) if looks_further else ()
-    return [node, *(one for source in inputs for one in _sources(source))]
 
 
 def fuse_attention(graph: Graph) -> None:
@@ -82,17 +89,13 @@ def fuse_attention(graph: Graph) -> None:
         given = arguments(node)
         q, k, v, mask = (given[name] for name in ("query", "key", "value", "attn_mask"))
         mask = _needed_mask(graph, mask)
-        repeats, steps = [_before_repeat(k), _before_repeat(v)], []
-        if all(repeats):
-            sources = [nodes[-1].args[0] for nodes in repeats]
-            in_order = all(nodes[-1].meta["epoch"] == node.meta["epoch"] for nodes in repeats)
-            if same_shape(*(shape(one)[:3] for one in sources)) and (
-                in_order or not any(map(graph.is_written, sources))
-            ):
-                (k, v), steps = sources, ["gqa"]
+        grouped = _without_repeats(graph, node, k, v)
+        k, v = grouped or (k, v)
         q, k, v = (graph.cast(one, dtype(node)) for one in (q, k, v))
         fusion = Fusion(graph, "attention", node, q=q, k=k, v=v, mask=mask)
-        fusion.call.steps = steps + ["mask"] * (mask is not None) + ["causal"] * given["is_causal"]
+        fusion.call.steps = (
+            ["gqa"] * bool(grouped) + ["mask"] * (mask is not None) + ["causal"] * given["is_causal"]
+        )
         fusion.call.options = {"causal": given["is_causal"]}
         if given["scale"] is not None:
             fusion.call.options["scale"] = float(guard_scalar(value(given["scale"])))

@@ -1,10 +1,12 @@
 """torch.compile(model, backend="kernjit")."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._inductor.async_compile import get_compile_threads
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx import GraphModule
 
@@ -32,23 +34,32 @@ def _target_of(inputs: Sequence[Any]) -> str:
     )
 
 
+def _left_whole(reason: str) -> tuple[None, CompileReport]:
+    return None, CompileReport(left=(Left("", "graph", reason),))
+
+
 def _rewritten(
     module: GraphModule, inputs: Sequence[Any], options: Options
 ) -> tuple[Graph | None, CompileReport]:
     target = options.target or _target_of(inputs)
-    reason = capture.why_not_rewritable(module, inputs)
-    if reason is None and not options.take and target not in WINS:
-        reason = f"no pattern is known to win on {target}"
-    modes = [
-        one.fake_mode for one in capture.examples_of(module) if isinstance(one, torch.Tensor) and not reason
-    ]
-    if reason is not None or not modes:
-        return None, CompileReport(left=(Left("", "graph", reason or "it has no tensor input"),))
-    with torch._guards.tracing(torch._guards.TracingContext(modes[0])), modes[0], enable_python_dispatcher():
-        traced = capture.traced(module)
-        weights = filter(capture.is_weight, traced.graph.find_nodes(op="placeholder"))
-        graph = Graph(traced, weights, options, target)
-        report = rewrite(graph)
+    if reason := capture.why_not_rewritable(module, inputs):
+        return _left_whole(reason)
+    if not options.take and target not in WINS:
+        return _left_whole(f"no pattern is known to win on {target}")
+    mode = next((one.fake_mode for one in capture.examples_of(module) if isinstance(one, torch.Tensor)), None)
+    if mode is None:
+        return _left_whole("it has no tensor input")
+    try:
+        with torch._guards.tracing(torch._guards.TracingContext(mode)), mode, enable_python_dispatcher():
+            traced = capture.traced(module)
+            weights = filter(capture.is_weight, traced.graph.find_nodes(op="placeholder"))
+            graph = Graph(traced, weights, options, target)
+            report = rewrite(graph)
+    except Exception as error:  # Dynamo's graph is untouched, and Inductor may well compile it
+        logging.getLogger("kernjit").warning("torch.compile: a graph could not be rewritten", exc_info=True)
+        return _left_whole(
+            f"rewriting it failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        )
     return graph if report.taken else None, report
 
 
@@ -69,6 +80,7 @@ def backend(
         return compiled
 
     frozen = freeze_weights(graph, inputs) if own.freeze else None
+    capture.run_without_grad(graph.module, module)
     if own.codegen:
         rehearsals = rehearsals_of(graph.fx)
         examples = [
@@ -77,7 +89,7 @@ def backend(
         ]
         capture.dress_as_dynamos(graph.module, module)
         graph.module.recompile()
-        threads = 1 if any(map(is_fake, inputs)) else torch._inductor.async_compile.get_compile_threads()
+        threads = 1 if any(map(is_fake, inputs)) else get_compile_threads()
         with compiling_ahead(rehearsals, threads):
             compiled = compile_rewritten(inductor, graph.module, module, examples, own)
     else:

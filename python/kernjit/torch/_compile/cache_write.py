@@ -14,7 +14,7 @@ from kernjit.torch._compile.graph import Graph, written_by
 from kernjit.torch._compile.ops import MAKING
 from kernjit.torch._compile.values import (
     aten,
-    calls,
+    has_target,
     dtype,
     equal,
     has_unit_stride,
@@ -37,20 +37,26 @@ class _Write(NamedTuple):
 
 
 def _whole(view: Node) -> Node:
-    while calls(view, aten.slice.Tensor) and same_shape(shape(view), shape(view.args[0])):
+    while has_target(view, aten.slice.Tensor) and same_shape(shape(view), shape(view.args[0])):
         view = view.args[0]
     return view
 
 
 def _write_at(node: Node | None) -> _Write | None:
-    if calls(node, aten.index_copy_.default) and node.args[1] in (2, -2) and len(shape(node.args[2])) == 1:
+    if (
+        has_target(node, aten.index_copy_.default)
+        and node.args[1] in (2, -2)
+        and len(shape(node.args[2])) == 1
+    ):
         write = _Write(node, node.args[0], *node.args[2:])
-    elif calls(node, aten.copy_.default) and (bounds := slice_bounds(_whole(node.args[0]), -2)):
+    elif has_target(node, aten.copy_.default) and (bounds := slice_bounds(_whole(node.args[0]), -2)):
         write = _Write(node, _whole(_whole(node.args[0]).args[0]), bounds, node.args[1])
     else:
         return None
     cache, source = value(write.cache), value(write.source)
     if write.cache.op != "placeholder" or cache.dim() != 4 or not has_unit_stride(cache):
+        return None
+    if not equal(cache.storage_offset(), 0):  # Inductor misplaces any copy that it makes of such an operand
         return None
     count = shape(write.positions)[0] if isinstance(write.positions, Node) else len(range(*write.positions))
     fits = same_shape(source.shape, [*cache.shape[:2], count, cache.shape[3]]) and has_unit_stride(source)

@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.ops import DTYPE_NAMES, MAKING, OP_NAMES, WRITING, Spec, parsed
-from kernjit.torch._compile.values import calls, dtype
+from kernjit.torch._compile.values import dtype, has_target
 
 CALLS = tuple(OP_NAMES)
 
@@ -66,7 +66,7 @@ def output(graph: Graph, node: Node, name: str = "out") -> Node:
 
 def producer(node: Any) -> tuple[Node, str] | None:
     """The call that this node is an output of, and that output's name."""
-    if not calls(node, operator.getitem) or not calls(node.args[0], *CALLS):
+    if not has_target(node, operator.getitem) or not has_target(node.args[0], *CALLS):
         return None
     return node.args[0], node.args[0].meta["call"].outputs[node.args[1]]
 

@@ -115,12 +115,12 @@ def freeze_weights(graph: Graph, inputs: Sequence[Any]) -> FrozenWeights | None:
     preparers = [_Preparer(call_at(node)) for node in convs]
     results = [*plain, *(call_at(node).tensors["weight"] for node in convs)]
     frozen = FrozenWeights(*_recipe(graph, results), [*map(_finisher, plain), *preparers])
-    frozen(inputs)  # the graph needs to know the forms
+    fake_mode = torch._guards.TracingContext.get().fake_mode
     last, added = graph.placeholders[-1], []
     for index, example in enumerate(frozen(inputs)):
         with graph.fx.inserting_after(last):
             added.append(last := graph.fx.placeholder(f"frozen_{index}"))
-        last.meta["val"] = value(results[index]).fake_mode.from_tensor(example, static_shapes=True)
+        last.meta["val"] = fake_mode.from_tensor(example, static_shapes=True)
     for node, preparer, buffer in zip(convs, preparers, added[len(plain) :], strict=True):
         call = call_at(node)
         call.prepared, call.tensors["weight"] = preparer.description, buffer

@@ -37,9 +37,7 @@ def written_by(node: Node) -> list[Node]:
 
 
 def switches_mode(node: Node) -> bool:
-    """Grad mode or autocast, which are nodes too."""
-    module = getattr(node.target, "__module__", None) or ""
-    return node.op == "call_function" and module.startswith(("torch._C", "torch.amp", "torch.autograd"))
+    return node.target in (torch.amp._enter_autocast, torch.amp._exit_autocast)
 
 
 def _is_random(node: Node) -> bool:
@@ -74,7 +72,7 @@ class Graph:
         self.survey()
 
     def survey(self) -> None:
-        """Gives each node its `place`, and its `epoch`: the number of writes and mode switches before it."""
+        """Gives each node its `place`, and its `epoch`: the number of writes and autocast switches before it."""
         self._written, epoch = {}, 0
         for place, node in enumerate(self.fx.nodes):
             node.meta.update(place=place, epoch=epoch)
@@ -82,6 +80,14 @@ class Graph:
             # The value is kept, so that no later one gets its storage's address.
             self._written.update({storage(one): value(one) for one in written})
             epoch += bool(written) or switches_mode(node)
+        for node in self.fx.nodes:
+            self._classify(node)
+
+    def _classify(self, node: Node) -> None:
+        sources = node.all_input_nodes
+        node.meta["touches_written"] = touches = any(map(self.is_written, (node, *sources)))
+        follows = bool(sources) and all(one.meta["constant"] for one in sources) and is_pure(node)
+        node.meta["constant"] = not touches and (node in self.weights or follows)
 
     def find(self, *targets: Any) -> Iterator[Node]:
         """In order, and without those that are erased meanwhile. New nodes go before the one just given."""
@@ -103,16 +109,7 @@ class Graph:
 
     def is_constant(self, node: Node | None) -> bool:
         """Under `freeze`, whether it follows from the weights alone. None stands for a missing bias."""
-        if not self.options.freeze or node is None:
-            return self.options.freeze
-        pending, seen = [node], set()
-        while pending:
-            one = pending.pop()
-            if self.is_written(one) or not (one in self.weights or (is_pure(one) and one.all_input_nodes)):
-                return False
-            seen.add(one)
-            pending += [source for source in one.all_input_nodes if source not in seen]
-        return True
+        return self.options.freeze and (node is None or node.meta["constant"])
 
     def why_not(self, pattern: str, facts: Facts) -> str | None:
         if pattern in self.options.leave:
@@ -139,6 +136,7 @@ class Graph:
                     break
                 if "val" not in made.meta:
                     made.meta.update(place=0, epoch=0, val=self.evaluate(made))
+                    self._classify(made)
             self._sizes[expression] = node
         return self._sizes[expression]
 
@@ -153,6 +151,7 @@ class Graph:
             self._body = node
         node.meta.update({key: self.at.meta[key] for key in ("place", "epoch")}, emitted=True)
         node.meta["val"] = self.evaluate(node)
+        self._classify(node)
         return node
 
     def shared(self, target: Any, source: Node, *args: Any, **kwargs: Any) -> Node:

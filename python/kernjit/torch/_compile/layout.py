@@ -11,7 +11,7 @@ from kernjit.torch._compile.graph import Graph, switches_mode
 from kernjit.torch._compile.pins import pin, resolve_pin
 from kernjit.torch._compile.values import (
     aten,
-    calls,
+    has_target,
     equal,
     has_unit_stride,
     is_matrix,
@@ -35,7 +35,7 @@ def _channels_last(graph: Graph, node: Node) -> Node:
 
 
 def _is_conv(node: Node) -> bool:
-    return calls(node, *CALLS) and node.meta["call"].op in _CONV_OPS
+    return has_target(node, *CALLS) and node.meta["call"].op in _CONV_OPS
 
 
 def _readable(graph: Graph, node: Node, call: Call, name: str) -> Node:
@@ -62,11 +62,11 @@ def _readable(graph: Graph, node: Node, call: Call, name: str) -> Node:
 
 def _suit_library(graph: Graph, node: Node, has_convs: bool) -> None:
     """The ops that stay with PyTorch lost their `contiguous` calls too."""
-    if calls(node, aten.linear.default) and not is_matrix(value(node.args[0])):
+    if has_target(node, aten.linear.default) and not is_matrix(value(node.args[0])):
         node.update_arg(0, _dense(graph, node.args[0]))
-    elif calls(node, *CONVS) and has_convs and len(shape(node)) == len(shape(node.args[1])):
+    elif has_target(node, *CONVS) and has_convs and len(shape(node)) == len(shape(node.args[1])):
         node.update_arg(0, _channels_last(graph, node.args[0]))
-    elif calls(node, aten.scaled_dot_product_attention.default):
+    elif has_target(node, aten.scaled_dot_product_attention.default):
         for place, operand in enumerate(node.args[:4]):
             if is_tensor(operand) and not has_unit_stride(value(operand)):
                 node.update_arg(place, _dense(graph, operand))
@@ -81,7 +81,7 @@ def settle_layouts(graph: Graph) -> None:
             graph.erase(node)
         elif switches_mode(node):
             node.meta["val"] = graph.evaluate(node)
-        elif calls(node, *CALLS):
+        elif has_target(node, *CALLS):
             call = call_at(node)
             call.tensors = {name: _readable(graph, node, call, name) for name in call.tensors}
             call.store(graph, node)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._inductor.lowering import constrain_to_fake_tensors, make_fallback
 from torch.fx import GraphModule, Node
 
 import kernjit
@@ -15,8 +16,6 @@ from kernjit.torch._compile.options import Options
 
 def _with_traced_strides(node: Node, *args: Any, **kwargs: Any) -> Any:
     """Inductor's own rule would compute a shared operand, such as a mask, again for each call that reads it."""
-    from torch._inductor.lowering import constrain_to_fake_tensors
-
     for source, operand in zip(node.args[-2], args[-2], strict=True):
         while len(source.users) == 1 and getattr(source.target, "is_view", False):
             source = source.args[0]
@@ -31,8 +30,6 @@ def _with_traced_strides(node: Node, *args: Any, **kwargs: Any) -> Any:
 
 @functools.cache
 def _register_ops() -> None:
-    from torch._inductor.lowering import make_fallback
-
     make_fallback(GATHER, warn=False)
     for op in OP_NAMES:
         make_fallback(op, layout_constraint=_with_traced_strides, warn=False)

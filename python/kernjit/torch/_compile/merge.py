@@ -6,7 +6,7 @@ from kernjit.torch._compile.fusion import follow
 from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.limits import why_unfit
 from kernjit.torch._compile.linear import emit_linear, facts_of, feeds_concat, gate_product, operands_of
-from kernjit.torch._compile.values import aten, dtype, hint, is_pointwise, shape
+from kernjit.torch._compile.values import aten, dtype, hint, is_pointwise, same_shape, shape
 
 _MOST_ROWS = 2**20
 
@@ -21,8 +21,10 @@ def _may_merge(graph: Graph, node: Node) -> bool:
 
 
 def _has_own_epilogue(node: Node) -> bool:
-    user = follow(node).user
-    return feeds_concat(node) or (user is not None and is_pointwise(user))
+    user = (ahead := follow(node)).user
+    return feeds_concat(node) or (
+        user is not None and is_pointwise(user) and same_shape(shape(user), shape(ahead.node))
+    )
 
 
 def _merge(graph: Graph, layers: list[Node]) -> None:

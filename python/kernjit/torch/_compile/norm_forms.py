@@ -14,6 +14,7 @@ from kernjit.torch._compile.values import (
     calls,
     dtype,
     fits_beside,
+    has_target,
     is_tensor,
     operands,
     same_shape,
@@ -94,7 +95,7 @@ def respell_normalize(graph: Graph) -> None:
 
 def norm_at(node: Any) -> Norm | None:
     """The norm that ends at this node. A written-out one ends before its weight."""
-    if not calls(node, aten.layer_norm.default, aten.rms_norm.default):
+    if not has_target(node, aten.layer_norm.default, aten.rms_norm.default):
         return _written_out(node) if calls(node, aten.mul.Tensor) else None
     given = arguments(node)
     if len(given["normalized_shape"]) != 1:

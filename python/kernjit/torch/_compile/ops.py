@@ -95,7 +95,11 @@ def _new_outputs(op: str, given: Arguments, text: str) -> list[Tensor]:
 
 
 def _launch(op: str, given: Arguments, outputs: Sequence[Tensor], text: str, send: Any) -> None:
-    given.update(zip(parsed(text).outputs, outputs, strict=True))
+    spec = parsed(text)
+    given.update(zip(spec.outputs, outputs, strict=True))
+    # A model's own weight may serve as the prepared one, and a checkpoint may have put it at any address.
+    if spec.prepared and send is call and given["weight"].buffer.data_ptr() % 16 != 0:
+        given["weight"] = kernjit.PreparedWeights(given["weight"].buffer.clone(), *spec.prepared)
     send(op, given)
 
 

@@ -45,8 +45,12 @@ def pin_layouts(graph: Graph) -> None:
                 continue
             if is_tensor(source):
                 if source not in pins:
-                    pins[source] = graph.shared(pin, source)
+                    graph.at = user  # no earlier, since a fusion may move the source up to its first user
+                    pins[source] = graph.emit(pin, source)
                     pins[source].meta["pinned"] = value(source)
+                elif user.meta["place"] < pins[source].meta["place"]:
+                    user.prepend(pins[source])
+                    pins[source].meta["place"] = user.meta["place"]
                 user.replace_input_with(source, pins[source])
 
 

@@ -43,7 +43,7 @@ def _negated_and_plain(node: Any, target: Any) -> tuple[Node, Node] | None:
 
 
 def _is_part(node: Node, x: Node, bounds: tuple[int, int, int]) -> bool:
-    return slice_bounds(node) == bounds and before_casts(node.args[0]) is x
+    return calls(node, aten.slice.Tensor) and slice_bounds(node) == bounds and before_casts(node.args[0]) is x
 
 
 def _is_member(node: Node, x: Node, member: int) -> bool:

@@ -87,7 +87,7 @@ def _settle_numbers(graph: Graph) -> None:
 def _slice_splits(graph: Graph) -> None:
     for node in graph.find(*_SPLITS):
         source, axis = node.args[0], arguments(node)["dim"]
-        if graph.is_written(node) or not all(calls(user, operator.getitem) for user in node.users):
+        if not all(calls(user, operator.getitem) for user in node.users):
             continue
         for user in list(node.users):
             index = user.args[1]
@@ -150,7 +150,7 @@ def _simplify(graph: Graph) -> None:
     for node in graph.find():
         if not is_pure(node) or not is_tensor(node) or not node.all_input_nodes:
             continue
-        if any(map(graph.is_written, (node, *node.all_input_nodes))):
+        if node.meta["touches_written"]:
             continue
         if respelled := _respelled(graph, node):
             respelled.meta.update(val=value(node), emitted=False)
@@ -171,6 +171,7 @@ def tidy(graph: Graph) -> None:
     _settle_numbers(graph)
     _undo_in_place_ops(graph)
     _slice_splits(graph)
+    graph.survey()
     pin_layouts(graph)
     _simplify(graph)
     graph.prune(*graph.fx.nodes)

@@ -29,6 +29,12 @@ def dtype(node: Node) -> torch.dtype:
 
 
 def calls(node: Any, *targets: Any) -> bool:
+    """Never for a node that touches memory which the graph writes, so no matcher looks through a write."""
+    return isinstance(node, Node) and node.target in targets and not node.meta["touches_written"]
+
+
+def has_target(node: Any, *targets: Any) -> bool:
+    """`calls`, for a matcher that minds the writes itself."""
     return isinstance(node, Node) and node.target in targets
 
 
@@ -134,7 +140,7 @@ def fits_beside(operand: Any, known: Node) -> bool:
 
 def slice_bounds(node: Any, axis: int = -1) -> tuple[int, int, int] | None:
     """Start, end and step of a slice along an axis of static size."""
-    if not calls(node, aten.slice.Tensor):
+    if not has_target(node, aten.slice.Tensor):
         return None
     given, sizes = arguments(node), shape(node.args[0])
     numbers = given["start"], given["end"], given["step"]
