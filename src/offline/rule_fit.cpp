@@ -77,13 +77,17 @@ Json values_like(const Field& field, int64_t value, int64_t plain) {
   return alike.size() == 1 ? alike[0] : alike;
 }
 
-Json conditions_of(const Problem& problem, bool generalize) {
+Json conditions_of(const ProblemRange& range, bool generalize) {
+  const Problem& problem = range.smallest;
   // An odd width is no plain call's, so its alignment has to show as an option too.
   Problem round = problem;
   for (const Field& field : problem.op->fields()) {
     if (is_axis(field)) field.set(round, 1024);
   }
   const Problem plain = plain_problem(round);
+  // A flag that the sizes set, as one query does `causal`, is no option of the call.
+  round.sizes = range.largest.sizes;
+  const Problem implied = problem.op->general_axes().empty() ? plain : plain_problem(round);
   Json when = Json::object();
   for (const Field& field : problem.op->fields()) {
     if (field.stage != Field::Stage::compiled || is_axis(field)) continue;
@@ -93,7 +97,7 @@ Json conditions_of(const Problem& problem, bool generalize) {
     if (field.follows_batch && problem.op->is_batch_invariant(problem)) continue;
     if (!generalize) {
       when[std::string(field.name)] = value_json(field, value);
-    } else if (field.required || value != field.get(plain)) {
+    } else if (field.required || value != field.get(field.type == Field::Type::flag ? implied : plain)) {
       when[std::string(field.name)] = values_like(field, value, field.required ? -1 : field.get(plain));
     }
   }
@@ -256,7 +260,7 @@ Fit fit_rules(const Workload& workload, const std::function<const Times&(const P
               const Tuning& current, const Target& target, bool generalize) {
   std::vector<Group> groups;
   for (const ProblemRange& range : workload) {
-    const Json when = conditions_of(range.smallest, generalize);
+    const Json when = conditions_of(range, generalize);
     for (const Problem& problem : samples_of(range)) {
       if (times_of(problem).seconds.empty()) continue;
       auto group = std::find_if(groups.begin(), groups.end(), [&](const Group& other) {
