@@ -18,7 +18,11 @@ std::string_view activation_of(const Config& config, const Family& family, Probl
   const std::string name = stated->string();
   if (name == "silu" || name == "swish" || name == "swiglu") return "silu";
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return "gelu_tanh";
-  return name == "gelu" ? "gelu" : name == "relu" ? "relu" : "";
+  if (name == "gelu") return "gelu";
+  if (name == "relu") return "relu";
+  if (name != "relu2" && name != "quick_gelu")
+    problems.note(*stated, format("the activation {} is not known, so it is not fused", quote(name)));
+  return "";
 }
 
 struct Layer {
@@ -111,10 +115,9 @@ class Layers {
     const std::string_view activation = activation_of(config_, family_, problems_);
     const bool clamped = first_of(config_, {"swiglu_limit"}).has_value();  // gpt-oss
     const bool bias = is_on(config_, {"mlp_bias"}, has_biases() || clamped);
-    const bool gated =
-        is_on(config_, {"is_gated_act"},
-              !family_.has(Trait::ungated_mlp) &&
-                  (activation == "silu" || (has_rms_norm() && activation.starts_with("gelu"))));
+    const bool gated = is_on(config_, {"is_gated_act"},
+                             !family_.has(Trait::ungated_mlp) &&
+                                 (activation == "silu" || (has_rms_norm() && activation != "relu")));
     config_.mark_read("feed_forward_proj");  // T5 derives is_gated_act and dense_act_fn from it
     Layer up{width_, (gated ? 2 : 1) * inner, bias, Layer::Place::after_norm};
     if (!activation.empty()) {

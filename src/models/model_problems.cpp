@@ -84,7 +84,8 @@ void Problems::give_own_dtype(const Words& fields) {
 }
 
 void Problems::note(const JsonNode& where, std::string_view text) {
-  notes.push_back(format("{}: {}", where.location(), text));
+  const std::string line = format("{}: {}", where.location(), text);
+  if (std::ranges::find(notes, line) == notes.end()) notes.push_back(line);
 }
 
 void Problems::note_gap(const JsonNode& where, std::string_view text) {

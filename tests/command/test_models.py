@@ -81,6 +81,13 @@ def test_what_is_not_understood_is_a_note_that_points_to_tracing(machine, keys, 
     assert "python -m kernjit.torch trace" in note
 
 
+def test_an_unknown_activation_is_noted_and_keeps_its_gate(machine):
+    report = derived(machine, "llama", {"hidden_act": "xielu"})
+    (note,) = report["notes"]
+    assert 'the activation "xielu" is not known' in note
+    assert 2 * DECODER["intermediate_size"] in {one.get("out_features") for one in report["problems"]}
+
+
 def test_preload_takes_a_config(machine):
     machine.write("config.json", {"model_type": "gemma", "hidden_size": 16})
     flags = "--dtype", "f32", "--max-tokens", 4, "--target", "host", "-j1"
@@ -89,7 +96,7 @@ def test_preload_takes_a_config(machine):
         try:
             kernjit.preload("config.json")
         except kernjit.NotReady as error:
-            print("f16" in str(error) or "rows" in str(error))
+            print("no kernel is cached" in str(error))
         try:
             kernjit.preload("config.json", layout="planar")
         except kernjit.InvalidArgument as error:

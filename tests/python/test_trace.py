@@ -155,7 +155,7 @@ def test_a_pipelines_folder_with_limits(tmp_path, capsys):
     ("config", "words", "message"),
     [
         (None, [], "there is no config.json"),
-        ("{", [], "config.json: Expecting property name"),
+        ("{", [], "config.json: not strict JSON"),
         ("[]", [], "it has no model_type or _class_name"),
         ('{"model_type": "novel"}', [], "has no model_type 'novel'"),
         ('{"_class_name": "Novel"}', [], "has no model 'Novel'"),

@@ -10,13 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import kernjit
-from kernjit._native import are_in_place
 from kernjit.torch import _policy
 from kernjit.torch._arguments import layout_of
 from kernjit.torch._calls import DTYPES, exceeds, is_bare_eager, is_plain_call, is_traced, needs_gradient
 from kernjit.torch._images import conv2d, differentiable_conv3d
-from kernjit.torch._shortcut import ABSENT, ATTRIBUTE, Shortcut, fits, shortcut_for
-from kernjit.torch._swap import Swap, is_pytorchs, keep_shortcut, shape_obstacle
+from kernjit.torch._shortcut import (
+    Shortcut,
+    by_shortcut,
+    fits,
+    keep_shortcut,
+    shortcut_for,
+)
+from kernjit.torch._swap import Swap, is_pytorchs, shape_obstacle
 
 _MAX_IMAGES = 2**30
 _MAX_CHANNELS = 2**16
@@ -182,8 +187,9 @@ class _Conv(Swap):
             facts = geometry.facts(dtype, has_bias, last, geometry.pixels(images))
             return self.even_if_slower or _policy.convolution_wins(facts, arch)
 
-        def run(x: Tensor, weight: Any, bias: Any, grad_enabled: bool) -> Any:
+        def run(x: Tensor, operands: tuple[Any, Any], grad_enabled: bool) -> Any:
             """NotImplemented if PyTorch's kernel is the faster."""
+            weight, bias = operands
             if x.dim() != rank or x.get_device() != device or type(weight) is not nn.Parameter:
                 return None
             layout = layout_of(x, weight)
@@ -200,19 +206,7 @@ class _Conv(Swap):
 
     def members(self, stock: Any) -> dict[str, Any]:
         def conv_forward(module: Any, input: Any, weight: Any, bias: Any) -> Any:
-            out = None
-            if is_bare_eager() and type(input) is Tensor and not input.is_nested:
-                state, grad_enabled = module.__dict__, torch.is_grad_enabled()
-                shortcut = state.get(ATTRIBUTE)
-                if (
-                    shortcut is not None
-                    and are_in_place(state, shortcut.watched, ABSENT)
-                    and not (grad_enabled and input.requires_grad)
-                ):
-                    try:
-                        out = shortcut.run(input, weight, bias, grad_enabled)
-                    except kernjit.InvalidArgument:  # a refused call has done nothing
-                        out = None
+            out = by_shortcut(module, input, (weight, bias))
             if out is None and is_plain_call(input, weight, bias):
                 out = self._run(module, stock, input, weight, bias)
             return (

@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parametrize
 
-import kernjit
-from kernjit._native import are_in_place
 from kernjit.torch._calls import is_bare_eager, is_plain_call
-from kernjit.torch._shortcut import ABSENT, ATTRIBUTE, Shortcut
+from kernjit.torch._shortcut import Shortcut, by_shortcut, keep_shortcut
 
 _MAX_EPS = torch.finfo(torch.float32).max
 
@@ -72,7 +70,7 @@ class ForwardSwap(Swap):
         raise NotImplementedError
 
     def shortcut(self, module: Any, stock: Any) -> Shortcut | None:
-        """For a module with no obstacle. It runs on x, the module's parameters and the grad mode."""
+        """For a module with no obstacle. Its operands are the module's dict of parameters."""
         return None
 
     def members(self, stock: Any) -> dict[str, Callable[..., Any]]:
@@ -90,20 +88,8 @@ class ForwardSwap(Swap):
             if len(args) != 1 or kwargs:
                 return stock.forward(module, *args, **kwargs)
             x = args[0]
-            if is_bare_eager() and type(x) is Tensor and not x.is_nested:
-                state, grad_enabled = module.__dict__, torch.is_grad_enabled()
-                shortcut = state.get(ATTRIBUTE)
-                if (
-                    shortcut is not None
-                    and are_in_place(state, shortcut.watched, ABSENT)
-                    and not (grad_enabled and x.requires_grad)
-                ):
-                    try:
-                        out = shortcut.run(x, state["_parameters"], grad_enabled)
-                    except kernjit.InvalidArgument:  # a refused call has done nothing
-                        out = None
-                    if out is not None:
-                        return out
+            if (out := by_shortcut(module, x, module._parameters)) is not None:
+                return out
             if "parametrizations" not in module._modules:
                 return checked(module, x)
             if torch.compiler.is_compiling():
@@ -113,8 +99,3 @@ class ForwardSwap(Swap):
                 return checked(module, x)
 
         return {"forward": forward}
-
-
-def keep_shortcut(module: Any, shortcut: Shortcut | None) -> None:
-    if shortcut is not None:
-        vars(module)[ATTRIBUTE] = shortcut

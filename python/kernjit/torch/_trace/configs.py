@@ -50,8 +50,10 @@ class Config:
 def _read(path: Path) -> Config:
     try:
         values = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise kernjit.InvalidArgument(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    except OSError as error:
+        raise kernjit.InvalidArgument(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise kernjit.InvalidArgument(f"{path}: not strict JSON, as its library needs: {error}") from None
     if not isinstance(values, dict) or not {"model_type", "_class_name"} & values.keys():
         raise kernjit.InvalidArgument(
             f"{path}: it has no model_type or _class_name, so it is no model's config"
