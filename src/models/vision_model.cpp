@@ -52,6 +52,8 @@ void read_vision_tower(const Config& config, const Family& family, Problems& pro
     Problems own{serving, problems.dtypes};
     read_transformer(config, family, own);
     if (family.has(Trait::patch_conv_3d)) add_patch_merger(config, family, own);
+    if (family.has(Trait::unweighted_heads))  // such a tower's output has a norm with no weight too
+      own.add_rows("rms_norm", model_width(config), std::nullopt)["weight_dtype"] = "none";
     problems.list.insert(problems.list.end(), own.list.begin(), own.list.end());
     if (ranks == 1) problems.notes.insert(problems.notes.end(), own.notes.begin(), own.notes.end());
   }
