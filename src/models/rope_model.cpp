@@ -22,7 +22,7 @@ int64_t rotated_columns(const Config& config, const Config& settings, const Fami
     return head_dim;
   const double usual = family.has(Trait::rope_on_half) ? 0.5 : family.has(Trait::rope_on_quarter) ? 0.25 : 1;
   const double share = stated ? stated->number() : usual;
-  if (!(share >= 0 && share <= 1)) stated->refuse("it is not from 0 to 1");
+  if (stated && !(share >= 0 && share <= 1)) stated->refuse("it is not from 0 to 1");
   return static_cast<int64_t>(static_cast<double>(head_dim) * share);
 }
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from test_patch import launches
+from test_transformers import LATENT
 from torch import nn
 
 import kernjit.torch
@@ -16,13 +17,6 @@ from workloads import serving, uncovered
 
 kernjit.torch.register_attention()
 
-LATENT = {
-    "q_lora_rank": 32,
-    "kv_lora_rank": 32,
-    "qk_rope_head_dim": 8,
-    "qk_nope_head_dim": 8,
-    "v_head_dim": 16,
-}
 SHARED = {
     "n_routed_experts": 4,
     "n_group": 1,
