@@ -178,6 +178,15 @@ def test_the_compile_cache_tells_versions_and_options_apart(mlp, monkeypatch):
         assert hits() == 0
 
 
+def test_the_compile_cache_tells_constants_apart(mlp):
+    model, x = mlp
+    for first in (1.0, 2.0):
+        factors = [first] + [0.5] * (WIDTH - 1)
+        assert assert_agrees(
+            lambda x, f=factors: model(x) * torch.tensor(f, device=x.device), x, codegen=True
+        )
+
+
 def calls_in(function, *inputs):
     _, (code,) = run_and_get_code(compiled(function, codegen=True), *inputs)
     lines = [

@@ -28,8 +28,8 @@ FUSIONS = {
     "convnext": "3 layer_norm, 1 linear+conv, 1 conv2d, 1 linear+gelu, 1 linear+expression",
     "unet": "36 linear, 16 linear+residual, 12 layer_norm, 11 group_norm+statistics+silu, 8 attention, "
     "8 conv2d+add+statistics, 6 group_norm+silu, 5 conv2d+residual+statistics, 4 group_norm+statistics, "
-    "4 linear+gelu, 4 linear+expression, 4 linear+conv, 3 conv2d+residual, 2 linear+silu, 2 conv2d+statistics, "
-    "1 conv2d+upsample, 1 conv2d",
+    "4 linear+gelu, 4 linear+expression, 4 linear+conv, 3 conv2d+residual, 2 linear+silu, "
+    "2 conv2d+statistics, 1 conv2d+upsample, 1 conv2d",
     "flux": "15 linear, 5 layer_norm+modulation, 3 linear+expression, 2 linear+silu, 2 linear+concat, "
     "2 rope+norm+concat, 2 linear+gelu_tanh, 2 linear+expression+concat, 1 linear+residual+expression, "
     "1 attention, 1 linear+gelu_tanh+concat, 1 rope+norm, 1 attention+concat, 1 layer_norm+expression",
@@ -37,8 +37,8 @@ FUSIONS = {
     "2 linear+conv+residual",
 }
 FROZEN_FUSIONS = {
-    "llama": "2 linear+residual, 1 linear+norm+merged, 1 rope, 1 attention+gqa+mask, 1 linear+norm+merged+gate, "
-    "1 linear+norm",
+    "llama": "2 linear+residual, 1 linear+norm+merged, 1 rope, 1 attention+gqa+mask, "
+    "1 linear+norm+merged+gate, 1 linear+norm",
     "gpt2": "3 layer_norm, 2 linear, 2 linear+residual, 1 attention+mask, 1 linear+expression",
     "resnet": "3 conv2d+batch_norm+relu, 2 linear+batch_norm+conv+relu, 1 linear+batch_norm+conv, "
     "2 linear+batch_norm+conv+residual+expression",

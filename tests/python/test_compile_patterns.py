@@ -34,6 +34,20 @@ def test_an_epilogue_takes_a_value_that_is_used_twice_and_broadcast_operands(ran
     assert assert_agrees(function, *inputs) == {"linear+expression": 1}
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda y: F.hardswish(4 * y) + F.hardsigmoid(4 * y) + F.leaky_relu(y, 0.2) + F.relu6(8 * y),
+        lambda y: (1 - y.abs()).exp() / 3 + F.hardtanh(-y) + y.square().clip(0.1, 1) + F.gelu(y) * y**3,
+    ],
+)
+def test_the_formulas_of_an_epilogue(randn, steps):
+    def function(x, weight):
+        return steps(F.linear(x, weight))
+
+    assert assert_agrees(function, randn(6, WIDTH), randn(WIDTH, WIDTH)) == {"linear+expression": 1}
+
+
 def test_a_step_stays_if_its_input_is_needed_elsewhere(randn):
     def function(x, weight):
         y = F.linear(x, weight)
@@ -184,6 +198,7 @@ def test_a_static_cache_is_written_by_rope(randn, device, by_index):
     [
         (((1, 2, 3, 16), (1, 2, 6, 16)), {"is_causal": True}, "its causal mask is top-left aligned"),
         (((1, 2, 6, 12), (1, 2, 6, 12)), {}, "its head_dim is not a multiple of 8"),
+        (((1, 2, 6, 16), (1, 2, 6, 16)), {"scale": 0.0}, "its scale is not positive"),
         (((2, 6, 16), (2, 6, 16)), {}, "its tensors are not [batch, heads, tokens, head_dim]"),
         (((2, 2, 6, 16), (1, 2, 6, 16)), {}, "its tensors broadcast"),
     ],

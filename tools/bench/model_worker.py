@@ -62,7 +62,7 @@ def _timer(job: Job, run: Any, inputs: tuple[Any, ...]) -> Callable[[], float]:
 
 
 def _kernel_times(job: Job, run: Any, inputs: tuple[Any, ...]) -> list[tuple[str, int, float]]:
-    """Name, launches and microseconds of one call. With PDL, a kernel's time includes its wait for the one before."""
+    """Name, launches and microseconds in one call. With PDL, a kernel's time includes its wait."""
     activity = torch.profiler.ProfilerActivity.CPU if job.dry_run else torch.profiler.ProfilerActivity.CUDA
     replay = None if job.dry_run else Replay(run, [inputs], 0, calls=1)
     with torch.profiler.profile(activities=[activity]) as profile:

@@ -1,4 +1,4 @@
-"""Times whole models under CUDA graphs: stock, patched, and under torch.compile with Inductor and with kernjit.
+"""Times whole models under CUDA graphs: stock, patched, and compiled by Inductor and by kernjit.
 
 Each contestant compiles in a process of its own, from cold caches. As many as fit the GPU's memory and the
 cores do that at once, and they are then timed in turns while the others wait.
@@ -93,6 +93,8 @@ def waves_of(groups: list[list[Entry]], gigabytes: float, jobs: int) -> list[lis
 def prepare(wave: list[Entry], arguments: argparse.Namespace, directory: str) -> None:
     context, start = multiprocessing.get_context("spawn"), time.monotonic()
     options = {"target": "sm_90"} | arguments.options if arguments.dry_run else arguments.options
+    cores = len(os.sched_getaffinity(0))
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(min(cores, max(4, 4 * cores // len(wave))))
     for entry in wave:
         job = Job(
             entry.model.label, entry.contestant, arguments.dry_run, options, tempfile.mkdtemp(dir=directory)
@@ -142,13 +144,14 @@ def error_of(entry: Entry | None, exact: Entry | None) -> float | None:
 def print_row(own: Entry | None, peer: Entry | None, exact: Entry | None) -> tuple[float | None, bool]:
     """Returns the lead, and whether the error is allowed."""
     cells, ratios = [], []
-    for values, form in (
-        ([one and one.found.get("ms") for one in (peer, own)], ".3f"),
+    found = [one.found if one else {} for one in (peer, own)]
+    for (theirs, ours), form in (
+        ([one.get("ms") for one in found], ".3f"),
         ([error_of(one, exact) for one in (peer, own)], ".2e"),
-        ([one and one.found.get("first_call") for one in (peer, own)], ".1f"),
+        ([one.get("first_call") for one in found], ".1f"),
     ):
-        cells.append(" / ".join("-" if value is None else format(value, form) for value in values))
-        ratios.append(values[1] / values[0] if values[0] and values[1] is not None else None)
+        cells.append(" / ".join("-" if value is None else format(value, form) for value in (theirs, ours)))
+        ratios.append(ours / theirs if theirs and ours is not None else None)
     lead, entry = ratios[0] and 1 / ratios[0], own or peer
     assert entry is not None
     contestants = " / ".join(one.contestant if one else "-" for one in (peer, own))
@@ -174,7 +177,6 @@ def main() -> None:
         float("inf") if arguments.dry_run else torch.cuda.get_device_properties(0).total_memory / 1e9 - 4
     )
     waves = waves_of([group for group in groups if group], gigabytes, arguments.jobs)
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     device = "The CPU" if arguments.dry_run else torch.cuda.get_device_name()
     print(f"{device}, PyTorch {torch.__version__}; processes in each wave: {[len(wave) for wave in waves]}\n")

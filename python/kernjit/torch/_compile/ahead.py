@@ -1,6 +1,7 @@
 """Compiles a graph's kernels on other threads while Inductor works, by making each distinct call once."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from kernjit.torch._compile.ops import OP_NAMES
 from kernjit.torch._compile.values import hint, value
 
 _ALIGNMENT = 256  # bytes; no kernel is chosen by more
-_MOST_BYTES = 4 << 30  # of the calls in flight
+_MOST_BYTES = 8 << 30  # of the calls in flight
 
 
 class _Operand(NamedTuple):
@@ -26,11 +27,8 @@ class _Operand(NamedTuple):
 
     @property
     def elements(self) -> int:
-        return (
-            1
-            + self.offset
-            + sum((size - 1) * step for size, step in zip(self.sizes, self.strides, strict=True))
-        )
+        span = sum((size - 1) * step for size, step in zip(self.sizes, self.strides, strict=True))
+        return self.offset + span + 1
 
     def zeros(self) -> Tensor:
         memory = torch.zeros(self.elements, dtype=self.dtype, device=self.device)
@@ -71,12 +69,36 @@ def rehearsals_of(graph: torch.fx.Graph) -> list[_Rehearsal]:
     return list(dict.fromkeys(found))
 
 
+class _Budget:
+    """Of memory. A call that is larger than all of it runs alone."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._used, self._changed = total, 0, threading.Condition()
+
+    def run(self, rehearsal: _Rehearsal) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._used == 0 or self._used + rehearsal.bytes <= self._total)
+            self._used += rehearsal.bytes
+        try:
+            rehearsal.run()
+        finally:
+            with self._changed:
+                self._used -= rehearsal.bytes
+                self._changed.notify_all()
+
+
 @contextlib.contextmanager
 def compiling_ahead(rehearsals: list[_Rehearsal], threads: int) -> Iterator[None]:
     """Waits for them at the end, so that none is in flight when a CUDA graph is captured."""
-    largest = max(one.bytes for one in rehearsals)
-    with ThreadPoolExecutor(max(min(threads, _MOST_BYTES // largest), 1), "kernjit") as pool:
-        done = [pool.submit(one.run) for one in rehearsals] if threads > 1 else []
+    if threads <= 1:
+        yield
+        return
+    gpus = {
+        one.device for rehearsal in rehearsals for one in rehearsal.tensors[0] if one.device.type == "cuda"
+    }
+    budget = _Budget(min([_MOST_BYTES, *(torch.cuda.mem_get_info(gpu)[0] // 2 for gpu in gpus)]))
+    with ThreadPoolExecutor(threads, "kernjit") as pool:
+        done = [pool.submit(budget.run, one) for one in sorted(rehearsals, key=lambda one: one.bytes)]
         yield
     for one in done:
         one.result()

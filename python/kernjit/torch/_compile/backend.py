@@ -26,12 +26,8 @@ def _target_of(inputs: Sequence[Any]) -> str:
     gpus = [one.device for one in inputs if isinstance(one, torch.Tensor) and one.is_cuda]
     if not gpus or not torch.cuda.is_available():
         return "host"
-    properties = torch.cuda.get_device_properties(gpus[0])
-    return (
-        properties.gcnArchName.partition(":")[0]
-        if torch.version.hip
-        else f"sm_{properties.major}{properties.minor}"
-    )
+    gpu = torch.cuda.get_device_properties(gpus[0])
+    return gpu.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}"
 
 
 def _left_whole(reason: str) -> tuple[None, CompileReport]:
@@ -57,10 +53,28 @@ def _rewritten(
             report = rewrite(graph)
     except Exception as error:  # Dynamo's graph is untouched, and Inductor may well compile it
         logging.getLogger("kernjit").warning("torch.compile: a graph could not be rewritten", exc_info=True)
-        return _left_whole(
-            f"rewriting it failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        )
+        first_line = str(error).partition("\n")[0]
+        return _left_whole(f"rewriting it failed with {type(error).__name__}: {first_line}")
     return graph if report.taken else None, report
+
+
+def _generated(
+    graph: Graph, original: GraphModule, inputs: Sequence[Any], inductor: Any
+) -> Callable[..., Any]:
+    rehearsals = rehearsals_of(graph.fx)
+    frozen = [node.meta["val"] for node in graph.fx.find_nodes(op="placeholder")[len(inputs) :]]
+    capture.dress_as_dynamos(graph.module, original)
+    graph.module.recompile()
+    with compiling_ahead(rehearsals, 1 if any(map(is_fake, inputs)) else get_compile_threads()):
+        return compile_rewritten(inductor, graph.module, original, [*inputs, *frozen], graph.options)
+
+
+def _interpreted(graph: Graph) -> Callable[..., Any]:
+    functions = {op: without_dispatch(op) for op in OP_NAMES}
+    for node in graph.find(*functions):
+        node.target = functions[node.target]
+    graph.module.recompile()
+    return graph.module.forward
 
 
 def backend(
@@ -70,35 +84,17 @@ def backend(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """Rewrites an inference graph to kernjit's ops where they are known to win, and gives the rest to Inductor."""
+    """Rewrites an inference graph where kernjit is known to win, and gives the rest to Inductor."""
     own, others = split_options(options or {})
     inductor = torch._TorchCompileInductorWrapper(mode, others, None)
     graph, report = _rewritten(module, inputs, own)
+    frozen = freeze_weights(graph, inputs) if graph and own.freeze else None
     if graph is None:
         compiled = inductor(module, inputs) if own.codegen else module.forward
-        publish(report)
-        return compiled
-
-    frozen = freeze_weights(graph, inputs) if own.freeze else None
-    capture.run_without_grad(graph.module, module)
-    if own.codegen:
-        rehearsals = rehearsals_of(graph.fx)
-        examples = [
-            *inputs,
-            *(node.meta["val"] for node in graph.fx.find_nodes(op="placeholder")[len(inputs) :]),
-        ]
-        capture.dress_as_dynamos(graph.module, module)
-        graph.module.recompile()
-        threads = 1 if any(map(is_fake, inputs)) else get_compile_threads()
-        with compiling_ahead(rehearsals, threads):
-            compiled = compile_rewritten(inductor, graph.module, module, examples, own)
     else:
-        functions = {op: without_dispatch(op) for op in OP_NAMES}
-        for node in graph.find(*functions):
-            node.target = functions[node.target]
-        graph.module.recompile()
-        compiled = graph.module.forward
-    publish(report)
+        capture.run_without_grad(graph.module, module)
+        compiled = _generated(graph, module, inputs, inductor) if own.codegen else _interpreted(graph)
+    publish(report)  # only now, because Inductor may have Dynamo start over
     return compiled if frozen is None else lambda *given: compiled(*given, *frozen(given))
 
 

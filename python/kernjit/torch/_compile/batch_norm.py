@@ -1,4 +1,4 @@
-"""BatchNorm after a convolution: folded into its weights under `freeze`, and otherwise a scale and a shift."""
+"""BatchNorm after a convolution: folded into its weights under `freeze`, or else a scale and a shift."""
 
 import torch
 from torch.fx import Node

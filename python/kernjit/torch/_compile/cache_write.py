@@ -14,9 +14,9 @@ from kernjit.torch._compile.graph import Graph, written_by
 from kernjit.torch._compile.ops import MAKING
 from kernjit.torch._compile.values import (
     aten,
-    has_target,
     dtype,
     equal,
+    has_target,
     has_unit_stride,
     hint,
     same_shape,
@@ -103,7 +103,7 @@ def _slots(graph: Graph, write: _Write, known: dict[object, Node]) -> Node:
 
 def _reaches_cache_by_token(result: Node, write: _Write) -> bool:
     batch, heads, tokens, width = shape(write.source)
-    views = follow(result).views
+    views = follow(result).views if dtype(result) == dtype(write.cache) else []
     if len(views) != 2 or views[1].order != _BY_TOKEN or not equal(shape(result)[1], heads):
         return False
     return views[0].order is None and same_shape(views[0].after, [batch, tokens, heads, width])
@@ -118,15 +118,13 @@ def fuse_cache_writes(graph: Graph) -> None:
             continue
         result = output(graph, node, "k_out")
         keys = _write_at(follow(result).user)
-        values = keys and _reaches_cache_by_token(result, keys) and _values_write(keys)
-        if not values or graph.why_not("cache_write", {"tokens": hint(shape(result)[0])}):
+        values = _values_write(keys) if keys and _reaches_cache_by_token(result, keys) else None
+        if not keys or not values or graph.why_not("cache_write", {"tokens": hint(shape(result)[0])}):
             continue
         sources = [one for one in (keys.positions, values.source) if isinstance(one, Node)]
         queries = output(graph, node, "q_out")
         later = follow(queries)
-        if any(map(graph.is_written, (*sources, *node.all_input_nodes))) or dtype(keys.cache) != dtype(
-            result
-        ):
+        if any(map(graph.is_written, (*sources, *node.all_input_nodes))):
             continue
         if any(user.meta["place"] <= values.node.meta["place"] for user in later.node.users):
             continue

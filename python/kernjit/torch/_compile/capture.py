@@ -75,7 +75,7 @@ def _geometry(tensor: Tensor) -> list[int]:
 
 
 class _Replay(Interpreter):
-    """A pre-dispatch trace records autocast's switches but does not throw them, so its dtypes would be wrong."""
+    """A pre-dispatch trace records autocast's regions but does not enter them, which gives wrong dtypes."""
 
     def __init__(self, module: GraphModule, regions: contextlib.ExitStack) -> None:
         super().__init__(module)
@@ -109,7 +109,7 @@ def traced(module: GraphModule) -> GraphModule:
 
 
 def run_without_grad(module: GraphModule, original: GraphModule) -> None:
-    """No op of the original records a gradient, so one switch around the whole graph stands for all of its."""
+    """No op of the original records a gradient, so one pair of switches can stand for all of its own."""
     switches = original.graph.find_nodes(op="call_function", target=_SET_GRAD_MODE)
     at_end = switches[-1].args[0] if switches else torch.is_grad_enabled()
     if torch.is_grad_enabled():
@@ -138,6 +138,8 @@ def dress_as_dynamos(module: GraphModule, original: GraphModule) -> None:
     for name in ("_param_name_to_source", "_backend_id"):
         if hasattr(original, name):
             setattr(module, name, getattr(original, name))
+    for name in list(module._buffers):  # the trace's constants, which AOTAutograd would take for the model's
+        vars(module)[name] = module._buffers.pop(name)
     for node in module.graph.nodes:
         old = node.meta.get("dynamo")
         node.meta = {key: node.meta[key] for key in ("stack_trace", "nn_module_stack") if key in node.meta}

@@ -33,7 +33,7 @@ class _Part(NamedTuple):
 
 def _parts(graph: Graph, node: Node) -> list[_Part] | None:
     axis, parts, start = arguments(node)["dim"], [], 0
-    whole = value(node).new_empty(shape(node))
+    whole = value(node)
     for source in node.args[0]:
         if (
             len(shape(source)) != whole.dim()
@@ -41,7 +41,8 @@ def _parts(graph: Graph, node: Node) -> list[_Part] | None:
             or node.args[0].count(source) > 1
         ):
             return None
-        end, views = start + shape(source)[axis], []
+        end = start + shape(source)[axis]
+        views: list[View] = []
         while sole_user(source) and (view := view_of(source)):
             source, views = source.args[0], [view, *views]
         found = producer(source)
@@ -55,18 +56,17 @@ def _parts(graph: Graph, node: Node) -> list[_Part] | None:
     return parts
 
 
-def empty_like(graph: Graph, node: Node) -> Node:
-    """Dense, whatever the node's strides are."""
-    return graph.emit(
-        aten.empty.memory_format, list(shape(node)), dtype=dtype(node), device=value(node).device
-    )
+def _empty_like(graph: Graph, node: Node) -> Node:
+    tensor = value(node)
+    geometry = list(tensor.shape), list(tensor.stride())
+    return graph.emit(aten.empty_strided.default, *geometry, dtype=tensor.dtype, device=tensor.device)
 
 
 def write_into(graph: Graph, node: Node, call: Call, memory: dict[str, Node]) -> None:
     """Turns a call into one that writes these tensors, and new ones for its other outputs."""
     graph.at = node
-    results = {producer(user)[1]: user for user in node.users}
-    call.into = {name: memory.get(name) or empty_like(graph, results[name]) for name in call.outputs}
+    results = {found[1]: user for user in node.users if (found := producer(user))}
+    call.into = {name: memory.get(name) or _empty_like(graph, results[name]) for name in call.outputs}
     call.emit(graph)
     for name, result in results.items():
         result.replace_all_uses_with(call.into[name])
@@ -81,7 +81,7 @@ def write_concats_in_place(graph: Graph) -> None:
         if parts is None or graph.why_not("concat", {}):
             continue
         graph.at = min((part.call for part in parts), key=lambda call: call.meta["place"])
-        whole = empty_like(graph, node)
+        whole = _empty_like(graph, node)
         for part in parts:
             piece = graph.emit(aten.slice.Tensor, whole, arguments(node)["dim"], part.start, part.end)
             memory.setdefault(part.call, {})[part.output] = pulled_back(graph, piece, part.views)

@@ -24,6 +24,7 @@ from kernjit.torch._compile.values import (
     hint,
     other_operand,
     shape,
+    shape_at_rank,
     value,
 )
 from kernjit.torch._compile.views import channels_last_order, inverse, is_dense
@@ -116,7 +117,7 @@ def convs_to_linear_layers(graph: Graph) -> None:
             graph.reshape(weight, [rows, features]),
         )
         graph.replace(
-            node, graph.permute(emit_linear(graph, node, patches, weight, bias, "conv"), inverse(last))
+            node, graph.permute(emit_linear(graph, node, patches, weight, bias, step="conv"), inverse(last))
         )
 
 
@@ -159,7 +160,7 @@ def _take_channel_add(fusion: Fusion) -> None:
     add = other_operand(ahead.user, aten.add.Tensor, ahead.node)
     if add is None or ahead.views:
         return
-    batch, channels, *sides = [*[1] * (len(fusion.shape) - len(shape(add))), *shape(add)]
+    batch, channels, *sides = shape_at_rank(add, len(fusion.shape))
     is_per_channel = equal(channels, fusion.shape[1]) and all(equal(side, 1) for side in sides)
     if is_per_channel and fusion.absorb(ahead, [ahead.user], "add"):
         fusion.call.add(add=fusion.graph.reshape(add, [batch, channels]))

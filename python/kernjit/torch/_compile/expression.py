@@ -71,7 +71,8 @@ def _formula(node: Node) -> tuple[str, dict[str, Any]] | None:
 
 def epilogue_after(start: Node, result_dtype: Any, can_read: Callable[[Node], bool]) -> Epilogue | None:
     """The longest run of ops from which only the last one's result is used elsewhere."""
-    texts, tensors, best = {start: "value"}, [], None
+    texts, best = {start: "value"}, None
+    tensors: list[Node] = []
 
     def spelled(operand: Any) -> str | None:
         if not isinstance(operand, Node):

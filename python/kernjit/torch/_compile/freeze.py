@@ -72,7 +72,8 @@ def _recipe(graph: Graph, results: list[Node]) -> tuple[GraphModule, list[int]]:
         sources = [source for source in pending.pop().all_input_nodes if source not in needed]
         needed.update(sources)
         pending += sources
-    recipe, copies = torch.fx.Graph(), {}
+    recipe = torch.fx.Graph()
+    copies: dict[Node, Node] = {}
     for node in graph.fx.nodes:
         if node in needed:
             copies[node] = recipe.node_copy(node, copies.__getitem__)
@@ -95,11 +96,7 @@ def freeze_weights(graph: Graph, inputs: Sequence[Any]) -> FrozenWeights | None:
         for node in graph.find(MAKING["conv2d"], MAKING["conv3d"])
         if not call_at(node).prepared and graph.is_constant(call_at(node).tensors["weight"])
     ]
-    computed = {
-        node
-        for node in graph.fx.nodes
-        if node.meta.get("emitted") and isinstance(value(node), Tensor) and graph.is_constant(node)
-    }
+    computed = set(filter(graph.is_frozen, graph.fx.nodes))
 
     def is_read(node: Node) -> bool:
         """By the graph that remains. A view of it stays there, and costs nothing."""

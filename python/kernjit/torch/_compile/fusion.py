@@ -132,9 +132,9 @@ class Fusion:
             self.call.epilogue = epilogue.text
 
     def commit(self, pattern: str, facts: Facts, *inputs: Any) -> Node | None:
-        """Replaces the nodes, or notes why not. `inputs` are the nodes before the op that the call computes too."""
+        """Replaces the nodes, or notes why not. The call also computes `inputs`, which precede the op."""
         graph = self.graph
-        reason = graph.why_not(pattern, facts)
+        reason = graph.why_not(pattern, facts, self.anchor)
         if reason is None and not graph.may_fuse([*inputs, *self.nodes], self.tail):
             reason = "the graph writes its result or an operand in place"
         if reason is not None:

@@ -17,7 +17,7 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from kernjit.torch._compile.options import Options
 from kernjit.torch._compile.policy import Facts, why_not_known_to_win
-from kernjit.torch._compile.values import arguments, aten, dtype, same_shape, shape, storage, value
+from kernjit.torch._compile.values import arguments, aten, dtype, is_tensor, same_shape, shape, storage, value
 
 DROPOUTS = (aten.dropout.default, aten.feature_dropout.default, aten.alpha_dropout.default)
 
@@ -25,7 +25,8 @@ DROPOUTS = (aten.dropout.default, aten.feature_dropout.default, aten.alpha_dropo
 def written_by(node: Node) -> list[Node]:
     if not isinstance(node.target, torch._ops.OpOverload):
         return []
-    given, found = arguments(node) if node.target._schema.is_mutable else {}, []
+    given = arguments(node) if node.target._schema.is_mutable else {}
+    found: list[Node] = []
     for declared in node.target._schema.arguments:
         if declared.alias_info is not None and declared.alias_info.is_write:
             map_arg(given[declared.name], found.append)
@@ -72,7 +73,7 @@ class Graph:
         self.survey()
 
     def survey(self) -> None:
-        """Gives each node its `place`, and its `epoch`: the number of writes and autocast switches before it."""
+        """Gives each node its `place`, and its `epoch`: how many writes and autocast switches precede it."""
         self._written, epoch = {}, 0
         for place, node in enumerate(self.fx.nodes):
             node.meta.update(place=place, epoch=epoch)
@@ -111,10 +112,19 @@ class Graph:
         """Under `freeze`, whether it follows from the weights alone. None stands for a missing bias."""
         return self.options.freeze and (node is None or node.meta["constant"])
 
-    def why_not(self, pattern: str, facts: Facts) -> str | None:
+    def is_frozen(self, node: Node) -> bool:
+        """Whether `freeze` computes it ahead. It leaves alone what the model itself does with its weights."""
+        return self.is_constant(node) and node.meta.get("emitted", False) and is_tensor(node)
+
+    def why_not(self, pattern: str, facts: Facts, result: Node | None = None) -> str | None:
+        """`result` is the node that a new call would compute."""
         if pattern in self.options.leave:
             return f"the option `leave` has {pattern}"
-        return None if pattern in self.options.take else why_not_known_to_win(self.target, pattern, facts)
+        if pattern in self.options.take:
+            return None
+        if result is not None and self.options.target is None and not value(result).is_cuda:
+            return "it is not on the GPU"
+        return why_not_known_to_win(self.target, pattern, facts)
 
     def leave(self, node: Node, op: str, reason: str) -> None:
         node.meta["left"] = op, reason

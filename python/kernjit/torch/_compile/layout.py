@@ -11,8 +11,8 @@ from kernjit.torch._compile.graph import Graph, switches_mode
 from kernjit.torch._compile.pins import pin, resolve_pin
 from kernjit.torch._compile.values import (
     aten,
-    has_target,
     equal,
+    has_target,
     has_unit_stride,
     is_matrix,
     is_tensor,
@@ -89,3 +89,6 @@ def settle_layouts(graph: Graph) -> None:
         elif node.op == "call_function" and storage(node) is not None and not graph.is_written(node):
             _suit_library(graph, node, has_convs)
             node.meta["val"] = graph.evaluate(node)
+    returned = set(map(storage, graph.fx.output_node().all_input_nodes))
+    for node in graph.fx.nodes:  # the caller may write these, so `freeze` must not keep them
+        node.meta["emitted"] = node.meta.get("emitted", False) and storage(node) not in returned

@@ -11,6 +11,10 @@ from torch.fx import Node
 from kernjit.torch._compile.values import FLOATS, arguments, dtype, equal, is_tensor, shape, value
 
 
+def fits_eps(eps: float) -> bool:
+    return bool(0 <= eps < 1e38)
+
+
 def _linear(node: Node) -> str | None:
     given = arguments(node)
     sizes, bias = shape(given["weight"]), given["bias"]
@@ -41,6 +45,8 @@ def _attention(node: Node) -> str | None:
     q, k, v = (shape(given[name]) for name in ("query", "key", "value"))
     if given["dropout_p"] != 0:
         return "it has dropout"
+    if given["scale"] is not None and not 1e-30 < value(given["scale"]) < 1e30:
+        return "its scale is not positive and finite"
     if not len(q) == len(k) == len(v) == 4:
         return "its tensors are not [batch, heads, tokens, head_dim]"
     if not (q[0] == k[0] == v[0] and k[1] == v[1] and int(q[1]) % int(k[1]) == 0):
@@ -58,7 +64,7 @@ def _group_norm(node: Node) -> str | None:
     x = value(node.args[0])
     if not 3 <= x.dim() <= 5 or math.prod(x.shape[1:]) // int(value(node.args[1])) >= 2**31:
         return "its input does not have 1 to 3 spatial axes, or a group has 2^31 elements"
-    return None
+    return None if fits_eps(value(arguments(node)["eps"])) else "its eps is negative or not finite"
 
 
 _CHECKS: dict[str, Callable[[Node], str | None]] = {

@@ -29,7 +29,9 @@ def operands_of(node: Node) -> tuple[Node, Node, Node | None]:
     return given["input"], given["weight"], given["bias"]
 
 
-def emit_linear(graph: Graph, like: Node, x: Node, weight: Node, bias: Node | None, step: str = "") -> Node:
+def emit_linear(
+    graph: Graph, like: Node, x: Node, weight: Node, bias: Node | None, *, step: str = ""
+) -> Node:
     """A layer that stands for `like`, or for a part of it. Under autocast the operands may be wider."""
     x, weight, bias = (one and graph.cast(one, dtype(like)) for one in (x, weight, bias))
     node = graph.emit(aten.linear.default, x, weight, bias)
@@ -110,8 +112,8 @@ def reorder_late_gates(graph: Graph) -> None:
 
 def _take_gate(fusion: Fusion) -> bool:
     halves = _halves(fusion.tail)
-    nodes = halves and gate_product(*halves)
-    if not nodes or not fusion.absorb(Ahead(fusion.tail, [], []), [*halves, *nodes], "gate"):
+    nodes = gate_product(*halves) if halves else None
+    if not halves or not nodes or not fusion.absorb(Ahead(fusion.tail, [], []), [*halves, *nodes], "gate"):
         return False
     fusion.call.options.update(gated=True, activation=activation_of(nodes[0]))
     fusion.shape = shape(fusion.tail)

@@ -15,7 +15,7 @@ from kernjit.torch._compile.options import Options
 
 
 def _with_traced_strides(node: Node, *args: Any, **kwargs: Any) -> Any:
-    """Inductor's own rule would compute a shared operand, such as a mask, again for each call that reads it."""
+    """Inductor's own rule would compute a shared operand, such as a mask, again for each of its readers."""
     for source, operand in zip(node.args[-2], args[-2], strict=True):
         while len(source.users) == 1 and getattr(source.target, "is_view", False):
             source = source.args[0]
@@ -38,7 +38,7 @@ def _register_ops() -> None:
 def compile_rewritten(
     inductor: Any, module: GraphModule, original: GraphModule, inputs: Sequence[Any], options: Options
 ) -> Callable[..., Any]:
-    """The cache's key has the rewritten graph. AOTAutograd's lacks the values of constants, which `original` has."""
+    """The cache's key has the rewritten graph, but not its constants' values. `original` has those."""
     _register_ops()
     source = (
         hashlib.sha256(original.code.encode()).hexdigest() if module.graph.find_nodes(op="get_attr") else ""

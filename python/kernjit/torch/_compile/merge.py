@@ -1,4 +1,4 @@
-"""Under `freeze`, one GEMM for the linear layers that read the same input: Q, K and V, or a gate and its up."""
+"""Under `freeze`, one GEMM for the linear layers that read one input: Q, K and V, or a gate and its up."""
 
 from torch.fx import Node
 
@@ -41,7 +41,7 @@ def _merge(graph: Graph, layers: list[Node]) -> None:
     weight, bias = (
         graph.emit(aten.cat.default, list(all_)) if any(all_) else None for all_ in (weights, biases)
     )
-    whole, start = emit_linear(graph, first, first.args[0], weight, bias, "merged"), 0
+    whole, start = emit_linear(graph, first, first.args[0], weight, bias, step="merged"), 0
     parts = []
     for layer in layers:
         parts.append(graph.emit(aten.slice.Tensor, whole, -1, start, start := start + hint(shape(layer)[-1])))

@@ -7,6 +7,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from kernjit.torch._compile.graph import Graph
+from kernjit.torch._compile.limits import fits_eps
 from kernjit.torch._compile.values import (
     arguments,
     aten,
@@ -132,4 +133,5 @@ def weighted_norm_at(node: Node) -> Norm | None:
         if inner is not None and inner.weight is None and (weight := as_weight(factor, node)):
             nodes = [*inner.inner, before_casts(normalized)]
             norm = inner._replace(weight=weight[0], weight_offset=weight[1], inner=nodes)
-    return norm if norm is not None and norm.op == "rms_norm" and norm.weight is not None else None
+    fits = norm is not None and norm.op == "rms_norm" and norm.weight is not None and fits_eps(norm.eps)
+    return norm if fits else None

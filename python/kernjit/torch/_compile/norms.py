@@ -5,7 +5,7 @@ from torch.fx import Node
 from kernjit.torch._compile.calls import output
 from kernjit.torch._compile.fusion import Fusion, ends_in
 from kernjit.torch._compile.graph import Graph
-from kernjit.torch._compile.limits import why_unfit
+from kernjit.torch._compile.limits import fits_eps, why_unfit
 from kernjit.torch._compile.norm_forms import NORM_ENDS, Norm, as_weight, norm_at, plus_one
 from kernjit.torch._compile.policy import Facts
 from kernjit.torch._compile.values import (
@@ -94,7 +94,7 @@ def fuse_norms(graph: Graph) -> None:
             if node.target is not aten.mul.Tensor:
                 graph.leave(node, node.target.__name__.partition(".")[0], "it is over more than one axis")
             continue
-        if reason := why_unfit("norm", node):
+        if reason := why_unfit("norm", node) if fits_eps(norm.eps) else "its eps is negative or not finite":
             graph.leave(node, norm.op, reason)
             continue
         # A norm writes the dtype that it reads.

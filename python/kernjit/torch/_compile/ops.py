@@ -160,7 +160,7 @@ GATHER = _define("gather", "(Tensor[] tensors) -> Tensor", torch.cat, torch.cat)
 def without_dispatch(target: Any) -> Callable[..., Any]:
     """The op as a function. What watches PyTorch, such as a fake mode, sees kernjit's public `_out` op."""
     op = OP_NAMES[target]
-    run = _run if target is MAKING[op] else _run_into
+    run: Callable[..., Any] = _run if target is MAKING[op] else _run_into
 
     def function(*arguments: Any) -> Any:
         with torch.no_grad():

@@ -40,7 +40,7 @@ def _allow_dependent_launches(graph: Graph) -> None:
             weight = call.tensors["weight"]
             while is_view(weight):
                 weight = weight.args[0]
-            is_input = weight.op == "placeholder" or graph.is_constant(weight)
+            is_input = weight.op == "placeholder" or graph.is_frozen(weight)
             if not (is_later and is_input) or graph.is_written(weight):
                 continue
         call.options["dependent_launch"] = True

@@ -19,6 +19,7 @@ from kernjit.torch._compile.values import (
     hint,
     is_float_cast,
     shape,
+    shape_at_rank,
     slice_bounds,
     sole_user,
     value,
@@ -34,6 +35,7 @@ def _with_unrotated_columns(end: Node, x: Node) -> tuple[Node, Node]:
         rest = (bounds[1], hint(shape(whole)[-1]), 1)
         if (
             len(parts) == 2
+            and calls(parts[1], aten.slice.Tensor)
             and slice_bounds(parts[1]) == rest
             and parts[1].args[0] is whole
             and rest[1] % 2 == 0
@@ -44,7 +46,7 @@ def _with_unrotated_columns(end: Node, x: Node) -> tuple[Node, Node]:
 
 def _order_by_token(rotation: Rotation) -> list[int] | None:
     """Of x's axes, as [batch, tokens, heads, head_dim]. The tables are the same for each head."""
-    tables = [[1] * (4 - len(shape(one))) + list(shape(one)) for one in (rotation.cos, rotation.sin)]
+    tables = [shape_at_rank(one, 4) for one in (rotation.cos, rotation.sin)]
     axes = [axis for axis in (1, 2) if all(equal(sizes[axis], 1) for sizes in tables)]
     heads = max(axes, key=lambda axis: hint(shape(rotation.x)[axis]), default=None)
     return None if heads is None else [0, 3 - heads, heads, 3]
@@ -53,7 +55,7 @@ def _order_by_token(rotation: Rotation) -> list[int] | None:
 def _table(graph: Graph, table: Node, rotation: Rotation, order: list[int], start: int, part: Node) -> Node:
     """[tokens, frequencies], for the tokens of `part`, which has those of x from `start` on."""
     batch, tokens, _, width = (shape(rotation.x)[axis] for axis in order)
-    table = graph.permute(graph.reshape(table, [1] * (4 - len(shape(table))) + list(shape(table))), order)
+    table = graph.permute(graph.reshape(table, shape_at_rank(table, 4)), order)
     bounds = (0, width, 2) if rotation.interleaved else (0, width // 2, 1)
     table = graph.shared(aten.slice.Tensor, table, 3, *bounds)
     table = graph.shared(aten.expand.default, table, [batch, tokens, 1, width // 2])
@@ -64,7 +66,8 @@ def _table(graph: Graph, table: Node, rotation: Rotation, order: list[int], star
 
 def _take_norm(graph: Graph, call: Call, x: Node, at: Node) -> Node:
     """Returns what the norm reads, with x's axes."""
-    node, orders = before_casts(x), []
+    node = before_casts(x)
+    orders: list[list[int]] = []
     while (order := order_of(node)) and order[-1] == 3:
         node, orders = before_casts(node.args[0]), [order, *orders]
     norm = weighted_norm_at(node)
@@ -104,7 +107,7 @@ def _why_left(graph: Graph, node: Node, rotation: Rotation, x: Node, order: list
         return "it is past the limit of 2^21 tokens, 1024 heads or a head_dim of 1024"
     if graph.is_written(node) or graph.is_written(x):
         return "the graph writes its result or an operand in place"
-    return graph.why_not("rope", {"tokens": hint(batch * tokens)})
+    return graph.why_not("rope", {"tokens": hint(batch * tokens)}, node)
 
 
 def fuse_rope(graph: Graph) -> None:

@@ -35,8 +35,9 @@ _SPLITS = (aten.chunk.default, aten.split.Tensor, aten.split_with_sizes.default,
 def _out_of_place(node: Node) -> Any:
     name, overload = node.target.__name__.split(".")
     twin = getattr(getattr(aten, name.removesuffix("_"), None), overload, None)
-    fits = node.target.namespace == "aten" and name.endswith("_") and twin is not None
-    return twin if fits and (torch.Tag.pointwise in twin.tags or twin in DROPOUTS) else None
+    if node.target.namespace != "aten" or not name.endswith("_") or twin is None:
+        return None
+    return twin if torch.Tag.pointwise in twin.tags or twin in DROPOUTS else None
 
 
 def _undo_in_place_ops(graph: Graph) -> None:

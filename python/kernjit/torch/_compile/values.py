@@ -1,7 +1,8 @@
 """Questions about a node and its fake value. None adds a guard on a dynamic size."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ def value(node: Any) -> Any:
     return node.meta.get("val") if isinstance(node, Node) else node
 
 
-def is_tensor(node: Any) -> bool:
+def is_tensor(node: Any) -> TypeGuard[Node]:
     return isinstance(value(node), Tensor)
 
 
@@ -24,16 +25,21 @@ def shape(node: Node) -> Any:
     return value(node).shape
 
 
+def shape_at_rank(node: Node, rank: int) -> list[Any]:
+    """With the leading ones that broadcasting would add."""
+    return [1] * (rank - len(shape(node))) + list(shape(node))
+
+
 def dtype(node: Node) -> torch.dtype:
     return value(node).dtype
 
 
-def calls(node: Any, *targets: Any) -> bool:
+def calls(node: Any, *targets: Any) -> TypeGuard[Node]:
     """Never for a node that touches memory which the graph writes, so no matcher looks through a write."""
     return isinstance(node, Node) and node.target in targets and not node.meta["touches_written"]
 
 
-def has_target(node: Any, *targets: Any) -> bool:
+def has_target(node: Any, *targets: Any) -> TypeGuard[Node]:
     """`calls`, for a matcher that minds the writes itself."""
     return isinstance(node, Node) and node.target in targets
 
@@ -86,7 +92,7 @@ def merge_into_one(tensor: Tensor, axes: Sequence[int]) -> bool:
     kept = [axis for axis in axes if not equal(tensor.shape[axis], 1)]
     return all(
         equal(tensor.stride(outer), tensor.stride(inner) * tensor.shape[inner])
-        for outer, inner in zip(kept, kept[1:], strict=False)
+        for outer, inner in itertools.pairwise(kept)
     )
 
 

@@ -15,6 +15,7 @@ from kernjit.torch._compile.values import (
     merge_into_one,
     same_shape,
     shape,
+    shape_at_rank,
     value,
 )
 
@@ -95,7 +96,7 @@ def pulled_back(graph: Graph, operand: Node, views: Sequence[View]) -> Node:
         return operand
     rank = len(views[-1].after)
     if all(view.order for view in views):
-        operand = graph.reshape(operand, [*[1] * (rank - len(shape(operand))), *shape(operand)])
+        operand = graph.reshape(operand, shape_at_rank(operand, rank))
     elif not same_shape(shape(operand), views[-1].after):
         operand = graph.shared(aten.expand.default, operand, list(views[-1].after))
     for view in reversed(views):
