@@ -76,12 +76,16 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def waves_of(groups: list[list[Entry]], gigabytes: float, jobs: int) -> list[list[Entry]]:
-    """First fit. A group stays together."""
+    """First fit. A group stays together, and comes no earlier than its model's run in f32."""
     waves: list[list[Entry]] = []
     for group in groups:
+        exact = (group[0].model, EXACT)
+        first = next(
+            (i for i, wave in enumerate(waves) for one in wave if (one.model, one.contestant) == exact), 0
+        )
         fitting = (
             wave
-            for wave in waves
+            for wave in waves[first:]
             if len(wave + group) <= jobs and sum(entry.gigabytes for entry in wave + group) <= gigabytes
         )
         if (wave := next(fitting, None)) is None:
