@@ -6,7 +6,7 @@ from torch.fx import Node
 from kernjit.torch._compile.conv import CONVS
 from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.ops import GATHER
-from kernjit.torch._compile.values import FLOATS, arguments, aten, calls, dtype, hint, shape, sole_user, value
+from kernjit.torch._compile.values import FLOATS, arguments, aten, calls, dtype, shape, sole_user, value
 
 _TERMS = ("weight", "bias", "running_mean", "running_var")
 
@@ -54,7 +54,7 @@ def _apply_together(graph: Graph, nodes: list[Node]) -> None:
     terms = [graph.emit(aten.select.int, table, 0, row) for row in range(len(_TERMS))]
     both, start = _scale_and_shift(graph, terms, arguments(nodes[0])["eps"]), 0
     for node in nodes:
-        graph.at, channels = node, hint(shape(node)[1])
+        graph.at, channels = node, int(shape(node)[1])
         sizes = [channels, *[1] * (len(shape(node)) - 2)]
         scale, shift = (
             graph.reshape(graph.shared(aten.slice.Tensor, one, 0, start, start + channels), sizes)

@@ -191,7 +191,7 @@ def fuse_convs(graph: Graph) -> None:
         fusion = Fusion(graph, op, node, x=x, weight=weight, bias=given["bias"])
         call = fusion.call
         call.options = {name: _for_each_axis(node, name) for name in ("stride", "dilation")}
-        call.options.update(padding=padding, groups=given["groups"])
+        call.options.update(padding=padding, groups=int(value(given["groups"])))
         if (
             dtype(node) == torch.float32
             and value(node).is_cuda
