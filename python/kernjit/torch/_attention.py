@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import kernjit
 from kernjit.torch._arguments import checked_dtype, checking_devices
 from kernjit.torch._operands import Arguments, call
 from kernjit.torch._route import Route
@@ -71,6 +72,18 @@ def attention(
     arguments = _ROUTE.arguments(options, q=q, k=k, v=v)
     checked_dtype("attention", out_dtype)
     return _ROUTE(arguments, lambda: {"out": _empty_out(q, v, out_dtype)}, "out_dtype" if out_dtype else "")
+
+
+def attend_directly(
+    q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, **options: Any
+) -> Tensor | None:
+    """For bare eager calls that need no gradient. None if a tensor needs a copy or a closer look first."""
+    if not (type(q) is type(k) is type(v) is Tensor and (mask is None or type(mask) is Tensor)):
+        return None
+    try:
+        return kernjit.attention(q, k, v, mask=mask, causal=causal, **options)
+    except kernjit.InvalidArgument:
+        return None
 
 
 def _empty_merged(a: Tensor, stacked: bool, dtype: torch.dtype | None) -> Tensor:
