@@ -6,6 +6,7 @@ cores do that at once, and they are then timed in turns while the others wait.
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import re
@@ -28,17 +29,22 @@ ROUNDS = 9
 KERNELS_SHOWN = 25
 ALLOWED_ERROR_RATIO = 1.2
 # Each of kernjit's contestants, and the peer that it is timed beside.
-PEERS = {"patch": "stock", "kernjit": "compiled", "kernjit frozen": "compiled frozen"}
+PEERS = {"kernjit": "compiled", "kernjit frozen": "compiled frozen", "patch": "stock"}
 CONTEXT_GIGABYTES = 0.8
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     model: Model
     contestant: str
+    options: str = "{}"
     process: Any = None
     pipe: Any = None
     found: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.contestant if self.options == "{}" else f"{self.contestant} {self.options}"
 
     @property
     def gigabytes(self) -> float:
@@ -62,7 +68,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--contestants", default="", help=f"a regular expression for {', '.join(CONTESTANTS)}"
     )
-    parser.add_argument("--options", type=json.loads, default={}, help="JSON: options for kernjit's back end")
+    parser.add_argument(
+        "--options", nargs="+", default=["{}"], help="JSON for kernjit's back end; each makes a contestant"
+    )
     parser.add_argument(
         "--kernels", action="store_true", help="also print where each compiled model's time goes"
     )
@@ -96,10 +104,10 @@ def waves_of(groups: list[list[Entry]], gigabytes: float, jobs: int) -> list[lis
 
 def prepare(wave: list[Entry], arguments: argparse.Namespace, directory: str) -> None:
     context, start = multiprocessing.get_context("spawn"), time.monotonic()
-    options = {"target": "sm_90"} | arguments.options if arguments.dry_run else arguments.options
     cores = len(os.sched_getaffinity(0))
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(min(cores, max(4, 4 * cores // len(wave))))
     for entry in wave:
+        options = ({"target": "sm_90"} if arguments.dry_run else {}) | json.loads(entry.options)
         job = Job(
             entry.model.label, entry.contestant, arguments.dry_run, options, tempfile.mkdtemp(dir=directory)
         )
@@ -115,7 +123,7 @@ def prepare(wave: list[Entry], arguments: argparse.Namespace, directory: str) ->
             state = f"first call {entry.found['first_call']:.0f} s" if entry.found else "FAILED"
             elapsed = time.monotonic() - start
             print(
-                f"[{elapsed:.0f} s] {entry.model.label}, {entry.contestant}: {state}",
+                f"[{elapsed:.0f} s] {entry.model.label}, {entry.name}: {state}",
                 file=sys.stderr,
                 flush=True,
             )
@@ -129,7 +137,7 @@ def measure(entries: list[Entry], arguments: argparse.Namespace) -> None:
 
 
 def print_details(entry: Entry, arguments: argparse.Namespace) -> None:
-    title = f"\n{entry.model.label}, {entry.contestant}"
+    title = f"\n{entry.model.label}, {entry.name}"
     if arguments.report and entry.found["reports"]:
         print(title, *entry.found["reports"], sep="\n", flush=True)
     if arguments.kernels and entry.contestant != "stock" and (kernels := entry.ask("kernels")):
@@ -158,57 +166,59 @@ def print_row(own: Entry | None, peer: Entry | None, exact: Entry | None) -> tup
         ratios.append(ours / theirs if theirs and ours is not None else None)
     lead, entry = ratios[0] and 1 / ratios[0], own or peer
     assert entry is not None
-    contestants = " / ".join(one.contestant if one else "-" for one in (peer, own))
+    contestants = " / ".join(one.name if one else "-" for one in (peer, own))
     cells.insert(1, f"{lead:.3f}" if lead else "-")
     print(f"| {' | '.join([entry.model.label, contestants, *cells])} |", flush=True)
     return lead, ratios[1] is None or ratios[1] <= ALLOWED_ERROR_RATIO
+
+
+def groups_of(models: list[Model], arguments: argparse.Namespace) -> list[list[Entry]]:
+    """Each model's run in f32, and then each peer with the contestants that are timed beside it."""
+    groups = [] if arguments.no_errors else [[Entry(model, EXACT)] for model in models]
+    for own, peer in PEERS.items():
+        variants = [(own, one) for one in arguments.options] if own != "patch" else [(own, "{}")]
+        wanted = [one for one in ((peer, "{}"), *variants) if re.search(arguments.contestants, one[0])]
+        groups += [[Entry(model, *one) for one in wanted] for model in models if wanted]
+    return groups
 
 
 def main() -> None:
     arguments = parse_arguments()
     if not arguments.dry_run and not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU that PyTorch can use, or --dry-run")
-    models = [model for model in MODELS if re.search(arguments.only, model.label)]
-    names = [name for name in CONTESTANTS if re.search(arguments.contestants, name)]
-    names += [] if arguments.no_errors else [EXACT]
-    entries = {(model.label, name): Entry(model, name) for model in models for name in names}
-    groups = [
-        [entries[model.label, name] for name in group if name in names]
-        for group in ([EXACT], *sorted(PEERS.items(), key=lambda pair: pair[0] == "patch"))
-        for model in models
-    ]
-    gigabytes = (
-        float("inf") if arguments.dry_run else torch.cuda.get_device_properties(0).total_memory / 1e9 - 4
-    )
-    waves = waves_of([group for group in groups if group], gigabytes, arguments.jobs)
+    groups = groups_of([model for model in MODELS if re.search(arguments.only, model.label)], arguments)
+    exact = {group[0].model: group[0] for group in groups if group[0].contestant == EXACT}
+    gigabytes = math.inf if arguments.dry_run else torch.cuda.get_device_properties(0).total_memory / 1e9 - 4
+    waves = waves_of(groups, gigabytes, arguments.jobs)
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     device = "The CPU" if arguments.dry_run else torch.cuda.get_device_name()
     print(f"{device}, PyTorch {torch.__version__}; processes in each wave: {[len(wave) for wave in waves]}\n")
     contest.print_header("Model", "Contestants", "ms", "Lead", "Error against f32", "First call, s")
-    leads: dict[str, list[float]] = {name: [] for name in PEERS}
+    leads: dict[str, list[float]] = {}
     too_far = []
     with tempfile.TemporaryDirectory() as directory:
         for wave in waves:
             prepare(wave, arguments, directory)
-            timed = [entry for entry in wave if entry.found and entry.contestant != EXACT]
-            for model in models:
-                measure([entry for entry in timed if entry.model is model], arguments)
-                for name, peer in PEERS.items():
-                    pair = [entries.get((model.label, one)) for one in (name, peer)]
-                    if any(one is entry for one in pair for entry in wave):
-                        lead, is_close = print_row(pair[0], pair[1], entries.get((model.label, EXACT)))
-                        leads[name] += [lead] if lead else []
-                        too_far += [] if is_close else [f"{model.label}, {name}"]
-            for entry in timed:
+            timed = [group for group in groups if group[0] in wave and group[0].contestant != EXACT]
+            for group in timed:
+                measure([entry for entry in group if entry.found], arguments)
+                peer = None if group[0].contestant in PEERS else group[0]
+                owns: list[Entry | None] = [entry for entry in group if entry is not peer]
+                for own in owns or [None]:
+                    lead, is_close = print_row(own, peer, exact.get(group[0].model))
+                    if own and peer:
+                        leads.setdefault(f"{own.name} over {peer.name}", []).extend([lead] if lead else [])
+                        too_far += [] if is_close else [f"{own.model.label}, {own.name}"]
+            for entry in (entry for group in timed for entry in group if entry.found):
                 print_details(entry, arguments)
             for entry in wave:
                 entry.pipe.close()
             for entry in wave:
                 entry.process.join()
     print()
-    for name, peer in PEERS.items():
-        contest.print_ratios(f"{name} over {peer}", leads[name])
-    failed = [", ".join(key) for key, entry in entries.items() if not entry.found]
+    for what, ratios in leads.items():
+        contest.print_ratios(what, ratios)
+    failed = [f"{one.model.label}, {one.name}" for group in groups for one in group if not one.found]
     if too_far or failed:
         sys.exit(f"failed: {failed}; over {ALLOWED_ERROR_RATIO} times the peer's error: {too_far}")
 

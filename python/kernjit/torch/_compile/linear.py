@@ -90,7 +90,7 @@ def reorder_late_gates(graph: Graph) -> None:
         if why_unfit("linear", node) or not halves or not gate_product(*reversed(halves)):
             continue
         half, is_frozen = hint(shape(weight)[0]) // 2, graph.is_constant(weight) and graph.is_constant(bias)
-        facts = facts_of(node) | {"saves_pass": True}
+        facts = facts_of(node) | {"saves_pass": True, "epilogue_tensors": int(not is_frozen)}
         if graph.why_not("linear" if is_frozen else "split_gate", facts) or not graph.may_fuse([node], node):
             continue
         ups, gates = (
@@ -141,7 +141,8 @@ def fuse_linear_layers(graph: Graph) -> None:
         fusion.take_expression()
         saves_pass = bool(fusion.call.steps) or feeds_concat(fusion.tail) or "feeds_gate" in node.meta
         fusion.call.steps[:0] = node.meta.get("steps", ())
-        fusion.commit("linear", facts_of(node) | {"saves_pass": saves_pass})
+        facts: Facts = {"saves_pass": saves_pass, "epilogue_tensors": len(fusion.call.epilogue_tensors())}
+        fusion.commit("linear", facts_of(node) | facts)
 
 
 def _is_plain_rms_norm(call: Call) -> bool:

@@ -2,6 +2,20 @@
 
 A pattern is taken if all the conditions of one of its rows hold. A condition is a fact's value, or a range
 (least, most) of them. A size that is dynamic counts as what it was when the graph was compiled.
+
+| Pattern | Facts |
+|---|---|
+| linear, split_gate | bits, aligned, tokens, in_features, out_features, saves_pass, epilogue_tensors |
+| merge | The first five of those |
+| linear_norm | tokens, readers, out_features |
+| expression | op, tensors |
+| conv, conv_as_linear | bits, grouped, in_channels, out_channels, taps, patch_elements, axes, pixels |
+| conv_statistics | bytes, whole_quads |
+| group_norm | bytes |
+| norm | cols, rows, splits_kernel |
+| attention | bits, queries, keys, head_dim, mask |
+| rope, cache_write | tokens |
+| dependent_launch | op |
 """
 
 from math import inf
