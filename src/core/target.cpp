@@ -58,6 +58,18 @@ bool Target::is_nvidia_from(int version) const {
   return backend == KJ_BACKEND_CUDA && parse_integer(arch.substr(arch.find('_') + 1)) >= version;
 }
 
+int Target::mfma_generation() const {
+  if (arch == "gfx90a") return 2;
+  if (arch.starts_with("gfx94") || arch == "host_wave64") return 3;
+  return arch == "gfx950" ? 4 : 0;
+}
+
+int Target::wmma_generation() const {
+  if (arch.starts_with("gfx110") || arch.starts_with("gfx115")) return 3;
+  if (arch.starts_with("gfx120") || arch == "host") return 4;
+  return arch.starts_with("gfx125") ? 5 : 0;
+}
+
 std::string Target::refuse_cluster(int64_t blocks) const {
   if (!has_clusters()) return format("{} has no clusters", arch);
   if (blocks <= max_cluster_blocks) return "";

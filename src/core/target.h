@@ -29,6 +29,12 @@ struct Target {
   }
   // Hopper's matrix instruction, which later archs do not have.
   [[nodiscard]] bool has_warpgroups() const { return arch == "sm_90"; }
+  // Of AMD's matrix instructions, as templates/mma/mfma.h and wmma.h count them, or 0 without any. The host
+  // emulates all of its wave size, and this one unless a choice names another.
+  [[nodiscard]] int mfma_generation() const;
+  [[nodiscard]] int wmma_generation() const;
+  [[nodiscard]] bool has_mfma() const { return mfma_generation() != 0; }
+  [[nodiscard]] bool has_wmma() const { return wmma_generation() != 0; }
   // Why a cluster of this many blocks cannot run, or "" if it can.
   [[nodiscard]] std::string refuse_cluster(int64_t blocks) const;
   // The most shared memory that a block can have.

@@ -19,6 +19,8 @@ inline constexpr Feature kNeedsClusters{&Target::has_clusters, "clusters"};
 inline constexpr Feature kNeedsMmaSync{&Target::has_tensor_cores,
                                        "16-bit mma.sync with cp.async, as sm_80 and later have"};
 inline constexpr Feature kNeedsWgmma{&Target::has_warpgroups, "wgmma with TMA, as sm_90 has"};
+inline constexpr Feature kNeedsMfma{&Target::has_mfma, "MFMA, as gfx90a, gfx942 and gfx950 have"};
+inline constexpr Feature kNeedsWmma{&Target::has_wmma, "WMMA, as gfx11 and gfx12 have"};
 
 struct Variant {
   std::string_view name;
@@ -32,7 +34,7 @@ struct Variant {
   [[nodiscard]] std::string why_missing_on(const Target& target) const;
 };
 
-inline constexpr size_t kMaxParams = 10;
+inline constexpr size_t kMaxParams = 12;
 
 // By slot. Those that a list leaves out are unset.
 struct Params : std::array<int64_t, kMaxParams> {

@@ -53,12 +53,14 @@ std::string gpu_words(std::string_view name) {
 
 void read_table_target(const JsonNode& node, Table& table) {
   node.allow_keys("a key of a target", {"arch", "gpu"}, {"card"});
-  const JsonNode arch = node.at("arch");
-  if (const std::string& name = arch.string(); name != "any") {
+  const std::vector<JsonNode> archs = node.at("arch").one_or_more();
+  for (const JsonNode& arch : archs) {
+    const std::string& name = arch.string();
+    if (name == "any" && archs.size() == 1) break;
     try {
-      table.arch = parse_target(name).arch;
+      table.archs.push_back(parse_target(name).arch);
     } catch (const Error& error) {
-      arch.refuse(format("{}, or \"any\"", error.what()));
+      arch.refuse(format("{}{}", error.what(), archs.size() == 1 ? ", or \"any\"" : ""));
     }
   }
   if (const auto gpu = node.find("card", "gpu")) {
@@ -87,9 +89,11 @@ std::string describe_mismatch(const Condition& condition, double value) {
 }
 
 bool Table::applies_to(const Target& target) const {
-  return (arch.empty() || arch == target.arch) &&
+  return (archs.empty() || std::ranges::find(archs, target.arch) != archs.end()) &&
          (gpu.empty() || gpu_words(target.gpu).find(gpu_words(gpu)) != std::string::npos);
 }
+
+std::string Table::archs_text() const { return archs.empty() ? "any arch" : join(archs); }
 
 Table read_table(const JsonNode& root, OpList ops) {
   root.require_format(kTableFormat);

@@ -34,12 +34,14 @@ struct Rule {
 
 struct Table {
   std::string origin;
-  std::string digest;  // of the text
-  std::string arch;    // empty: any
-  std::string gpu;     // empty: any
+  std::string digest;              // of the text
+  std::vector<std::string> archs;  // empty: any
+  std::string gpu;                 // empty: any
   std::vector<Rule> rules;
 
   [[nodiscard]] bool applies_to(const Target& target) const;
+  // "gfx1200, gfx1201", or "any arch".
+  [[nodiscard]] std::string archs_text() const;
 };
 
 Table read_table(const JsonNode& root, OpList ops);

@@ -12,7 +12,7 @@ namespace {
 constexpr int kMostCuts = 2000;
 
 bool more_specific(const Table& a, const Table& b) {
-  return std::pair(!a.gpu.empty(), !a.arch.empty()) > std::pair(!b.gpu.empty(), !b.arch.empty());
+  return std::pair(!a.gpu.empty(), !a.archs.empty()) > std::pair(!b.gpu.empty(), !b.archs.empty());
 }
 
 // What `explain` names for a choice that no table made.

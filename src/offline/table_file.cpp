@@ -62,9 +62,9 @@ void require_mergeable(const std::string& path, const Target& target, OpList ops
   if (is_directory(path)) refuse("{} is a directory, and a table is a file", path);
   if (!is_file(path)) return;
   const Table table = read_table(JsonNode::read(path), ops);
-  if (table.arch == target.arch && table.applies_to(target)) return;
-  refuse("{} is a table for {} {}, and this device is {} {}; write to another file", path,
-         table.arch.empty() ? "any arch" : table.arch, table.gpu, target.arch, target.gpu);
+  if (table.archs.size() == 1 && table.applies_to(target)) return;
+  refuse("{} is a table for {} {}, and this device is {} {}; write to another file", path, table.archs_text(),
+         table.gpu, target.arch, target.gpu);
 }
 
 std::string merge_into_table(const std::string& path, const Target& target, OpList ops,

@@ -1,4 +1,4 @@
-// `portable`, `tensor_core` and `decode`: FlashAttention's mainloop on a warp's atom, for any back end.
+// FlashAttention's mainloop on a warp's atom: `portable`, `tensor_core`, `decode`, `mfma` and `wmma`.
 //
 // A block keeps its rows of Q, and takes K and V a tile at a time. With packed GQA even one query fills an
 // MMA. Warps share out the rows and, for few rows or a wide V, the output's columns.

@@ -44,16 +44,16 @@ KJ_DEVICE void cp_async_wait() {
 
 #else
 
-inline void cp_async(void* destination, const void* source) {
+KJ_DEVICE void cp_async(void* destination, const void* source) {
   u32 words[4] = {};
   if (source != nullptr) load_words<16, Reuse::normal>(words, source);
   store_words<16, Reuse::normal>(destination, words);
 }
 
-inline void cp_async_commit() {}
+KJ_DEVICE void cp_async_commit() {}
 
 template <int kPending>
-void cp_async_wait() {}
+KJ_DEVICE void cp_async_wait() {}
 
 #endif
 

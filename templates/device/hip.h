@@ -10,16 +10,23 @@
 #define KJ_UNROLL_BY_4 _Pragma("unroll 4")
 #define KJ_NO_UNROLL _Pragma("nounroll")
 
-#define KJ_KERNEL(name, Kernel)                                                                            \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(Kernel::kThreads, Kernel::kThreads))) void \
-  name(const Kernel::Args args) {                                                                          \
-    Kernel::run(args);                                                                                     \
+#define KJ_KERNEL(name, Kernel)                                                                      \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(Kernel::kThreads, Kernel::kThreads), \
+                            amdgpu_waves_per_eu(kj::kWavesPerSimd<Kernel>))) void                    \
+  name(const Kernel::Args args) {                                                                    \
+    Kernel::run(args);                                                                               \
   }
 
 namespace kj {
 
 // 64 on gfx9; later generations default to 32.
 inline constexpr int kWaveSize = KJ_WAVE_SIZE;
+
+// The least that a kernel's registers must leave room for. 0 leaves them to the compiler.
+template <class Kernel, class = int>
+inline constexpr int kWavesPerSimd = 0;
+template <class Kernel>
+inline constexpr int kWavesPerSimd<Kernel, decltype(+Kernel::kWavesPerSimd)> = Kernel::kWavesPerSimd;
 
 KJ_DEVICE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 KJ_DEVICE u32 block_x() { return __builtin_amdgcn_workgroup_id_x(); }

@@ -7,7 +7,7 @@ namespace kj::host {
 
 // What one lane shows the others in a shuffle, a vote or a matrix instruction.
 struct Offer {
-  u32 words[6];
+  u32 words[16];
 };
 
 struct Thread {

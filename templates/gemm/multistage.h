@@ -1,4 +1,5 @@
 // The multistage mainloop: cp.async fills the smem stages, and 2 x 2 warps multiply them with a warp's atom.
+// Without cp.async, the next step waits in registers while one is multiplied, so one stage is enough.
 //
 // Loader<Config, kBlockK, kOwnRows> is the block's one work tile, with
 //   exists(args), steps         whether this block has one, and its steps of kBlockK
@@ -34,8 +35,8 @@ class Multistage {
     auto& stages = large_shared<Stage[Config::kStages], Config::kSharedBytes>();
     WorkTile work(args);
     TileA::template for_each_piece<kThreads>([&](int nth, int row, int /*column*/) { work.adopt(nth, row); });
-    Transfer<decltype(work.a(0, 0, 0)), TileA> a;
-    Transfer<decltype(work.b(0, 0, 0)), TileB> b;
+    Transfer<Fetched<decltype(work.a(0, 0, 0))>, TileA> a;
+    Transfer<Fetched<decltype(work.b(0, 0, 0))>, TileB> b;
     const auto request = [&](int step) {
       Stage& stage = stages[step % Config::kStages];
       if (step < work.steps.end) {
@@ -47,6 +48,7 @@ class Multistage {
         });
       }
       cp_async_commit();
+      if constexpr (!Atom::kHasCpAsync) pin_loads();
     };
     const auto land = [&](int step) {
       if (step >= work.steps.end) return;
@@ -56,7 +58,7 @@ class Multistage {
 
     pdl_wait();
     KJ_NO_UNROLL
-    for (int ahead = 0; ahead + 1 < Config::kStages; ++ahead) {
+    for (int ahead = 0; ahead < kAhead; ++ahead) {
       request(work.steps.begin + ahead);
       land(work.steps.begin + ahead);
     }
@@ -64,11 +66,12 @@ class Multistage {
     Accumulators promoted = {};
     KJ_NO_UNROLL
     for (int step = work.steps.begin; step < work.steps.end; ++step) {
-      cp_async_wait<Config::kStages - 2>();
+      cp_async_wait<kAhead - 1>();
       sync_block();
-      request(step + Config::kStages - 1);
+      request(step + kAhead);
       multiply(acc, stages[step % Config::kStages]);
-      land(step + Config::kStages - 1);
+      if constexpr (Config::kStages == 1) sync_block();
+      land(step + kAhead);
       if (Config::kBf16x3 && (step % kStepsPerPromotion == 0 || step + 1 == work.steps.end)) {
         KJ_UNROLL
         for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc[m]);
@@ -100,6 +103,7 @@ class Multistage {
   }
 
  private:
+  static constexpr int kAhead = greater(Config::kStages - 1, 1);
   static constexpr int kWarpM = Config::kBlockM / 2;
   static constexpr int kWarpN = Config::kBlockN / 2;
   static constexpr int kMmaM = kWarpM / Layout::kRows;
@@ -110,6 +114,23 @@ class Multistage {
     TileA a;
     TileB b;
   };
+
+  // The 16 bytes at an address, as a piece.
+  struct Loaded {
+    Vector<T, 16 / sizeof(T)> bytes;
+
+    Loaded() = default;
+    KJ_DEVICE Loaded(const T* address) : bytes{} {  // NOLINT(google-explicit-constructor)
+      if (address != nullptr) load_words<16, Reuse::normal>(bytes.words, address);
+    }
+
+    template <class Same>
+    KJ_DEVICE auto as() const {
+      return bytes;
+    }
+  };
+  template <class Source>
+  using Fetched = Choose<kIsAddress<Source> && !Atom::kHasCpAsync, Loaded, Source>;
 
   // An address goes by cp.async. A piece waits in registers while a step is multiplied, and is then
   // converted.
@@ -128,7 +149,7 @@ class Multistage {
     KJ_DEVICE void land(Tile& tile) const {
       if constexpr (!kIsAddress<Source>) {
         Tile::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-          const Vector<T, 8> operand = pieces[nth].template as<T>();
+          const auto operand = pieces[nth].template as<T>();
           tile.write(
               row, column,
               Vector<u16, 8>{{operand.words[0], operand.words[1], operand.words[2], operand.words[3]}});

@@ -15,5 +15,7 @@ struct Shape {
 inline constexpr Shape kSimtShape{32, 16, 16};
 inline constexpr Shape kSm80Shape{32, 16, 16};
 inline constexpr Shape kSm90Shape{128, 64, 16};
+inline constexpr Shape kMfmaShape{64, 16, 16};
+inline constexpr Shape kWmmaShape{32, 16, 16};
 
 }  // namespace kj::mma

@@ -96,6 +96,7 @@ struct Sm80 {
   using Output = M16N8;  // of gemm_rs
   static constexpr int kN = kSm80Shape.n;
   static constexpr int kKBytes = 32;
+  static constexpr bool kHasCpAsync = true;
   // What an operand of this type is in shared memory.
   template <class From>
   using Stored = T;

@@ -185,10 +185,12 @@ std::vector<Case> variant_cases(const Op& op, const Target& target, uint64_t see
       }
     }
 
-    // wgmma has no fnuz, and only convolution brings f32 to it. The experts have no tf32 for mma.sync either.
+    // wgmma has no fnuz, and only convolution brings f32 to it. The experts have no tf32 for mma.sync either,
+    // and WMMA has no f32 at all.
     const std::string_view needs = excused ? "" : op.variants()[variant].needs.name;
-    const bool lacks_f32 = needs == kNeedsWgmma.name ? !op.name().starts_with("conv")
-                                                     : needs == kNeedsMmaSync.name && op.name() == "experts";
+    const bool lacks_f32 = needs == kNeedsWgmma.name  ? !op.name().starts_with("conv")
+                           : needs == kNeedsWmma.name ? op.name() == "linear" || op.name() == "experts"
+                                                      : needs == kNeedsMmaSync.name && op.name() == "experts";
     const int lacking =
         (lacks_f32 ? 1 : 0) + (needs == kNeedsWgmma.name && dtype.dtypes.has(KJ_E4M3FNUZ) ? 1 : 0);
     CHECK((std::ssize(dtypes) == dtype.max - dtype.min + 1 - lacking || (excused && dtypes.empty())));

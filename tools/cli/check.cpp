@@ -39,7 +39,7 @@ std::string check_file(const std::string& path, Json& json) {
   const Table table = read_table(root, all_ops());
   const size_t count = root.at("rules").elements().size();
   json.update({{"kind", "table"}, {"rules", count}});
-  return format("a tuning table of {} rules for {}{}", count, table.arch.empty() ? "any arch" : table.arch,
+  return format("a tuning table of {} rules for {}{}", count, table.archs_text(),
                 table.gpu.empty() ? "" : format(" ({})", table.gpu));
 }
 

@@ -51,7 +51,7 @@ Report explain_command(const Options& options) {
   for (const Table& table : runtime.tuning().user_tables()) {
     if (table.applies_to(target)) continue;
     report.json["skipped_tables"].push_back(table.origin);
-    report.line("  skipped {}: it is for {} {}", table.origin, table.arch, table.gpu);
+    report.line("  skipped {}: it is for {} {}", table.origin, table.archs_text(), table.gpu);
   }
 
   std::string sources;

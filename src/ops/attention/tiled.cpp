@@ -1,4 +1,4 @@
-// The variants of templates/attention/tiled.h: `portable`, `tensor_core` and `decode`.
+// The variants of templates/attention/tiled.h: `portable`, `tensor_core`, `decode`, `mfma` and `wmma`.
 #include "core/text.h"
 #include "ops/attention/schedule.h"
 #include "ops/attention/variants.h"
@@ -12,8 +12,9 @@ constexpr int64_t kVoteBytes = 64;  // of shared memory, beside the tiles
 // Planned tiles differ in length, so it takes more than one wave of them to end together.
 constexpr int64_t kPlannedWaves = 2;
 
-constexpr kj::mma::Shape shape_of(Kind kind) {
-  return kind == Kind::portable ? kj::mma::kSimtShape : kj::mma::kSm80Shape;
+kj::mma::Shape shape_of(const Choice& choice) {
+  if (is_on_amd_atom(choice)) return AmdAtom(choice, kGeneration).shape();
+  return kind_of(choice) == Kind::portable ? kj::mma::kSimtShape : kj::mma::kSm80Shape;
 }
 
 // What a complete choice comes to.
@@ -22,7 +23,7 @@ struct Tiling {
   int64_t mma_m, rows, threads, warp_dv, stages, shared_bytes, registers;
 
   Tiling(const Problem& problem, const Choice& choice)
-      : atom(shape_of(kind_of(choice))),
+      : atom(shape_of(choice)),
         mma_m(given_or(choice.params[kMmaM], 1)),
         rows(atom.m * mma_m * choice.params[kWarpsM]),
         threads(atom.lanes * choice.params[kWarpsM] * choice.params[kWarpsN]),
@@ -43,6 +44,12 @@ struct Tiling {
   }
 };
 
+std::string why_not_shared(const Tiling& tiling, const Target& target) {
+  if (tiling.shared_bytes + kVoteBytes <= target.shared_bytes()) return "";
+  return format("its tiles take {} bytes of shared memory, above {}", tiling.shared_bytes,
+                target.shared_bytes() - kVoteBytes);
+}
+
 std::string why_not(const Problem& problem, const Target& target, const Choice& choice) {
   const Tiling tiling(problem, choice);
   if (tiling.threads > kMaxThreads || tiling.threads % target.wave_size != 0) {
@@ -52,11 +59,7 @@ std::string why_not(const Problem& problem, const Target& target, const Choice& 
   if (tiling.registers > kMaxDataRegisters) {
     return format("a thread's data take {} registers, above {}", tiling.registers, kMaxDataRegisters);
   }
-  if (tiling.shared_bytes + kVoteBytes > target.shared_bytes()) {
-    return format("its tiles take {} bytes of shared memory, above {}", tiling.shared_bytes,
-                  target.shared_bytes() - kVoteBytes);
-  }
-  return "";
+  return why_not_shared(tiling, target);
 }
 
 // Few rows leave warps to spare for the columns. Otherwise a warp takes all that its registers hold.
@@ -66,9 +69,63 @@ int64_t usual_warps_n(const Problem& problem, Kind kind, int64_t warps_m) {
   return std::max<int64_t>(std::bit_ceil(needed), 4 / warps_m);
 }
 
+// Two waves on a SIMD leave each 256 registers, and operands that come from LDS take more than by ldmatrix.
+std::string why_not_on_amd(const Problem& problem, const Target& target, const Choice& choice) {
+  constexpr int64_t kMaxWaves = 8;
+  const Tiling tiling(problem, choice);
+  const int64_t most_registers = AmdAtom(choice, kGeneration).replicates_k() ? 128 : 144;
+  if (tiling.threads > kMaxWaves * tiling.atom.lanes) return format("it has more than {} waves", kMaxWaves);
+  if (tiling.registers > most_registers)
+    return format("a thread's data take {} registers, above {}", tiling.registers, most_registers);
+  return why_not_shared(tiling, target);
+}
+
+// The largest tile that leaves room for two waves on a SIMD, or else the largest that fits at all.
+std::string legalize_on_amd(const Problem& problem, const Target& target, Choice& choice) {
+  auto& params = choice.params;
+  if (std::string why = legalize_generation(target, params[kGeneration]); !why.empty()) return why;
+  params[kMmaM] = given_or(params[kMmaM], 1);
+  params[kBlocksPerSm] = given_or(params[kBlocksPerSm], 2);
+  const Choice given = choice;
+  const AmdAtom atom(choice, kGeneration);
+  const auto least_warps_n = static_cast<int64_t>(std::bit_ceil(
+      static_cast<uint64_t>(ceil_div(problem.compiled[kHeadDimV] * params[kMmaM], 4 * atom.shape().lanes))));
+  std::string why;
+  for (const bool wants_two_waves : {true, false}) {
+    for (const int64_t warps_m : given_or_any(given.params[kWarpsM], {8, 4, 2, 1})) {
+      const int64_t usual = std::max(least_warps_n, 4 / warps_m);
+      for (const int64_t warps_n : given_or_any(given.params[kWarpsN], {usual, 2 * usual})) {
+        for (const int64_t keys : given_or_any(given.params[kBlockN], {64, 32, 16})) {
+          params[kWarpsM] = warps_m;
+          params[kWarpsN] = warps_n;
+          params[kBlockN] = keys;
+          why = why_not_on_amd(problem, target, choice);
+          const Tiling tiling(problem, choice);
+          if (why.empty() &&
+              (!wants_two_waves || atom.fits_two_waves(tiling.threads, tiling.shared_bytes + kVoteBytes)))
+            return why;
+        }
+      }
+    }
+  }
+  return why;
+}
+
+void add_amd_recipes(int64_t rows, Kind kind, std::vector<Choice>& recipes) {
+  for (const int64_t warps_m : {1, 2, 4, 8}) {
+    for (const int64_t mma_m : {1, 2}) {
+      const int64_t tile = 16 * warps_m * mma_m;
+      if (tile >= 2 * std::max<int64_t>(rows, 16) || (rows > 256 && tile < 64)) continue;
+      for (const int64_t keys : {64, 32})
+        recipes.push_back(recipe(kind, {warps_m, kUnset, keys, kUnset, kUnset, mma_m}));
+    }
+  }
+}
+
 }  // namespace
 
 std::string legalize(const Problem& problem, const Target& target, Choice& choice) {
+  if (is_on_amd_atom(choice)) return legalize_on_amd(problem, target, choice);
   const Kind kind = kind_of(choice);
   const Choice given = choice;
   auto& params = choice.params;
@@ -97,6 +154,7 @@ std::string legalize(const Problem& problem, const Target& target, Choice& choic
 
 void add_recipes(const Problem& problem, const Target& target, std::vector<Choice>& recipes) {
   const int64_t rows = problem.sizes[kSeqlenQ] * gqa_group_of(problem);
+  add_amd_recipes(rows, target.has_mfma() ? Kind::mfma : Kind::wmma, recipes);
   if (!target.has_tensor_cores() || operand_dtype(problem) == KJ_F32) {
     for (const int64_t warps_m : {1, 4}) {
       for (const int64_t mma_m : {1, 2}) {
@@ -128,7 +186,9 @@ void add_recipes(const Problem& problem, const Target& target, std::vector<Choic
 std::vector<KernelSpec> kernels(const Solution& solution) {
   const auto& [problem, choice] = solution;
   const Tiling tiling(problem, choice);
-  const Part atom = kind_of(choice) == Kind::portable ? kSimtAtom : kSm80Atom;
+  const Part atom = is_on_amd_atom(choice)              ? AmdAtom(choice, kGeneration).part()
+                    : kind_of(choice) == Kind::portable ? kSimtAtom
+                                                        : kSm80Atom;
   const Part loader = tiling.stages == 0
                           ? Part{"attention/loader.h", "kj::attention::RegisterLoader"}
                           : Part{"attention/cp_async_loader.h", "kj::attention::CpAsyncLoader"};
@@ -142,7 +202,10 @@ std::vector<KernelSpec> kernels(const Solution& solution) {
                                          {"kOriginStep", 0},
                                          {"kSplitKv", kind_of(choice) != Kind::tensor_core}});
   spec.shared_bytes = tiling.shared_bytes;
-  return with_helper_kernels(problem, spec, /*splits=*/kind_of(choice) != Kind::tensor_core);
+  std::vector<KernelSpec> all =
+      with_helper_kernels(problem, spec, /*splits=*/kind_of(choice) != Kind::tensor_core);
+  if (is_on_amd_atom(choice)) AmdAtom(choice, kGeneration).complete(all.front(), /*bf16x3=*/false);
+  return all;
 }
 
 void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) {

@@ -29,10 +29,18 @@ constexpr std::array kHopperParams{
     Field{.name = "overlap", .slot = kOverlaps, .min = 0, .max = 1}};
 constexpr std::array kMlaParams{kBlockNParam, Field{.name = "stages", .slot = kStages, .min = 2, .max = 8},
                                 kBlocksParam};
-constexpr std::array kVariants{
-    Variant{"portable", kPortableParams}, Variant{"tensor_core", kTensorCoreParams, kNeedsMmaSync},
-    Variant{"decode", kDecodeParams, kNeedsMmaSync}, Variant{"hopper", kHopperParams, kNeedsWgmma},
-    Variant{"mla", kMlaParams, kNeedsWgmma}};
+constexpr std::array<Field, 6> amd_params(const Field& generation) {
+  return {kWarpsMParam, kWarpsNParam, kBlockNParam, kBlocksParam, kMmaMParam, generation};
+}
+constexpr std::array kMfmaParams = amd_params(mfma_generation_param(kGeneration));
+constexpr std::array kWmmaParams = amd_params(wmma_generation_param(kGeneration));
+constexpr std::array kVariants{Variant{"portable", kPortableParams},
+                               Variant{"tensor_core", kTensorCoreParams, kNeedsMmaSync},
+                               Variant{"decode", kDecodeParams, kNeedsMmaSync},
+                               Variant{"hopper", kHopperParams, kNeedsWgmma},
+                               Variant{"mla", kMlaParams, kNeedsWgmma},
+                               Variant{"mfma", kMfmaParams, kNeedsMfma},
+                               Variant{"wmma", kWmmaParams, kNeedsWmma}};
 
 }  // namespace
 

@@ -5,10 +5,11 @@
 
 #include "mma/shapes.h"
 #include "ops/attention/attention.h"
+#include "ops/common/amd_atom.h"
 
 namespace kjit::attention {
 
-enum class Kind : uint8_t { portable, tensor_core, decode, hopper, mla };
+enum class Kind : uint8_t { portable, tensor_core, decode, hopper, mla, mfma, wmma };
 
 // A slot of Choice::params has one meaning for the tiled variants, and maybe another for `hopper` and `mla`.
 enum Param : uint8_t {
@@ -21,6 +22,7 @@ enum Param : uint8_t {
   kBlocksPerSm = 4,
   kMmaM = 5,
   kOverlaps = 5,
+  kGeneration = 6,
 };
 
 inline constexpr int64_t kLeastKeysPerSplit = 64;
@@ -28,7 +30,9 @@ inline constexpr int64_t kLeastKeysPerSplit = 64;
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());
 }
-inline bool is_warp_specialized(const Choice& choice) { return kind_of(choice) >= Kind::hopper; }
+inline bool is_warp_specialized(const Choice& choice) {
+  return kind_of(choice) == Kind::hopper || kind_of(choice) == Kind::mla;
+}
 inline Choice recipe(Kind kind, const decltype(Choice::params)& params) {
   return {&all_variants()[static_cast<size_t>(kind)], params};
 }

@@ -31,22 +31,23 @@ int64_t bytes_beside_weights(const Problem& problem, Form form, Feed feed) {
 }
 
 // Whether a call with plain weights may bring them into this form.
-bool may_take(const Problem& problem, Form form) {
-  if (form.bf16x3 && !needs_all_of_f32(problem)) return false;
+bool may_take(const Problem& problem, const Target& target, Form form) {
+  const bool splits_tf32 = operand_dtype(problem) == KJ_F32 && (target.has_mfma() || target.has_wmma());
+  if (form.bf16x3 && !needs_all_of_f32(problem) && !splits_tf32) return false;
   if (form.winograd == 4 && operand_dtype(problem) != KJ_F32 && problem.compiled[kAllows4x4] == 0)
     return false;
   return form.is_direct() || (is_plain_3x3(problem) && (!form.upsampled || problem.compiled[kUpsample] != 0));
 }
 
 // The workspace, whichever path a choice takes.
-size_t most_for_any_path(const Problem& problem, bool with_fewer_channels) {
+size_t most_for_any_path(const Problem& problem, const Target& target, bool with_fewer_channels) {
   Problem stem = problem;
   if (with_fewer_channels)
     stem.compiled[kInChannels] = std::min(stem.compiled[kInChannels], kMaxFoldedChannels);
   int64_t size = 0;
   for (int64_t code = KJ_FORM_DIRECT; code < std::ssize(kFormWords); ++code) {
     const Form form = Form::of(code);
-    if (is_prepared(problem) ? code != problem.compiled[kForm] : !may_take(problem, form)) continue;
+    if (is_prepared(problem) ? code != problem.compiled[kForm] : !may_take(problem, target, form)) continue;
     int64_t weight_bytes = is_prepared(problem) ? 0 : prepared_bytes(problem, form);
     if (form.winograd != 0) {
       if (weight_bytes > kMaxWinogradWeightBytes && !with_fewer_channels) continue;
@@ -118,22 +119,22 @@ int64_t split_bytes(const Problem& problem) {
   return std::min(pixels * 4 * round_up(problem.compiled[kOutChannels], 4) * kMaxSplits, kMaxSplitBytes);
 }
 
-size_t ConvOp::workspace_size(const Problem& problem, const Target& /*target*/) const {
-  return most_for_any_path(problem, /*with_fewer_channels=*/false);
+size_t ConvOp::workspace_size(const Problem& problem, const Target& target) const {
+  return most_for_any_path(problem, target, /*with_fewer_channels=*/false);
 }
 
 // A smaller call may be staged or folded where this one is not, and may suit Winograd where this one does
 // not.
-size_t ConvOp::workspace_bound(const Problem& problem, const Target& /*target*/) const {
+size_t ConvOp::workspace_bound(const Problem& problem, const Target& target) const {
   Problem staged = problem;
   auto& has = staged.compiled;
   has[kAligned] = 0;
   if (has[kStatistics] != kNoStatistics) has[kStatistics] = kOfChannels;
-  const size_t size = most_for_any_path(staged, /*with_fewer_channels=*/true);
+  const size_t size = most_for_any_path(staged, target, /*with_fewer_channels=*/true);
   if (is_prepared(problem)) return size;
   has[kKernelHeight] = std::min(has[kKernelHeight], 3);
   has[kKernelWidth] = std::min(has[kKernelWidth], 3);
-  return std::max(size, most_for_any_path(staged, /*with_fewer_channels=*/true));
+  return std::max(size, most_for_any_path(staged, target, /*with_fewer_channels=*/true));
 }
 
 }  // namespace kjit::conv

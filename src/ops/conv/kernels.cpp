@@ -56,6 +56,8 @@ std::vector<Part> gemm_parts(const Choice& choice, bool planar) {
   if (kind_of(choice) == Kind::portable) return {{"gemm/simt.h", "kj::gemm::Simt"}, kIm2col};
   if (kind_of(choice) == Kind::tensor_core)
     return {{"gemm/multistage.h", "kj::gemm::Multistage"}, kSm80Atom, kIm2col};
+  if (is_on_amd_atom(choice))
+    return {{"gemm/multistage.h", "kj::gemm::Multistage"}, AmdAtom(choice, kGeneration).part(), kIm2col};
   const Part& channels_last = choice.params[kFlat] != 0 ? kBoxes : kPatches;
   return {
       {"gemm/warp_specialized.h", "kj::gemm::WarpSpecialized"}, kSm90Atom, planar ? kPlanes : channels_last};
@@ -81,6 +83,7 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, const Path&
                        {"kBlockM", choice.params[kBlockM]},
                        {"kBlockN", choice.params[kBlockN]},
                        {"kStages", tiling.stages}});
+  if (is_on_amd_atom(choice)) AmdAtom(choice, kGeneration).complete(spec, path.form.bf16x3);
   if (kind_of(choice) != Kind::hopper) return spec;
   add_constants(spec, {{"kHalo", tiling.halo},
                        {"kPatchHeight", tiling.patch_height},

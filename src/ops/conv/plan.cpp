@@ -21,7 +21,10 @@ Form form_of(const Problem& problem, const Choice& choice) {
   if (is_prepared(problem)) return Form::of(problem.compiled[kForm]);
   const bool on_tensor_cores = kind_of(choice) == Kind::tensor_core || kind_of(choice) == Kind::hopper;
   if (kind_of(choice) == Kind::depthwise) return {};
-  return {choice.params[kWinograd], needs_all_of_f32(problem) && on_tensor_cores,
+  // AMD's atoms have no tf32, so there bf16x3 serves a call that allows it too.
+  const bool bf16x3 = is_on_amd_atom(choice) ? operand_dtype(problem) == KJ_F32
+                                             : needs_all_of_f32(problem) && on_tensor_cores;
+  return {choice.params[kWinograd], bf16x3,
           choice.params[kWinograd] == 0 && problem.compiled[kUpsample] != 0 && is_plain_3x3(problem)};
 }
 
@@ -91,6 +94,15 @@ Tiling tiling_of(const Path& path, const Choice& choice) {
             .step_bytes = 64,
             .stages = 4,
             .shared_bytes = 4 * (pixels + channels) * (64 + 16)};
+  }
+  if (is_on_amd_atom(choice)) {
+    const AmdAtom atom(choice, kGeneration);
+    const int64_t stage_bytes = (pixels + channels) * (64 + 16);
+    const int64_t stages = atom.gemm_stages(stage_bytes);
+    return {.threads = 4 * int64_t{atom.shape().lanes},
+            .step_bytes = 64,
+            .stages = stages,
+            .shared_bytes = stages * stage_bytes};
   }
   const bool halo = choice.params[kFlat] == 0 &&
                     problem.compiled[kStrideY] * problem.compiled[kStrideX] == 1 &&

@@ -1,12 +1,13 @@
 // What a complete choice comes to: its path, its kernels and its tiles.
 #pragma once
 
+#include "ops/common/amd_atom.h"
 #include "ops/conv/conv.h"
 
 namespace kjit::conv {
 
-enum class Kind : uint8_t { portable, tensor_core, hopper, depthwise };
-enum Param : uint8_t { kWinograd, kBlockM, kBlockN, kFold, kFlat, kTileRows, kTileColumns };
+enum class Kind : uint8_t { portable, tensor_core, hopper, depthwise, mfma, wmma };
+enum Param : uint8_t { kWinograd, kBlockM, kBlockN, kFold, kFlat, kTileRows, kTileColumns, kGeneration };
 
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());

@@ -18,6 +18,11 @@ constexpr Field kFoldParam{.name = "fold", .slot = kFold, .min = 0, .max = 1};
 constexpr std::array kTiledParams{
     kWinogradParam, Field{.name = "tile_pixels", .slot = kBlockM, .min = 64, .max = 128, .step = 64},
     Field{.name = "tile_channels", .slot = kBlockN, .min = 32, .max = 128, .power_of_two = true}, kFoldParam};
+constexpr std::array<Field, 5> amd_params(const Field& generation) {
+  return {kTiledParams[0], kTiledParams[1], kTiledParams[2], kFoldParam, generation};
+}
+constexpr std::array kMfmaParams = amd_params(mfma_generation_param(kGeneration));
+constexpr std::array kWmmaParams = amd_params(wmma_generation_param(kGeneration));
 constexpr std::array kHopperParams{
     kWinogradParam, Field{.name = "tile_pixels", .slot = kBlockM, .min = 128, .max = 256, .step = 128},
     Field{.name = "tile_channels", .slot = kBlockN, .min = 16, .max = 256, .step = 16}, kFoldParam,
@@ -25,9 +30,12 @@ constexpr std::array kHopperParams{
 constexpr std::array kDepthwiseParams{
     Field{.name = "tile_rows", .slot = kTileRows, .max = 8, .power_of_two = true},
     Field{.name = "tile_columns", .slot = kTileColumns, .max = 8, .power_of_two = true}};
-constexpr std::array kVariants{
-    Variant{"portable", kTiledParams}, Variant{"tensor_core", kTiledParams, kNeedsMmaSync},
-    Variant{"hopper", kHopperParams, kNeedsWgmma}, Variant{"depthwise", kDepthwiseParams}};
+constexpr std::array kVariants{Variant{"portable", kTiledParams},
+                               Variant{"tensor_core", kTiledParams, kNeedsMmaSync},
+                               Variant{"hopper", kHopperParams, kNeedsWgmma},
+                               Variant{"depthwise", kDepthwiseParams},
+                               Variant{"mfma", kMfmaParams, kNeedsMfma},
+                               Variant{"wmma", kWmmaParams, kNeedsWmma}};
 
 std::string why_not_form(const Problem& problem, const Choice& choice) {
   const Form form = form_of(problem, choice);
@@ -36,6 +44,8 @@ std::string why_not_form(const Problem& problem, const Choice& choice) {
     return format("the weights are prepared as {}", kFormWords[form.code()]);
   if (form.winograd != 0 && !is_plain_3x3(problem))
     return "Winograd is for a 3x3 kernel with stride and dilation 1, in 2D and with one group";
+  if (is_on_amd_atom(choice) && operand_dtype(problem) == KJ_F32 && (!form.bf16x3 || form.winograd == 4))
+    return "f32 goes to AMD's matrix cores only as bf16x3, which F(4x4) never is";
   if (!plain_arithmetic && needs_all_of_f32(problem) && (!form.bf16x3 || form.winograd == 4)) {
     return "f32 goes to the tensor cores only as bf16x3, which F(4x4) never is, or as tf32";
   }
@@ -80,6 +90,11 @@ std::string legalize_tiled(const Problem& problem, const Target& target, Choice&
                                                                                       : 64;
   params[kBlockN] = std::min<int64_t>(given_or(params[kBlockN], usual),
                                       has_two_accumulators ? 8192 / params[kBlockM] : 128);
+  if (is_on_amd_atom(choice)) {
+    if (std::string why = legalize_generation(target, params[kGeneration]); !why.empty()) return why;
+    const int64_t outputs = AmdAtom(choice, kGeneration).most_gemm_outputs(form_of(problem, choice).parts());
+    params[kBlockN] = std::min(params[kBlockN], outputs / params[kBlockM]);
+  }
   const int64_t threads = tiling_of(Path::of(problem, choice), choice).threads;
   return threads % target.wave_size == 0
              ? ""
@@ -151,7 +166,7 @@ std::vector<Choice> ConvOp::recipes(const Problem& problem, const Target& target
       if (winograd == 0 && channels % 64 == 0) add(Kind::hopper, {winograd, pixels, channels, kUnset, 1});
     }
     for (const int64_t pixels : {128, 64}) {
-      add(Kind::tensor_core, {winograd, pixels});
+      for (const Kind kind : {Kind::tensor_core, Kind::mfma, Kind::wmma}) add(kind, {winograd, pixels});
       if (needs_all_of_f32(problem) || !target.has_tensor_cores()) add(Kind::portable, {winograd, pixels});
     }
   }

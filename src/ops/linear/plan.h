@@ -1,11 +1,12 @@
 // What a complete choice comes to: its block, and its kernels.
 #pragma once
 
+#include "ops/common/amd_atom.h"
 #include "ops/linear/linear.h"
 
 namespace kjit::linear {
 
-enum class Kind : uint8_t { portable, few_tokens, tensor_core, hopper, swap_ab };
+enum class Kind : uint8_t { portable, few_tokens, tensor_core, hopper, swap_ab, mfma, wmma };
 // kBlockM counts tokens, and kBlockN the weight's rows.
 enum Param : uint8_t {
   kBlockM,
@@ -17,7 +18,8 @@ enum Param : uint8_t {
   kClusterM,
   kClusterN,
   kBlocksPerSm,
-  kSplitK
+  kSplitK,
+  kGeneration
 };
 
 inline Kind kind_of(const Choice& choice) {
@@ -48,6 +50,13 @@ std::string legalize_swap_ab(const Problem& problem, const Target& target, Choic
 std::vector<Choice> swap_ab_recipes(const Problem& problem);
 Block swap_ab_block(const Problem& problem, const Choice& choice);
 
+// ---- amd.cpp: `mfma` and `wmma` ----
+std::string legalize_on_amd(const Problem& problem, const Target& target, Choice& choice);
+std::vector<Choice> amd_recipes(const Problem& problem, const Target& target);
+Block amd_block(const Choice& choice);
+// Whether the atom multiplies both operands as they are stored.
+bool amd_reads_as_stored(const Problem& problem, const Choice& choice);
+
 // ---- tiled.cpp: the other three ----
 std::string legalize_tiled(const Problem& problem, const Target& target, Choice& choice);
 std::vector<Choice> tiled_recipes(const Problem& problem, const Target& target);
@@ -56,6 +65,7 @@ Block tiled_block(const Problem& problem, const Choice& choice);
 std::string refuse_wgmma(const Problem& problem);
 
 inline Block block_of(const Problem& problem, const Choice& choice) {
+  if (is_on_amd_atom(choice)) return amd_block(choice);
   return kind_of(choice) == Kind::few_tokens ? few_tokens_block(problem, choice)
          : kind_of(choice) == Kind::swap_ab  ? swap_ab_block(problem, choice)
                                              : tiled_block(problem, choice);

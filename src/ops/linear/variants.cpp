@@ -30,15 +30,26 @@ constexpr std::array kSwapAbParams{
     Field{.name = "block_m", .slot = kBlockM, .min = 16, .max = 256, .step = 16},
     power_of_two_param("block_n", kBlockN, 64, 256), kBlocksPerSmParam,
     Field{.name = "split_k", .slot = kSplitK, .max = kMaxClusterBlocks}};
-constexpr std::array kVariants{Variant{"portable", kTiledParams}, Variant{"few_tokens", kFewTokensParams},
+constexpr std::array<Field, 3> amd_params(const Field& generation) {
+  return {power_of_two_param("block_m", kBlockM, 32, 128), power_of_two_param("block_n", kBlockN, 64, 128),
+          generation};
+}
+constexpr std::array kMfmaParams = amd_params(mfma_generation_param(kGeneration));
+constexpr std::array kWmmaParams = amd_params(wmma_generation_param(kGeneration));
+constexpr std::array kVariants{Variant{"portable", kTiledParams},
+                               Variant{"few_tokens", kFewTokensParams},
                                Variant{"tensor_core", kTiledParams, kNeedsMmaSync},
                                Variant{"hopper", kHopperParams, kNeedsWgmma},
-                               Variant{"swap_ab", kSwapAbParams, kNeedsWgmma}};
+                               Variant{"swap_ab", kSwapAbParams, kNeedsWgmma},
+                               Variant{"mfma", kMfmaParams, kNeedsMfma},
+                               Variant{"wmma", kWmmaParams, kNeedsWmma}};
 
 // What the multiplier reads. Where fp8 has to be widened, f16 is the cheaper, and bf16 has the range for
 // scales.
-kj_dtype operand_dtype(const Problem& problem, Kind kind) {
+kj_dtype operand_dtype(const Problem& problem, const Choice& choice) {
   const auto& has = problem.compiled;
+  const Kind kind = kind_of(choice);
+  if (is_on_amd_atom(choice) && amd_reads_as_stored(problem, choice)) return has[kDtype];
   if (!kE4m3.has(has[kDtype]) || kind == Kind::hopper || kind == Kind::swap_ab) return has[kDtype];
   const bool scaled = has[kXScaling] == device::kGroupScales || has[kWeightScaling] == device::kBlockScales;
   return scaled && kind != Kind::few_tokens ? KJ_BF16 : KJ_F16;
@@ -87,6 +98,12 @@ std::vector<Part> gemm_parts(const Choice& choice, const Block& block) {
     case Kind::portable: return {{"gemm/simt.h", "kj::gemm::Simt"}, kLoader, kEpilogue};
     case Kind::tensor_core:
       return {{"gemm/multistage.h", "kj::gemm::Multistage"}, kSm80Atom, kLoader, kEpilogue};
+    case Kind::mfma:
+    case Kind::wmma:
+      return {{"gemm/multistage.h", "kj::gemm::Multistage"},
+              AmdAtom(choice, kGeneration).part(),
+              kLoader,
+              kEpilogue};
     case Kind::hopper:
       return {{"gemm/warp_specialized.h", "kj::gemm::WarpSpecialized"},
               kSm90Atom,
@@ -111,7 +128,7 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normal
       .name = name_of(problem, choice.variant->name),
       .config = {{"Weight", element_type(problem, kWeightDtype)},
                  {"kForm", problem.compiled[kForm]},
-                 {"Operand", KernelSpec::ElementType{operand_dtype(problem, kind)}},
+                 {"Operand", KernelSpec::ElementType{operand_dtype(problem, choice)}},
                  {"kBf16x3", false},
                  {"kBlockM", params[kBlockM]},
                  {"kBlockN", params[kBlockN]},
@@ -135,8 +152,9 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normal
     spec.arch_specific = true;
     spec.in_clusters = cluster_of(choice) > 1;
   } else {
-    spec.config.push_back({"kGateSpan", params[kBlockN] / (kind == Kind::tensor_core ? 2 : 1)});
+    spec.config.push_back({"kGateSpan", params[kBlockN] / (kind == Kind::portable ? 1 : 2)});
   }
+  if (is_on_amd_atom(choice)) AmdAtom(choice, kGeneration).complete(spec, /*bf16x3=*/false);
   return spec;
 }
 
@@ -159,6 +177,7 @@ Solution quantizing(const Problem& problem) {
 
 std::string LinearOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
   if (!choice.variant->exists_on(target)) return choice.variant->why_missing_on(target);
+  if (is_on_amd_atom(choice)) return legalize_on_amd(problem, target, choice);
   return kind_of(choice) == Kind::few_tokens ? legalize_few_tokens(problem, target, choice)
          : kind_of(choice) == Kind::swap_ab  ? legalize_swap_ab(problem, target, choice)
                                              : legalize_tiled(problem, target, choice);
@@ -168,6 +187,7 @@ std::vector<Choice> LinearOp::recipes(const Problem& problem, const Target& targ
   std::vector<Choice> all = few_tokens_recipes(problem, target);
   std::ranges::copy(swap_ab_recipes(problem), std::back_inserter(all));
   std::ranges::copy(tiled_recipes(problem, target), std::back_inserter(all));
+  std::ranges::copy(amd_recipes(problem, target), std::back_inserter(all));
   return all;
 }
 
