@@ -243,7 +243,10 @@ enum {
   /* Experts: a token's weights are divided by their sum. */
   KJ_RENORMALIZE = 1 << 17,
   /* Convolution: a ReLU after the residual, as in a ResNet block. */
-  KJ_RELU_AFTER_RESIDUAL = 1 << 18
+  KJ_RELU_AFTER_RESIDUAL = 1 << 18,
+  /* Forward norms, quantize, linear and RoPE: an e4m3fnuz output saturates at 224 in place of 240, and its
+   * dynamic scales are amax / 224, as in vLLM. With another dtype it changes nothing. */
+  KJ_FNUZ_224 = 1 << 19
 };
 
 #define KJ_DEFAULT_EPS 1e-5

@@ -114,7 +114,7 @@ struct Argument {
 #define KJ_OPTION(keyword, flag) \
   .name = #keyword, .type = Argument::Type::option, .bit = (flag), .bit_name = #flag
 
-// Every op's last row.
+// Every op has it. Only rows that were added after its release come later.
 inline constexpr Argument kDependentLaunchRow{KJ_OPTION(dependent_launch, KJ_DEPENDENT_LAUNCH)};
 // What every op takes in C. Only a workspace query reads the second, so it has no row.
 inline constexpr kj_options kCommonOptions = KJ_DEPENDENT_LAUNCH | KJ_EXACT_WORKSPACE;

@@ -22,11 +22,15 @@ void add_quantization(int32_t quantization, const QuantizationSlots& slots, rows
   }
 }
 
+double limit_of(const Call& call, kj_dtype dtype) {
+  return dtype == KJ_E4M3FNUZ && call.has(KJ_FNUZ_224) ? 224 : largest_value(dtype);
+}
+
 void apply_quantization(const Call& call, const QuantizationSlots& slots, Values& values) {
   std::span<double> row = values[slots.out];
   const kj_dtype dtype = call.tensors[slots.out]->dtype;
   if (!is_quantized(dtype)) return;
-  const double largest = largest_value(dtype);
+  const double largest = limit_of(call, dtype);
   const size_t group = call.scalars[slots.group_size].integer == 0
                            ? static_cast<size_t>(shape_of(*call.tensors[slots.out]).back())
                            : static_cast<size_t>(call.scalars[slots.group_size].integer);

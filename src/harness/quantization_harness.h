@@ -13,6 +13,9 @@ ExampleTensor example_static_scale(kj_dtype out_dtype);
 void add_quantization(int32_t quantization, const QuantizationSlots& slots, rows::Layouts& layouts,
                       Example& example);
 
+// Where the call's outputs of this dtype saturate.
+double limit_of(const Call& call, kj_dtype dtype);
+
 // Divides the output by its scales, if it has any. Its rounding, which saturates, is left to the comparison.
 void apply_quantization(const Call& call, const QuantizationSlots& slots, Values& values);
 

@@ -1,6 +1,7 @@
 // What RoPE must compute, and calls to try it on.
 #include "core/error.h"
 #include "harness/example_parts.h"
+#include "harness/quantization_harness.h"
 #include "harness/registry.h"
 #include "ops/rope/rope.h"
 
@@ -50,7 +51,7 @@ void write_cache(const Call& call, int nth, const std::vector<double>& heads, Va
   std::vector<double>& all = values[kKCache + nth];
   all.assign(element_count(cache), read_element(cache.dtype, &kPoison));
   const std::vector<double>& scales = values[kKScale + nth];
-  const double largest = kE4m3.has(cache.dtype) ? largest_value(cache.dtype) : HUGE_VAL;
+  const double largest = kE4m3.has(cache.dtype) ? limit_of(call, cache.dtype) : HUGE_VAL;
   for (int64_t i = 0; i < std::ssize(heads); ++i) {
     const auto slot = static_cast<int64_t>(values[kSlots][i / width / count]);
     const int64_t head = i / width % count;

@@ -35,7 +35,7 @@ KJ_DEVICE u32 pack_bf16(float low, float high) { return round_to_bf16(low) | rou
 // Saturates. The fnuz form has a bias one higher, and its NaN where the other has -0.
 template <class T>
 KJ_DEVICE u32 round_to_e4m3(float value) {
-  constexpr bool kFnuz = kSame<T, e4m3fnuz>;
+  constexpr bool kFnuz = !kSame<T, e4m3fn>;
   constexpr float kSmallestNormal = kFnuz ? 0x1p-7F : 0x1p-6F;
   const float magnitude = lesser(absolute(value), kLargest<T>);
   const u32 bits = bits_of(magnitude) - ((127 - (kFnuz ? 8 : 7)) << 23);

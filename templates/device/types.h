@@ -23,6 +23,10 @@ struct e4m3fn {
 struct e4m3fnuz {
   u8 bits;
 };
+// The same format, in an output that stays within half of e4m3fn's range.
+struct e4m3fnuz_224 {
+  u8 bits;
+};
 struct e5m2 {
   u8 bits;
 };
@@ -56,10 +60,11 @@ using Choose = typename Chosen<kFirst, A, B>::Type;
 
 // The largest finite value, of f32 and of the types that outputs are quantized to.
 template <class T>
-inline constexpr float kLargest = kSame<T, e4m3fn>     ? 448.0F
-                                  : kSame<T, e4m3fnuz> ? 240.0F
-                                  : kSame<T, i8>       ? 127.0F
-                                                       : 0x1.FFFFFEp127F;
+inline constexpr float kLargest = kSame<T, e4m3fn>         ? 448.0F
+                                  : kSame<T, e4m3fnuz>     ? 240.0F
+                                  : kSame<T, e4m3fnuz_224> ? 224.0F
+                                  : kSame<T, i8>           ? 127.0F
+                                                           : 0x1.FFFFFEp127F;
 
 // A dynamic scale is never taken from a smaller amax, so that a row of zeros gets a finite one.
 inline constexpr float kSmallestAmax = 1e-10F;

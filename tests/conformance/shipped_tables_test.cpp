@@ -30,7 +30,7 @@ std::vector<Case> cases_for(const Target& target) {
   }
   for (const Table* table : runtime().tuning().tables_for(target)) {
     for (const Rule& rule : table->rules) {
-      CHECK_MESSAGE((table->arch.empty() || reached.contains(&rule)), rule.origin);
+      CHECK_MESSAGE((table->archs.empty() || reached.contains(&rule)), rule.origin);
     }
   }
   return cases;
@@ -39,8 +39,8 @@ std::vector<Case> cases_for(const Target& target) {
 TEST_CASE("every choice of the AMD tables conforms at its wave size" * doctest::test_suite("amd_tables")) {
   int archs = 0;
   for (const Table& table : runtime().tuning().tables()) {
-    if (!table.arch.starts_with("gfx")) continue;
-    const Target target = parse_target(table.arch);
+    if (table.archs.empty() || !table.archs[0].starts_with("gfx")) continue;
+    const Target target = parse_target(table.archs[0]);
     if (target.wave_size != device().target().wave_size) continue;
     const std::vector<Case> cases = cases_for(target);
     compile_all(cases, device().target());

@@ -128,6 +128,7 @@ void LinearOp::complete(Problem& problem) const {
   if (!may_be_aligned(problem)) has[kAligned] = 0;
   if (has[kOutFeatures] % 8 != 0) has[kAlignedOut] = 0;
   if (has[kDtype] != KJ_F32) has[kTf32] = 0;
+  settle_fnuz_224(problem, kOutDtype, kFnuz224);
   require_consistent(problem);
 }
 

@@ -24,6 +24,7 @@ class CallReader {
                                          {kNormResidualDtype, kNormResidual}})
       has_[field] = dtype_of(call_, operand);
     if (x_.dtype != KJ_F32) has_[kTf32] = 0;
+    settle_fnuz_224(checked_.problem, kOutDtype, kFnuz224);
     args_.x = rows_like_x(kX, has_[kInFeatures]);
     args_.weight = rows_of(kWeight);
     read_weight_scale();

@@ -63,6 +63,7 @@ enum Compiled : uint8_t {
   kQuantization,
   kTf32,
   kBatchInvariant,
+  kFnuz224,
   kGrouped,  // no field: only `experts` sets it
   kCompiledFields
 };
@@ -108,8 +109,8 @@ inline constexpr auto kOwnArguments = std::to_array<Argument>({
     {KJ_OPTION(tf32, KJ_TF32), .slot = kTf32},
     {KJ_OPTION(batch_invariant, KJ_BATCH_INVARIANT), .slot = kBatchInvariant},
 });
-inline constexpr auto kArguments =
-    join_rows(kOwnArguments, epilogue_rows<Args>(kEpilogueSlots), std::array{kDependentLaunchRow});
+inline constexpr auto kArguments = join_rows(kOwnArguments, epilogue_rows<Args>(kEpilogueSlots),
+                                             std::array{kDependentLaunchRow, fnuz_224_row(kFnuz224)});
 
 }  // namespace schema
 }  // namespace kjit::linear

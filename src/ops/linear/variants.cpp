@@ -75,7 +75,7 @@ void add_input(const Problem& problem, bool normalizes, KernelSpec& spec) {
 
 void add_output(const Problem& problem, KernelSpec& spec) {
   const auto& has = problem.compiled;
-  spec.config.insert(spec.config.end(), {{"Out", KernelSpec::ElementType{gemm_out_dtype(problem)}},
+  spec.config.insert(spec.config.end(), {{"Out", output_type(gemm_out_dtype(problem), has[kFnuz224])},
                                          {"kOutFeatures", has[kOutFeatures]},
                                          {"kAlignedOut", has[kAlignedOut] != 0},
                                          {"kXScaling", has[kXScaling]},
@@ -172,6 +172,7 @@ Solution quantizing(const Problem& problem) {
   own.compiled[rows::kOuterDims] = 1;
   own.compiled[quantize::kOutDtype] = has[kOutDtype];
   own.compiled[quantize::kQuantization] = has[kQuantization];
+  own.compiled[quantize::kFnuz224] = has[kFnuz224];
   return {own, own.op->generic(own).value().choice};  // a choice that is legal for every width
 }
 

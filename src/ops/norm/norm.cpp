@@ -127,6 +127,7 @@ NormOp::NormOp(bool centred)
   if (checked.present > kPlainTensors || call.options != 0 || call.scalars[kWeightOffset].real != 0 ||
       call.scalars[kGroupSize].integer != 0 || compiled[kOutDtype] != compiled[kDtype] ||
       kEpilogueSlots.expression_in(call) != nullptr) {
+    settle_fnuz_224(checked.problem, kOutDtype, kFnuz224);
     validate_fusions(checked, args);
   }
 }
@@ -136,6 +137,7 @@ void NormOp::complete(Problem& problem) const {
   const int32_t weight = compiled[kWeightDtype] == kUnset ? compiled[kDtype] : compiled[kWeightDtype];
   complete_fields(problem, compiled[kCols],
                   {{kWeightDtype, weight}, {kBiasDtype, weight}, {kOutDtype, compiled[kDtype]}});
+  settle_fnuz_224(problem, kOutDtype, kFnuz224);
   check_combination(problem);
 }
 
@@ -164,7 +166,7 @@ RowOp::RowTemplate NormOp::row_template(const Problem& problem) const {
   return {"norm/norm.h",
           "kj::norm::Row",
           {{"X", element_type(problem, kDtype)},
-           {"Out", element_type(problem, kOutDtype)},
+           {"Out", output_type(problem.compiled[kOutDtype], problem.compiled[kFnuz224])},
            {"Weight", element_type(problem, kWeightDtype)},
            {"Bias", element_type(problem, kBiasDtype)},
            {"Residual", element_type(problem, kResidualDtype)},

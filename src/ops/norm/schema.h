@@ -29,6 +29,7 @@ enum OwnField : uint8_t {
   kOutDtype,
   kQuantization,
   kEpilogue,
+  kFnuz224,
   kCompiledFields
 };
 static_assert(kCompiledFields <= kMaxCompiled);
@@ -69,7 +70,8 @@ inline constexpr auto kFusionArguments = join_rows(
         {KJ_OPTION(round_sum, KJ_ROUND_SUM), .slot = kRoundSum, .constant = "kRoundSum"},
         {KJ_OPTION(gate_before_norm, KJ_GATE_BEFORE_NORM)},
     }),
-    epilogue_rows<Args>(kEpilogueSlots), std::array{kBatchInvariantRow, kDependentLaunchRow});
+    epilogue_rows<Args>(kEpilogueSlots),
+    std::array{kBatchInvariantRow, kDependentLaunchRow, fnuz_224_row(kFnuz224)});
 
 inline constexpr auto kRmsNormArguments =
     join_rows(kMainArguments<kj_rms_norm_args>, kFusionArguments<kj_rms_norm_args>);

@@ -29,6 +29,7 @@ class QuantizeOp final : public RowOp {
     set_common_fields(checked, view_rows(checked, kRoles, args));
     auto& has = checked.problem.compiled;
     has[kOutDtype] = dtype_of(call, kOut);
+    settle_fnuz_224(checked.problem, kOutDtype, kFnuz224);
     has[kQuantization] = quantization_of(call, kQuantizationSlots);
     if (has[kQuantization] == kUnquantized) refuse("give static_scale or dynamic_scales");
     require_quantizable(has[kQuantization], has[kOutDtype], has[kCols]);
@@ -39,6 +40,7 @@ class QuantizeOp final : public RowOp {
   void complete(Problem& problem) const override {
     auto& has = problem.compiled;
     complete_fields(problem, has[kCols], {{kQuantization, kPerToken}});
+    settle_fnuz_224(problem, kOutDtype, kFnuz224);
     require_quantizable(has[kQuantization], has[kOutDtype], has[kCols]);
   }
 
@@ -57,7 +59,7 @@ class QuantizeOp final : public RowOp {
     return {"quantize/quantize.h",
             "kj::quantize::Row",
             {{"X", element_type(problem, kDtype)},
-             {"Out", element_type(problem, kOutDtype)},
+             {"Out", output_type(problem.compiled[kOutDtype], problem.compiled[kFnuz224])},
              {"kQuantization", int64_t{problem.compiled[kQuantization]}}}};
   }
 };

@@ -12,7 +12,7 @@ namespace kjit::quantize {
 using namespace kj::quantize;
 using namespace rows;
 enum ScalarSlot : uint8_t { kGroupSize, kScalars };
-enum OwnField : uint8_t { kOutDtype = kFirstOwnField, kQuantization };
+enum OwnField : uint8_t { kOutDtype = kFirstOwnField, kQuantization, kFnuz224 };
 
 inline constexpr QuantizationSlots kQuantizationSlots{kOut, kStaticScale, kDynamicScales, kGroupSize};
 
@@ -28,6 +28,7 @@ inline constexpr auto kArguments = std::to_array<Argument>({
     {KJ_MEMBER(out), .slot = kOut, .access = write, .required = true, .dtypes = kQuantizedDtypes},
     {KJ_MEMBER(dynamic_scales), .slot = kDynamicScales, .access = write, .dtypes = {KJ_F32}},
     kDependentLaunchRow,
+    fnuz_224_row(kFnuz224),
 });
 
 }  // namespace schema

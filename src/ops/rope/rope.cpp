@@ -69,6 +69,7 @@ void RopeOp::complete(Problem& problem) const {
                        {kValueDim, has[kCacheDtype] > kNoDtype ? key_dim : 0},
                        {kRotaryDim, has[kHeadDim]},
                        {kAligned, 1}});
+  settle_fnuz_224(problem, kCacheDtype, kFnuz224);
   const auto settle = [&](Compiled dtype, bool used, kj_dtype usual) {
     has[dtype] = !used ? kNoDtype : has[dtype] == kNoDtype ? usual : has[dtype];
   };
@@ -87,7 +88,7 @@ std::vector<KernelSpec> RopeOp::kernels(const Solution& solution) const {
                   {{"X", element_type(problem, kDtype)},
                    {"Table", element_type(problem, kTableDtype)},
                    {"NormWeight", element_type(problem, kNormDtype)},
-                   {"Cache", element_type(problem, kCacheDtype)},
+                   {"Cache", output_type(has[kCacheDtype], has[kFnuz224])},
                    {"kQueryWidth", has[kHeadDim]},
                    {"kKeyWidth", has[kKeyDim]},
                    {"kValueWidth", has[kValueDim]},

@@ -195,6 +195,9 @@ class CallReader {
 
 }  // namespace
 
-void RopeOp::validate(CheckedCall& checked) const { CallReader(checked).read(); }
+void RopeOp::validate(CheckedCall& checked) const {
+  CallReader(checked).read();
+  settle_fnuz_224(checked.problem, kCacheDtype, kFnuz224);
+}
 
 }  // namespace kjit::rope

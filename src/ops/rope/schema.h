@@ -3,6 +3,7 @@
 
 #include "dispatch/schema.h"
 #include "ops/common/integers.h"
+#include "ops/common/quantization.h"
 
 namespace kjit::rope {
 
@@ -40,7 +41,8 @@ enum Compiled : uint8_t {
   kCacheDtype,
   kAligned,
   kInterleaved,
-  kRotatesLast
+  kRotatesLast,
+  kFnuz224
 };
 enum Size : uint8_t { kTokens, kHeads, kKvHeads };
 
@@ -74,6 +76,7 @@ inline constexpr auto kArguments = std::to_array<Argument>({
     {KJ_OPTION(rotate_last, KJ_ROTATE_LAST), .slot = kRotatesLast, .constant = "kRotatesLast"},
     {KJ_OPTION(interleaved_sections, KJ_INTERLEAVED_SECTIONS)},
     kDependentLaunchRow,
+    fnuz_224_row(kFnuz224),
 });
 
 }  // namespace schema
