@@ -57,7 +57,7 @@ void issue(float* d, const u32 (&a)[kWords], const u32 (&b)[kWords]) {
   __builtin_memcpy(own.words + kWords, b, sizeof b);
   const host::Offer* lanes = host::show_wave(own);
   if (Instruction::kReplicatesK && __builtin_memcmp(&own, lanes + Layout::row(0), sizeof own) != 0)
-    host::fault("gave WMMA operands that differ between the halves of a wave");
+    fault("gave WMMA operands that differ between the halves of a wave");
 
   const auto share_of = [&](int lane, int operand) {
     Share share;
