@@ -47,6 +47,7 @@ target_compile_definitions(kernjit_internal PRIVATE KERNJIT_HOST_KERNEL_FLAGS="$
 # What only the command and the tests need.
 sources_in(sources models harness offline)
 add_library(kernjit_offline STATIC ${sources})
+kernjit_embed(kernjit_offline embedded_workloads ${PROJECT_SOURCE_DIR}/cache/workloads *.json)
 target_link_libraries(kernjit_offline PUBLIC kernjit_internal)
 
 sources_in(sources capi)

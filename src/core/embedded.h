@@ -13,5 +13,6 @@ struct EmbeddedFile {
 
 std::span<const EmbeddedFile> embedded_templates();
 std::span<const EmbeddedFile> embedded_tables();
+std::span<const EmbeddedFile> embedded_workloads();  // not in an engine's library
 
 }  // namespace kjit

@@ -27,10 +27,10 @@ class Stopwatch {
 
   // Checks each choice against the reference, then times those that pass, in turns.
   Comparison compare(const Problem& problem, const std::vector<Choice>& choices, bool with_copy);
-
- private:
+  // The first half alone, on the problem's stand-in.
   std::vector<Timing> check(const Problem& problem, const std::vector<Choice>& choices);
 
+ private:
   Runtime& runtime_;
   Device& device_;
   std::map<std::string, Verdict> verdicts_;  // by the stand-in and the choice

@@ -43,6 +43,7 @@
 #include "mma/wmma.h"
 #include "norm/norm.h"
 #include "norm_backward/kernels.h"
+#include "peak/peak.h"
 #include "quantize/quantize.h"
 #include "rope/rope.h"
 #include "rows/cluster.h"

@@ -29,6 +29,7 @@ struct Options {
 
   std::vector<std::string> files;
   std::vector<std::string> models;
+  bool grid = false;
   int64_t tensor_parallel = 1;
   int64_t max_tokens = 0;
   std::string image_size;
@@ -67,6 +68,7 @@ Report run_command(const Options& options);
 Report explain_command(const Options& options);
 Report check_command(const Options& options);
 Report bench_command(const Options& options);
+Report selftest_command(const Options& options);
 Report tune_command(const Options& options);
 Report warm_command(const Options& options);
 Report cache_list_command(const Options& options);

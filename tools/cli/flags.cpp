@@ -1,5 +1,7 @@
 #include "flags.h"
 
+#include <charconv>
+
 #include <map>
 
 #include "core/dtype.h"
@@ -188,11 +190,36 @@ std::vector<Target> targets_of(const Options& options) {
 
 size_t jobs_of(const Options& options) { return options.jobs != 0 ? options.jobs : usable_cores(); }
 
+std::chrono::milliseconds parse_duration(std::string_view flag, std::string_view text) {
+  constexpr double kAYear = 3.2e7;
+  double number = 0;
+  const std::string_view unit(std::from_chars(text.begin(), text.end(), number).ptr, text.end());
+  const double seconds = number * (unit.empty() || unit == "s"    ? 1
+                                   : unit == "m" || unit == "min" ? 60
+                                   : unit == "h"                  ? 3600
+                                                                  : 0);
+  if (!(seconds > 0 && seconds < kAYear)) {
+    refuse("{}: {} is not a time such as 90s, 10m or 2h", flag, quote(text));
+  }
+  return std::chrono::milliseconds(std::llround(seconds * 1e3));
+}
+
+std::chrono::steady_clock::time_point deadline_of(std::string_view budget) {
+  using Clock = std::chrono::steady_clock;
+  return budget.empty() ? Clock::time_point::max() : Clock::now() + parse_duration("--budget", budget);
+}
+
+Workload shipped_workload(std::string_view name) {
+  const EmbeddedFile& file = *std::ranges::find(embedded_workloads(), name, &EmbeddedFile::name);
+  return read_workload(JsonNode::parse(std::string(file.text), format("built-in {}", name)), built_in_ops());
+}
+
 ModelWorkload workload_of(const Options& options) {
-  if (options.files.empty() && options.models.empty()) {
-    refuse("give a workload file, or --model with a config");
+  if (options.files.empty() && options.models.empty() && !options.grid) {
+    refuse("give a workload file, or --model with a config, or --grid");
   }
   ModelWorkload all{read_workloads(options.files, all_ops()), {}};
+  if (options.grid) all.append({shipped_workload("new-gpu-grid.json"), {}});
   for (const std::string& path : options.models) {
     all.append(read_models(path, serving_of(options), built_in_ops()));
   }

@@ -1,6 +1,8 @@
 // What the flags that several subcommands share stand for. Each refuses a bad one by name.
 #pragma once
 
+#include <chrono>
+
 #include "commands.h"
 #include "models/model.h"
 #include "runtime/runtime.h"
@@ -22,7 +24,13 @@ std::optional<Target> named_target_of(const Options& options);
 std::vector<Target> targets_of(const Options& options);
 size_t jobs_of(const Options& options);
 
-// The workload files and the models together.
+std::chrono::milliseconds parse_duration(std::string_view flag, std::string_view text);
+// From now. With an empty budget there is none.
+std::chrono::steady_clock::time_point deadline_of(std::string_view budget);
+
+// A file of cache/workloads, from the copy in the command.
+Workload shipped_workload(std::string_view name);
+// The workload files, the models and --grid together.
 ModelWorkload workload_of(const Options& options);
 
 // OP, --shape, --dtype, --variant and --set.

@@ -42,6 +42,16 @@ class CommandLine {
     jobs_flag(bench);
     bench.add_flag("--all-choices", options_.all_choices, "Time every legal choice, not only the table's");
 
+    CLI::App& selftest =
+        command(app_, "selftest", "Check and time every op on this device, and print a report for a bug",
+                selftest_command);
+    workload_flags(selftest);
+    device_flag(selftest);
+    jobs_flag(selftest);
+    selftest.add_option("--budget", options_.budget, "Start no problem after this long; default: 4m");
+    selftest.add_option("--timeout", options_.timeout,
+                        "How long a problem may take before it counts as hung; default: 60s");
+
     CLI::App& warm = command(app_, "warm", "Compile every kernel that a workload or model needs, with no GPU",
                              warm_command);
     workload_flags(warm);
@@ -176,6 +186,7 @@ class CommandLine {
 
   void workload_flags(CLI::App& app) {
     app.add_option("WORKLOAD", options_.files, "Workload files");
+    app.add_flag("--grid", options_.grid, "The shipped grid for a new GPU; for tune it implies --generalize");
     CLI::Option* model = repeatable(app, "--model", options_.models,
                                     "A Hugging Face or diffusers config.json, or a folder of them");
     app.add_option("--dtype", options_.dtype, "The model's dtype, in place of its config's")->needs(model);

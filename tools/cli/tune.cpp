@@ -1,7 +1,5 @@
 #include <unistd.h>
 
-#include <charconv>
-
 #include "core/error.h"
 #include "core/hash.h"
 #include "flags.h"
@@ -14,20 +12,6 @@
 
 namespace kjit::cli {
 namespace {
-
-std::chrono::milliseconds parse_duration(std::string_view flag, std::string_view text) {
-  constexpr double kAYear = 3.2e7;
-  double number = 0;
-  const std::string_view unit(std::from_chars(text.begin(), text.end(), number).ptr, text.end());
-  const double seconds = number * (unit.empty() || unit == "s"    ? 1
-                                   : unit == "m" || unit == "min" ? 60
-                                   : unit == "h"                  ? 3600
-                                                                  : 0);
-  if (!(seconds > 0 && seconds < kAYear)) {
-    refuse("{}: {} is not a time such as 90s, 10m or 2h", flag, quote(text));
-  }
-  return std::chrono::milliseconds(std::llround(seconds * 1e3));
-}
 
 Json setup_of(const TunedDevice& device, KernelStore& store) {
   return {{"card", device.target.gpu.empty() ? device.target.arch : device.target.gpu},
@@ -72,9 +56,8 @@ void add_dropped(const Workload& workload, Journal& journal, Report& report) {
 }  // namespace
 
 Report tune_command(const Options& options) {
-  const auto start = std::chrono::steady_clock::now();
-  const auto deadline =
-      options.budget.empty() ? decltype(start)::max() : start + parse_duration("--budget", options.budget);
+  const auto deadline = deadline_of(options.budget);
+  const bool generalize = options.generalize || options.grid;
   const std::chrono::milliseconds patience = parse_duration("--timeout", options.timeout);
   const Workload workload = workload_of(options).workload;
   // A user's template that cannot be checked is refused here, and not dropped choice by choice.
@@ -99,9 +82,9 @@ Report tune_command(const Options& options) {
       workload, {settings, device, jobs_of(options), deadline, patience, show_progress}, all_ops(), journal);
   const bool complete = covered.size() == workload.size();
   const Fit fit = fit_rules(covered, std::bind_front(&Journal::times_of, &journal), runtime.tuning(),
-                            device.target, options.generalize);
+                            device.target, generalize);
   // General rules from a part of the workload would claim the rest of it too.
-  const bool writes = complete || (!options.generalize && !covered.empty());
+  const bool writes = complete || (!generalize && !covered.empty());
 
   Report report{{{"table", options.output},
                  {"written", writes},

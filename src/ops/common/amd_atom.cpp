@@ -6,7 +6,7 @@
 namespace kjit {
 
 std::string legalize_generation(const Target& target, int64_t& generation) {
-  const int own = target.wave_size == 64 ? target.mfma_generation() : target.wmma_generation();
+  const int64_t own = AmdAtom(target).generation();
   generation = given_or(generation, own);
   if (generation == own || target.backend == KJ_BACKEND_HOST) return "";
   return format("{} is of generation {}, not {}", target.arch, own, generation);

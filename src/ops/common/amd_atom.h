@@ -28,6 +28,11 @@ class AmdAtom {
       : is_mfma_(choice.variant->needs.is_on == kNeedsMfma.is_on),
         generation_(choice.params[generation_slot]) {}
 
+  explicit AmdAtom(const Target& target)
+      : is_mfma_(target.has_mfma()),
+        generation_(std::max(target.mfma_generation(), target.wmma_generation())) {}
+
+  [[nodiscard]] int64_t generation() const { return generation_; }
   [[nodiscard]] kj::mma::Shape shape() const { return is_mfma_ ? kj::mma::kMfmaShape : kj::mma::kWmmaShape; }
   [[nodiscard]] bool multiplies(kj_dtype dtype) const;
   // RDNA 3 has all of K in each half of a wave, so its operands take twice the registers.
