@@ -2,11 +2,12 @@
 // the first of them are asked for before the PDL wait.
 //
 // A block has kBlockN rows of the weights and kBlockM tokens. Its warps take the steps of K in turn, each
-// with kStages in flight, and their sums meet in shared memory. A quad of lanes has two of every 16 rows.
+// with kStages in flight, and their sums meet in shared memory. Four lanes share each row.
 //
 // With kStagesX, x goes through shared memory, and is normalized on the way if there is a NormWeight.
 //
-// A Dot multiplies a piece of those two rows by the block's tokens. It has
+// A Dot multiplies a piece of a lane's rows, of every 16, by the block's tokens. It has
+//   Layout                                       which rows and which of the four those are
 //   kOwnTokens, own_token(nth)                   the tokens whose pieces this lane brings
 //   kOwnPieces, own_piece(nth)                   and which of a step's four, for the nth of the weights
 //   kSums, row_of, place_in_row, token_at        what this lane's sums are of
@@ -17,13 +18,12 @@
 #include "device/tile.h"
 #include "linear/epilogue.h"
 #include "linear/norm.h"
-#include "mma/m16n8.h"
 
 namespace kj::linear {
 
 template <class Config, class Dot>
 class FewTokens {
-  using Layout = mma::M16N8;
+  using Layout = typename Dot::Layout;
 
  public:
   using Args = GemmArgs;
@@ -40,6 +40,7 @@ class FewTokens {
   using RowWeights = Weights<Config>;
   using Piece = typename RowWeights::Piece;
   static constexpr int kTiles = Config::kBlockN / Layout::kRows;
+  static constexpr int kOwnRows = Layout::kRowsPerLane;  // of a tile
   static constexpr int kColumns = Config::kBlockN / kHalves<Config>;
   static constexpr int kRuns = Config::kBlockM * kColumns / 4;
   static constexpr bool kScalesSums = Piece::kScaled || XPiece<Config>::kScaled;
@@ -47,9 +48,9 @@ class FewTokens {
   using Sums = float[kTiles][Dot::kSums];
 
   struct Stage {
-    RowWeights weights[kTiles][2];
+    RowWeights weights[kTiles][kOwnRows];
     Vector<X, kPiece> x[Dot::kOwnPieces][Dot::kOwnTokens];
-    float x_scales[Dot::kSums / 2];
+    float x_scales[Dot::kSums / kOwnRows];
   };
 
   // The padding puts the pieces that 8 lanes read at once into different banks.
@@ -125,8 +126,8 @@ class FewTokens {
 
   KJ_DEVICE void request_weights(Stage& stage, int step) const {
     KJ_UNROLL
-    for (int i = 0; i < 2 * kTiles; ++i) {
-      stage.weights[i / 2][i % 2].template load<Reuse::streamed>(
+    for (int i = 0; i < kOwnRows * kTiles; ++i) {
+      stage.weights[i / kOwnRows][i % kOwnRows].template load<Reuse::streamed>(
           args_, weight_row_in_tile<Config, Config::kBlockN>(tile_.expert, first_column_, Layout::row(i)),
           step, Layout::lane_in_row());
     }
@@ -141,7 +142,7 @@ class FewTokens {
           load_along_k<Config>(row, k_of(step, Dot::own_piece(i % Dot::kOwnPieces)));
     }
     KJ_UNROLL
-    for (int place = 0; XPiece<Config>::kScaled && place < Dot::kSums / 2; ++place)
+    for (int place = 0; XPiece<Config>::kScaled && place < Dot::kSums / kOwnRows; ++place)
       stage.x_scales[place] = scale_at(args_.x_scales, token(Dot::token_at(place)), step);
   }
 
@@ -194,7 +195,9 @@ class FewTokens {
     }
     KJ_UNROLL
     for (int tile = 0; tile < kTiles; ++tile) {
-      const Piece rows[] = {stage.weights[tile][0].piece(nth), stage.weights[tile][1].piece(nth)};
+      Piece rows[kOwnRows];
+      KJ_UNROLL
+      for (int row = 0; row < kOwnRows; ++row) rows[row] = stage.weights[tile][row].piece(nth);
       Dot::add(sums[tile], rows, x, nth);
     }
   }
@@ -206,7 +209,7 @@ class FewTokens {
       const int sum = i % Dot::kSums;
       const float total = Dot::total(sums[tile][sum]);
       const int row = Layout::warp() * Config::kBlockM + Dot::token_at(Dot::place_in_row(sum));
-      if (Dot::reports(sum)) storage_.sums.at[row][Layout::row(2 * tile + Dot::row_of(sum))] = total;
+      if (Dot::reports(sum)) storage_.sums.at[row][Layout::row(kOwnRows * tile + Dot::row_of(sum))] = total;
     }
   }
 

@@ -8,6 +8,7 @@ namespace kj::linear {
 
 template <class Config>
 struct SimtDot {
+  using Layout = mma::M16N8;
   static constexpr int kOwnTokens = Config::kBlockM;
   static constexpr int kOwnPieces = kQuadPieces;
   static constexpr int kSums = 2 * Config::kBlockM;
@@ -30,8 +31,8 @@ struct SimtDot {
     }
   }
 
-  static KJ_DEVICE float total(float sum) { return mma::M16N8::row_sum(sum); }
-  static KJ_DEVICE bool reports(int /*sum*/) { return mma::M16N8::lane_in_row() == 0; }
+  static KJ_DEVICE float total(float sum) { return Layout::row_sum(sum); }
+  static KJ_DEVICE bool reports(int /*sum*/) { return Layout::lane_in_row() == 0; }
 };
 
 }  // namespace kj::linear

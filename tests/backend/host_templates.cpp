@@ -32,6 +32,7 @@
 #include "kernjit/mma.h"
 #include "linear/few_tokens.h"
 #include "linear/finish.h"
+#include "linear/mfma_dot.h"
 #include "linear/mma_dot.h"
 #include "linear/prepare.h"
 #include "linear/simt_dot.h"

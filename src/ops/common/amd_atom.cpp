@@ -12,6 +12,10 @@ std::string legalize_generation(const Target& target, int64_t& generation) {
   return format("{} is of generation {}, not {}", target.arch, own, generation);
 }
 
+void leave_room_for_two_waves(KernelSpec& spec) {
+  spec.kernel = format("kj::mma::TwoWavesPerSimd<{}>", spec.kernel);
+}
+
 bool AmdAtom::multiplies(kj_dtype dtype) const {
   if (dtype == KJ_F32) return is_mfma_;
   if (dtype == KJ_E4M3FNUZ) return is_mfma_ && generation_ == 3;
@@ -37,7 +41,7 @@ void AmdAtom::complete(KernelSpec& spec, bool bf16x3) const {
   // A slice gives each lane 16 bytes or one instruction's, unless high and low parts alternate sooner.
   const int64_t slice_bytes = !bf16x3 && (is_mfma_ || generation_ == 5) ? 64 : 32;
   spec.config.insert(spec.config.end(), {{"kGeneration", generation_}, {"kSliceBytes", slice_bytes}});
-  spec.kernel = format("kj::mma::TwoWavesPerSimd<{}>", spec.kernel);
+  leave_room_for_two_waves(spec);
 }
 
 }  // namespace kjit

@@ -22,6 +22,9 @@ inline bool is_on_amd_atom(const Choice& choice) {
 // Returns why the target cannot run that generation, or "".
 std::string legalize_generation(const Target& target, int64_t& generation);
 
+// Gives a kernel with AMD's matrix instructions its budget of registers.
+void leave_room_for_two_waves(KernelSpec& spec);
+
 class AmdAtom {
  public:
   AmdAtom(const Choice& choice, int generation_slot)

@@ -5,9 +5,7 @@
 namespace kjit::linear {
 namespace {
 
-constexpr int64_t kLanes = kj::mma::kSm80Shape.lanes;
 constexpr int64_t kTileRows = kj::mma::kSm80Shape.m;
-constexpr int64_t kMmaTokens = 8;
 constexpr int64_t kMaxSimtTokens = 8;
 constexpr int64_t kLaneElements = kStepK / 4;  // of one row or token, in one step
 constexpr int64_t kMaxRegisters = 240;
@@ -17,9 +15,13 @@ constexpr int64_t kUsualRegistersInFlight = 96;
 constexpr int64_t kUsualSharedBytes = 96 << 10;
 constexpr int64_t kNormSharedBytes = 2 << 10;  // beside the kernel's Storage
 
-int64_t own_tokens(const Choice& choice) {
-  return choice.params[kMma] != 0 ? ceil_div(choice.params[kBlockM], kMmaTokens) : choice.params[kBlockM];
+int64_t lanes_of(const Choice& choice) {
+  return (choice.params[kMma] == kByMfma ? kj::mma::kMfmaShape : kj::mma::kSm80Shape).lanes;
 }
+
+// That one instruction multiplies.
+int64_t tokens_at_once(const Choice& choice) { return std::array{1, 8, 16}.at(choice.params[kMma]); }
+int64_t own_tokens(const Choice& choice) { return ceil_div(choice.params[kBlockM], tokens_at_once(choice)); }
 
 int64_t stage_registers(const Problem& problem, const Choice& choice) {
   const auto& has = problem.compiled;
@@ -33,7 +35,7 @@ int64_t stage_registers(const Problem& problem, const Choice& choice) {
            ? 0
            : kLaneElements * element_size(problem) / 4 / (is_diagonal(choice) ? device::kQuadPieces : 1)) +
       (has[kXScaling] == device::kGroupScales ? 2 : 0);
-  return 2 * choice.params[kBlockN] / kTileRows * of_a_row + own_tokens(choice) * of_a_token;
+  return 4 * choice.params[kBlockN] / lanes_of(choice) * of_a_row + own_tokens(choice) * of_a_token;
 }
 
 int64_t registers_of(const Problem& problem, const Choice& choice) {
@@ -63,7 +65,7 @@ Block few_tokens_block(const Problem& problem, const Choice& choice) {
   const auto& params = choice.params;
   const int64_t sums = params[kWarps] * params[kBlockM] * (4 * params[kBlockN] + 16);
   const int64_t x_row = round_up((steps_of(problem) * kStepK + 24) * element_size(problem) + 16, 16);
-  return {params[kWarps] * kLanes, params[kStages],
+  return {params[kWarps] * lanes_of(choice), params[kStages],
           sums + (params[kStagesX] != 0 ? params[kBlockM] * x_row : 16)};
 }
 
@@ -71,9 +73,11 @@ std::string legalize_few_tokens(const Problem& problem, const Target& target, Ch
   auto& params = choice.params;
   const bool may_use_mma = target.has_tensor_cores() && problem.compiled[kDtype] != KJ_F32;
   params[kMma] = given_or(params[kMma], may_use_mma ? 1 : 0);
-  if (params[kMma] != 0 && !may_use_mma)
+  if (params[kMma] == kByMmaSync && !may_use_mma)
     return "mma is for 16-bit and fp8 operands, on a target with mma.sync";
-  params[kBlockM] = given_or(params[kBlockM], params[kMma] != 0 ? kMmaTokens : 1);
+  if (params[kMma] == kByMfma && (!target.has_mfma() || problem.compiled[kDtype] == KJ_F32))
+    return "mma=2 is for 16-bit and fp8 operands, on a target with MFMA";
+  params[kBlockM] = given_or(params[kBlockM], tokens_at_once(choice));
   if (params[kMma] == 0 && params[kBlockM] > kMaxSimtTokens)
     return format("without mma, block_m is at most {}", kMaxSimtTokens);
   params[kBlockN] = given_or(params[kBlockN], usual_block_n(problem, choice));
@@ -92,7 +96,7 @@ std::string legalize_few_tokens(const Problem& problem, const Target& target, Ch
   }
   // An MMA has room for these anyway, so one kernel serves them all.
   if (params[kMma] != 0 && params[kStagesX] == 0)
-    params[kBlockM] = is_diagonal(choice) ? 2 : std::max(params[kBlockM], kMmaTokens);
+    params[kBlockM] = is_diagonal(choice) ? 2 : std::max(params[kBlockM], tokens_at_once(choice));
   if (const int64_t bytes = few_tokens_block(problem, choice).shared_bytes; bytes > shared_bytes)
     return format("it takes {} bytes of shared memory, above {}", bytes, shared_bytes);
 
@@ -101,11 +105,12 @@ std::string legalize_few_tokens(const Problem& problem, const Target& target, Ch
       (kUsualRegistersInFlight - (works_on_x ? 32 : 0)) / stage_registers(problem, choice), 1, 4);
   params[kStages] =
       std::min(given_or(params[kStages], usual_stages), ceil_div(steps_of(problem), params[kWarps]));
-  const int64_t most = std::min(kMaxRegisters, kRegistersPerSm / (params[kWarps] * kLanes));
+  // A CU has twice an SM's registers, for waves of twice the lanes.
+  const int64_t per_thread = kRegistersPerSm / (params[kWarps] * kj::mma::kSm80Shape.lanes);
+  const int64_t most = std::min(kMaxRegisters, per_thread);
   if (const int64_t registers = registers_of(problem, choice); registers > most)
     return format("it takes about {} registers, above {}", registers, most);
-  const int64_t fitting =
-      kRegistersPerSm / (params[kWarps] * kLanes) / round_up(registers_of(problem, choice), 8);
+  const int64_t fitting = per_thread / round_up(registers_of(problem, choice), 8);
   params[kBlocksPerSm] = std::clamp<int64_t>(fitting, 1, given_or(params[kBlocksPerSm], kUsualBlocksPerSm));
   return "";
 }
@@ -122,6 +127,10 @@ std::vector<Choice> few_tokens_recipes(const Problem& problem, const Target& tar
   };
   if (!target.has_tensor_cores() || problem.compiled[kDtype] == KJ_F32) {
     for (const int64_t warps : {4, 8, 16}) add(std::min(tokens, kMaxSimtTokens / 2), kUnset, warps, kUnset);
+    for (const auto& [rows, warps] : {std::pair(16, 4), {16, 8}, {32, 4}, {32, 8}}) {
+      add(tokens, rows, warps, kUnset);
+      recipes.back().params[kMma] = kByMfma;
+    }
   } else if (tokens <= 2) {
     // Under PDL, blocks pile up on the first SMs that have room. So none of these leaves room for more than
     // it needs.

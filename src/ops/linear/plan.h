@@ -41,8 +41,11 @@ std::string legalize_few_tokens(const Problem& problem, const Target& target, Ch
 std::vector<Choice> few_tokens_recipes(const Problem& problem, const Target& target);
 Block few_tokens_block(const Problem& problem, const Choice& choice);
 
+// The values of its parameter `mma`.
+enum Multiplier : uint8_t { kByFma, kByMmaSync, kByMfma };
+
 inline bool is_diagonal(const Choice& choice) {
-  return choice.params[kMma] != 0 && choice.params[kBlockM] <= 2;
+  return choice.params[kMma] == kByMmaSync && choice.params[kBlockM] <= 2;
 }
 
 // ---- swap_ab.cpp ----

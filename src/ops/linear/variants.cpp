@@ -19,7 +19,7 @@ constexpr std::array kFewTokensParams{power_of_two_param("block_m", kBlockM, 1, 
                                       power_of_two_param("warps", kWarps, 2, 16),
                                       Field{.name = "stages", .slot = kStages, .max = 8},
                                       Field{.name = "stage_x", .slot = kStagesX, .min = 0, .max = 1},
-                                      Field{.name = "mma", .slot = kMma, .min = 0, .max = 1},
+                                      Field{.name = "mma", .slot = kMma, .min = kByFma, .max = kByMfma},
                                       kBlocksPerSmParam};
 constexpr std::array kHopperParams{
     power_of_two_param("block_m", kBlockM, 64, 256),
@@ -114,10 +114,12 @@ std::vector<Part> gemm_parts(const Choice& choice, const Block& block) {
     case Kind::swap_ab: return {{"linear/swap_ab.h", "kj::linear::SwapAb"}, kSm90Atom};
     case Kind::few_tokens: break;
   }
-  return {{"linear/few_tokens.h", "kj::linear::FewTokens"},
-          is_diagonal(choice)        ? Part{"linear/diagonal_dot.h", "kj::linear::DiagonalDot<Config>"}
-          : choice.params[kMma] != 0 ? Part{"linear/mma_dot.h", "kj::linear::MmaDot<Config>"}
-                                     : Part{"linear/simt_dot.h", "kj::linear::SimtDot<Config>"}};
+  constexpr Part kFewTokens{"linear/few_tokens.h", "kj::linear::FewTokens"};
+  if (choice.params[kMma] == kByMfma)
+    return {kFewTokens, {"linear/mfma_dot.h", "kj::linear::MfmaDot<Config>"}};
+  return {kFewTokens, is_diagonal(choice) ? Part{"linear/diagonal_dot.h", "kj::linear::DiagonalDot<Config>"}
+                      : choice.params[kMma] != 0 ? Part{"linear/mma_dot.h", "kj::linear::MmaDot<Config>"}
+                                                 : Part{"linear/simt_dot.h", "kj::linear::SimtDot<Config>"}};
 }
 
 KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normalizes) {
@@ -142,6 +144,7 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normal
     spec.config.insert(spec.config.end(), {{"kWarps", params[kWarps]},
                                            {"kStagesX", params[kStagesX] != 0},
                                            {"kBlocksPerSm", params[kBlocksPerSm]}});
+    if (params[kMma] == kByMfma) leave_room_for_two_waves(spec);
   } else if (kind == Kind::swap_ab) {
     spec.config.push_back({"kBlocksPerSm", params[kBlocksPerSm]});
     spec.arch_specific = true;
