@@ -101,12 +101,21 @@ struct Amd {
     for (int i = 0; i < kWords; ++i) fragment.words[i] = read.words[i];
   }
 
+  // For softmax's P. Where bf16 has no instruction, ties round up and NaNs get no test, which is a fifth of
+  // the work. The row's sum has the NaN anyway.
+  static KJ_DEVICE u32 pack_quickly(float low, float high) {
+#ifndef KJ_HARDWARE_BF16
+    if constexpr (kSame<T, bf16>) return zip_halves(bits_of(low) + 0x8000, bits_of(high) + 0x8000, true);
+#endif
+    return pack_pair<T>(low, high);
+  }
+
   // From a lane's values of an accumulator, whose columns become K.
   static KJ_DEVICE Fragment to_operand(const float* values) {
     Fragment a;
     KJ_UNROLL
     for (int i = 0; i < kShareWords; ++i) {
-      const u32 own = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+      const u32 own = pack_quickly(values[2 * i], values[2 * i + 1]);
       if constexpr (Instruction::kReplicatesK) {
         const u32 other = bits_of(exchange<16>(float_from_bits(own)));
         a.words[i] = Layout::lane_in_row() == 0 ? own : other;

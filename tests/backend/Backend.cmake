@@ -8,10 +8,11 @@ foreach(release IN ITEMS 12.1 12.8)
 endforeach()
 suite(hiprtc backend-tests --test-suite=hiprtc)
 suite(amd-code backend-tests --test-suite=amd_code)
+suite(amd-matrix-code backend-tests --test-suite=amd_matrix_code)
 # conda-forge's ROCm needs the C++ library that it comes with, which is newer than the system's.
 set(rocm ${KERNJIT_TEST_SDKS}/rocm)
 if(EXISTS ${rocm})
-  set_property(TEST hiprtc amd-code APPEND PROPERTY ENVIRONMENT ROCM_PATH=${rocm} LD_PRELOAD=${rocm}/lib/libstdc++.so.6)
+  set_property(TEST hiprtc amd-code amd-matrix-code APPEND PROPERTY ENVIRONMENT ROCM_PATH=${rocm} LD_PRELOAD=${rocm}/lib/libstdc++.so.6)
 endif()
 
 add_library(host_templates OBJECT backend/host_templates.cpp)

@@ -1,57 +1,15 @@
 // The real hipRTC and HIP runtime, and clang for the archs that are newer than them. No GPU is needed.
+#include "backend/amd_tools.h"
 #include "backend/gpu/api.h"
 #include "backend/hip/api.h"
 #include "backend/hip/code_object.h"
 #include "backend/hip/hiprtc.h"
 #include "backend/shared_library.h"
-#include "core/process.h"
 #include "support/random_cases.h"
 #include "support/support.h"
 
 namespace kjit::test {
 namespace {
-
-const Compiler& hiprtc() {
-  InstalledCompiler& installed = runtime().store().compiler(KJ_BACKEND_HIP);
-  if (!installed.exists()) skip(installed.why_missing());
-  return installed.open();
-}
-
-std::string run_llvm(std::vector<std::string> command) {
-  command[0] = format("{}/llvm/bin/{}", KERNJIT_TEST_SDKS, command[0]);
-  if (!is_file(command[0])) skip(format("there is no {}", command[0]));
-  const ProcessResult result = run_process(command);
-  REQUIRE_MESSAGE(result.status == 0, result.output);
-  return result.output;
-}
-
-std::string compile_for_amd(const Source& source) {
-  if (source.arch != "gfx950" && source.arch != "gfx1250") return hiprtc().compile(source).code;
-  const TemporaryDirectory directory;
-  replace_file(directory / "kernel.hip", source.text);
-  std::vector<std::string> command{"clang++-22",
-                                   "-x",
-                                   "hip",
-                                   "--cuda-device-only",
-                                   "--no-gpu-bundle-output",
-                                   "-nogpulib",
-                                   "-nogpuinc",
-                                   "-Wall",
-                                   "-Werror",
-                                   "-c",
-                                   directory / "kernel.hip",
-                                   "-o",
-                                   directory / "kernel.o"};
-  command.insert(command.end(), source.options.begin(), source.options.end());
-  run_llvm(command);
-  return read_file(directory / "kernel.o", SIZE_MAX);
-}
-
-std::vector<std::string> instructions_of(const std::string& code) {
-  const TemporaryDirectory directory;
-  replace_file(directory / "kernel.o", code);
-  return split(run_llvm({"llvm-objdump-22", "-d", directory / "kernel.o"}), "\n");
-}
 
 void check_code(const Solution& solution, const Target& target) {
   INFO(target.arch, " ", describe(solution.problem), " with ", describe(solution.choice));

@@ -1,6 +1,8 @@
 // The real NVRTC, with no GPU.
 #include "offline/kernel_set.h"
+#include "offline/peak.h"
 #include "offline/process_pool.h"
+#include "ops/attention/variants.h"
 #include "support/random_cases.h"
 #include "support/support.h"
 
@@ -105,6 +107,39 @@ TEST_CASE("a choice that nearly fills shared memory fits") {
       target);
   CHECK(solution.problem.op->kernels(solution).front().shared_bytes > target.shared_bytes() - 1024);
   check_kernels({solution}, target);
+}
+
+TEST_CASE("attention's rules for the other archs keep an SM busy and spill nothing") {
+  const bool newest = nvrtc().version() >= "NVRTC 13";
+  for (const char* arch : newest ? std::vector{"sm_80", "sm_89", "sm_100", "sm_120"} : std::vector{"sm_86"}) {
+    const Target target = parse_target(arch);
+    for (const auto& [head_dim, queries, least_warps] :
+         {std::tuple(128, 1, 8), {128, 4096, 8}, {256, 4096, 6}}) {
+      const Solution solution = table_solution(
+          format(
+              R"("op": "attention", "dtype": "bf16", "causal": true, "heads": 8, "head_dim": {}, "seqlen_q": {}, "seqlen_k": 4096)",
+              head_dim, queries),
+          target);
+      INFO(arch, " ", describe(solution.problem), " with ", describe(solution.choice));
+      const Resources used =
+          nvrtc().resources(specialize(solution.problem.op->kernels(solution).front(), target));
+      CHECK(used.scratch_bytes == 0);
+      // The driver keeps 1 KiB for each block. Even 255 registers leave room for 8 warps.
+      const int64_t blocks = (target.shared_bytes() + 1024) / (used.shared_bytes + 1024);
+      CHECK(blocks * solution.choice.params[attention::kWarpsM] *
+                solution.choice.params[attention::kWarpsN] >=
+            least_warps);
+    }
+  }
+}
+
+TEST_CASE("the kernels that find the peak compile cleanly") {
+  for (const char* arch : {"sm_75", "sm_80", "sm_90"}) {
+    const Target target = parse_target(arch);
+    const Resources used = nvrtc().resources(specialize(peak_kernel(target), target));
+    CHECK(join(used.remarks) == "");
+    CHECK(used.scratch_bytes == 0);
+  }
 }
 
 TEST_CASE("GroupNorm compiles in both layouts") {

@@ -68,6 +68,15 @@ TEST_CASE("a rule that is not legal is passed over, and explain says why") {
   CHECK(why.route.choice.variant->name == "persistent");
 }
 
+TEST_CASE("a table may name several archs") {
+  const Tuning tuning = UserTables().add(R"("arch": ["sm_86", "gfx1100"])", looped(64)).tuning();
+  const char* members = R"("dtype": "bf16", "rows": 1, "cols": 4096)";
+  CHECK_CONTAINS(picked(tuning, "sm_86", members), "looped threads=64");
+  CHECK_CONTAINS(picked(tuning, "gfx1100", members), "looped threads=64");
+  CHECK_CONTAINS(picked(tuning, "sm_89", members), "persistent");
+  CHECK_REFUSES(UserTables().add(R"("arch": ["sm_86", "any"])", looped(64)).tuning(), "is not a target");
+}
+
 TEST_CASE("a batch-invariant problem passes over rules that test the batch") {
   const Tuning tuning =
       UserTables().add(R"("arch": "any")", looped(64, R"("rows": {"max": 8})") + "," + looped(128)).tuning();

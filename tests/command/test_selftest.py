@@ -1,0 +1,44 @@
+"""The self-test, on the host. Its compiler is wrapped, to make a kernel wrong or crash."""
+
+import pytest
+
+SELFTEST = ("selftest", "--device", "host")
+
+
+@pytest.mark.sweep
+def test_it_passes_and_covers_every_op(machine):
+    report = machine.json(*SELFTEST, timeout=600)
+    assert (report["failed"], report["not_run"]) == (0, 0)
+    ops = {op["op"] for op in machine.json("info")["ops"] if not op["op"].endswith("_weights")}
+    assert {result["problem"]["op"] for result in report["results"]} == ops
+
+
+def test_a_wrong_kernel_and_a_crash_are_named_and_the_rest_is_timed(machine):
+    machine.workload([32, 64, 96], rows=2)
+    wrong = """grep -q 'KJ_KERNEL(.*_32,' "$1" && sed -i 's|return 1.0F / __builtin_sqrtf|return 1.1F / __builtin_sqrtf|' "$1" """
+    crash = """grep -q 'KJ_KERNEL(.*_64,' "$1" && sed -i 's|kj::host::current = self;|__builtin_trap();|' "$1" """
+    env = machine.compiler(f"{wrong}\n{crash}")
+    report = machine.json(*SELFTEST, "workload.json", env=env, status=1)
+    first, second, third = report["results"]
+    assert (first["outcome"], second["outcome"], third["outcome"]) == ("failed", "failed", "passed")
+    assert first["why"].startswith("out: element 0 is")
+    assert "crashed" in second["why"]
+    assert third["microseconds"] > 0
+    assert third["share_of_copy"] > 0
+    assert report["peak_tflops"] > 0
+
+    text = machine.text(*SELFTEST, "workload.json", env=env, status=1)
+    assert text.count("FAILED") == 2
+    assert text.endswith("1 passed, 2 failed, 0 not run\n")
+
+
+def test_what_the_budget_cuts_off_does_not_pass(machine):
+    machine.workload(32, rows=2)
+    report = machine.json(*SELFTEST, "workload.json", "--budget", "0.001s", status=1)
+    assert (report["passed"], report["not_run"]) == (0, 1)
+
+
+def test_the_grid_for_a_new_gpu_is_built_in(machine):
+    shipped = machine.root / "cache/workloads/new-gpu-grid.json"
+    words = ("warm", "--target", "gfx942", "--dry-run")
+    assert machine.json(*words, "--grid") == machine.json(*words, shipped)
