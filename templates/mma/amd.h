@@ -80,7 +80,11 @@ struct Amd {
     constexpr int kSliceK = kKBytes / 2;
     constexpr int kWhole = round_up(kK, 16) / kSliceK * kSliceK;
     KJ_UNROLL
-    for (int k = 0; k < kWhole; k += kSliceK) visit(Amd{}, k);
+    for (int k = 0; k < kWhole; k += kSliceK) {
+      visit(Amd{}, k);
+      // Narrow waves have twice the data in each lane, and reading later slices ahead would spill it.
+      if constexpr (Layout::kLanes == 32) pin_loads();
+    }
     if constexpr (kWhole < kK) visit(Amd<Instruction, T, 32>{}, kWhole);
   }
 

@@ -90,10 +90,11 @@ std::string legalize_on_amd(const Problem& problem, const Target& target, Choice
   const AmdAtom atom(choice, kGeneration);
   const auto least_warps_n = static_cast<int64_t>(std::bit_ceil(
       static_cast<uint64_t>(ceil_div(problem.compiled[kHeadDimV] * params[kMmaM], 4 * atom.shape().lanes))));
+  const int64_t least_waves = problem.compiled[kHeadDim] > 256 ? 8 : 4;  // whose registers stage K
   std::string why;
   for (const bool wants_two_waves : {true, false}) {
     for (const int64_t warps_m : given_or_any(given.params[kWarpsM], {8, 4, 2, 1})) {
-      const int64_t usual = std::max(least_warps_n, 4 / warps_m);
+      const int64_t usual = std::max(least_warps_n, least_waves / warps_m);
       for (const int64_t warps_n : given_or_any(given.params[kWarpsN], {usual, 2 * usual})) {
         for (const int64_t keys : given_or_any(given.params[kBlockN], {64, 32, 16})) {
           params[kWarpsM] = warps_m;
