@@ -146,6 +146,7 @@ struct QuantizeOptions {
   std::optional<Tensor> static_scale{};
   std::optional<Tensor> dynamic_scales{};
   int64_t group_size = 0;
+  kj_options options = 0;
 };
 
 struct LinearOptions {
@@ -433,7 +434,7 @@ inline kj_conv3d_args conv3d_args(const Queue& queue, const Tensor& x, const Con
 
 inline kj_quantize_args quantize_args(const Queue& queue, const Tensor& x, const Tensor& out,
                                       const QuantizeOptions& options) {
-  auto args = queued<kj_quantize_args>(queue);
+  auto args = queued<kj_quantize_args>(queue, options.options);
   args.x = &x;
   args.out = &out;
   args.static_scale = pointer(options.static_scale);

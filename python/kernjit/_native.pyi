@@ -131,6 +131,7 @@ def rms_norm(
     epilogue_tensors: Mapping[str, _Tensor] | None = None,
     batch_invariant: bool = False,
     dependent_launch: bool = False,
+    fnuz_224: bool = False,
 ) -> _T: ...
 def layer_norm(
     x: _T,
@@ -158,6 +159,7 @@ def layer_norm(
     epilogue_tensors: Mapping[str, _Tensor] | None = None,
     batch_invariant: bool = False,
     dependent_launch: bool = False,
+    fnuz_224: bool = False,
 ) -> _T: ...
 def softmax(
     x: _T,
@@ -317,6 +319,7 @@ def quantize(
     out: _Tensor | None = None,
     dynamic_scales: _Tensor | None = None,
     dependent_launch: bool = False,
+    fnuz_224: bool = False,
 ) -> tuple[_T, _T | None]: ...
 def linear(
     x: _T,
@@ -347,6 +350,7 @@ def linear(
     epilogue_arguments: Mapping[str, float] | None = None,
     epilogue_tensors: Mapping[str, _Tensor] | None = None,
     dependent_launch: bool = False,
+    fnuz_224: bool = False,
 ) -> _T: ...
 def experts(
     x: _T,
@@ -401,6 +405,7 @@ def rope(
     rotate_last: bool = False,
     interleaved_sections: bool = False,
     dependent_launch: bool = False,
+    fnuz_224: bool = False,
 ) -> tuple[_T, _T | None]: ...
 def sample(
     logits: _T,

@@ -16,7 +16,9 @@ def test_it_passes_and_covers_every_op(machine):
 def test_a_wrong_kernel_and_a_crash_are_named_and_the_rest_is_timed(machine):
     machine.workload([32, 64, 96], rows=2)
     wrong = """grep -q 'KJ_KERNEL(.*_32,' "$1" && sed -i 's|return 1.0F / __builtin_sqrtf|return 1.1F / __builtin_sqrtf|' "$1" """
-    crash = """grep -q 'KJ_KERNEL(.*_64,' "$1" && sed -i 's|kj::host::current = self;|__builtin_trap();|' "$1" """
+    crash = (
+        """grep -q 'KJ_KERNEL(.*_64,' "$1" && sed -i 's|kj::host::current = self;|__builtin_trap();|' "$1" """
+    )
     env = machine.compiler(f"{wrong}\n{crash}")
     report = machine.json(*SELFTEST, "workload.json", env=env, status=1)
     first, second, third = report["results"]
