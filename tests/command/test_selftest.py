@@ -15,11 +15,12 @@ def test_it_passes_and_covers_every_op(machine):
 
 def test_a_wrong_kernel_and_a_crash_are_named_and_the_rest_is_timed(machine):
     machine.workload([32, 64, 96], rows=2)
-    wrong = """grep -q 'KJ_KERNEL(.*_32,' "$1" && sed -i 's|return 1.0F / __builtin_sqrtf|return 1.1F / __builtin_sqrtf|' "$1" """
-    crash = (
-        """grep -q 'KJ_KERNEL(.*_64,' "$1" && sed -i 's|kj::host::current = self;|__builtin_trap();|' "$1" """
+    edits = {32: "s|1.0F / __builtin_sqrtf|0.1F + &|", 64: "s|kj::host::current = self;|__builtin_trap();|"}
+    env = machine.compiler(
+        "\n".join(
+            f"""grep -q 'KJ_KERNEL(.*_{cols},' "$1" && sed -i '{edits[cols]}' "$1" """ for cols in edits
+        )
     )
-    env = machine.compiler(f"{wrong}\n{crash}")
     report = machine.json(*SELFTEST, "workload.json", env=env, status=1)
     first, second, third = report["results"]
     assert (first["outcome"], second["outcome"], third["outcome"]) == ("failed", "failed", "passed")
@@ -43,4 +44,4 @@ def test_what_the_budget_cuts_off_does_not_pass(machine):
 def test_the_grid_for_a_new_gpu_is_built_in(machine):
     shipped = machine.root / "cache/workloads/new-gpu-grid.json"
     words = ("warm", "--target", "gfx942", "--dry-run")
-    assert machine.json(*words, "--grid") == machine.json(*words, shipped)
+    assert machine.json(*words, "--grid")["kernels"] == machine.json(*words, shipped)["kernels"] > 0

@@ -169,7 +169,7 @@ TEST_CASE("a hundred rules over three sizes reach what trying every size does, w
 TEST_CASE("mla is not legal where half of V is wider than a wgmma") {
   const Problem wanted = problem(
       R"("op": "attention", "dtype": "f16", "head_dim": 576, "heads": 8, "batch": 1, "seqlen_q": 1, "seqlen_k": 64)");
-  Choice choice{&wanted.op->variants().back()};
+  Choice choice{&*std::ranges::find(wanted.op->variants(), "mla", &Variant::name)};
   CHECK(wanted.op->legalize(wanted, parse_target("sm_90"), choice) == "a wgmma has at most 256 columns");
 }
 
