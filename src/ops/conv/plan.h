@@ -1,13 +1,14 @@
 // What a complete choice comes to: its path, its kernels and its tiles.
 #pragma once
 
+#include "ops/common/amd_atom.h"
 #include "ops/common/warp_specialized.h"
 #include "ops/conv/conv.h"
 
 namespace kjit::conv {
 
-enum class Kind : uint8_t { portable, tensor_core, hopper, depthwise };
-enum Param : uint8_t { kWinograd, kBlockM, kBlockN, kFold, kFlat, kTileRows, kTileColumns, kTmaStore };
+enum class Kind : uint8_t { portable, tensor_core, hopper, depthwise, mfma, wmma };
+enum Param : uint8_t { kWinograd, kBlockM, kBlockN, kFold, kFlat, kTileRows, kTileColumns, kTmaStore, kGeneration };
 
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());

@@ -19,7 +19,7 @@ constexpr std::array kFewTokensParams{power_of_two_param("block_m", kBlockM, 1, 
                                       power_of_two_param("warps", kWarps, 2, 16),
                                       Field{.name = "stages", .slot = kStages, .max = 8},
                                       Field{.name = "stage_x", .slot = kStagesX, .min = 0, .max = 1},
-                                      Field{.name = "mma", .slot = kMma, .min = 0, .max = 1},
+                                      Field{.name = "mma", .slot = kMma, .min = kByFma, .max = kByMfma},
                                       kBlocksPerSmParam};
 constexpr std::array kHopperParams{
     power_of_two_param("block_m", kBlockM, 64, 256),
@@ -30,15 +30,26 @@ constexpr std::array kSwapAbParams{
     Field{.name = "block_m", .slot = kBlockM, .min = 16, .max = 256, .step = 16},
     power_of_two_param("block_n", kBlockN, 64, 256), kBlocksPerSmParam,
     Field{.name = "split_k", .slot = kSplitK, .max = kMaxClusterBlocks}};
-constexpr std::array kVariants{Variant{"portable", kTiledParams}, Variant{"few_tokens", kFewTokensParams},
+constexpr std::array<Field, 3> amd_params(const Field& generation) {
+  return {power_of_two_param("block_m", kBlockM, 32, 128), power_of_two_param("block_n", kBlockN, 64, 128),
+          generation};
+}
+constexpr std::array kMfmaParams = amd_params(mfma_generation_param(kGeneration));
+constexpr std::array kWmmaParams = amd_params(wmma_generation_param(kGeneration));
+constexpr std::array kVariants{Variant{"portable", kTiledParams},
+                               Variant{"few_tokens", kFewTokensParams},
                                Variant{"tensor_core", kTiledParams, kNeedsMmaSync},
                                Variant{"hopper", kHopperParams, kNeedsWgmma},
-                               Variant{"swap_ab", kSwapAbParams, kNeedsWgmma}};
+                               Variant{"swap_ab", kSwapAbParams, kNeedsWgmma},
+                               Variant{"mfma", kMfmaParams, kNeedsMfma},
+                               Variant{"wmma", kWmmaParams, kNeedsWmma}};
 
 // What the multiplier reads. Where fp8 has to be widened, f16 is the cheaper, and bf16 has the range for
 // scales.
-kj_dtype operand_dtype(const Problem& problem, Kind kind) {
+kj_dtype operand_dtype(const Problem& problem, const Choice& choice) {
   const auto& has = problem.compiled;
+  const Kind kind = kind_of(choice);
+  if (is_on_amd_atom(choice) && amd_reads_as_stored(problem, choice)) return has[kDtype];
   if (!kE4m3.has(has[kDtype]) || kind == Kind::hopper || kind == Kind::swap_ab) return has[kDtype];
   const bool scaled = has[kXScaling] == device::kGroupScales || has[kWeightScaling] == device::kBlockScales;
   return scaled && kind != Kind::few_tokens ? KJ_BF16 : KJ_F16;
@@ -64,7 +75,7 @@ void add_input(const Problem& problem, bool normalizes, KernelSpec& spec) {
 
 void add_output(const Problem& problem, KernelSpec& spec) {
   const auto& has = problem.compiled;
-  spec.config.insert(spec.config.end(), {{"Out", KernelSpec::ElementType{gemm_out_dtype(problem)}},
+  spec.config.insert(spec.config.end(), {{"Out", output_type(gemm_out_dtype(problem), has[kFnuz224])},
                                          {"kOutFeatures", has[kOutFeatures]},
                                          {"kAlignedOut", has[kAlignedOut] != 0},
                                          {"kXScaling", has[kXScaling]},
@@ -87,6 +98,12 @@ std::vector<Part> gemm_parts(const Choice& choice, const Block& block) {
     case Kind::portable: return {{"gemm/simt.h", "kj::gemm::Simt"}, kLoader, kEpilogue};
     case Kind::tensor_core:
       return {{"gemm/multistage.h", "kj::gemm::Multistage"}, kSm80Atom, kLoader, kEpilogue};
+    case Kind::mfma:
+    case Kind::wmma:
+      return {{"gemm/multistage.h", "kj::gemm::Multistage"},
+              AmdAtom(choice, kGeneration).part(),
+              kLoader,
+              kEpilogue};
     case Kind::hopper:
       return {{"gemm/warp_specialized.h", "kj::gemm::WarpSpecialized"},
               kSm90Atom,
@@ -97,10 +114,12 @@ std::vector<Part> gemm_parts(const Choice& choice, const Block& block) {
     case Kind::swap_ab: return {{"linear/swap_ab.h", "kj::linear::SwapAb"}, kSm90Atom};
     case Kind::few_tokens: break;
   }
-  return {{"linear/few_tokens.h", "kj::linear::FewTokens"},
-          is_diagonal(choice)        ? Part{"linear/diagonal_dot.h", "kj::linear::DiagonalDot<Config>"}
-          : choice.params[kMma] != 0 ? Part{"linear/mma_dot.h", "kj::linear::MmaDot<Config>"}
-                                     : Part{"linear/simt_dot.h", "kj::linear::SimtDot<Config>"}};
+  constexpr Part kFewTokens{"linear/few_tokens.h", "kj::linear::FewTokens"};
+  if (choice.params[kMma] == kByMfma)
+    return {kFewTokens, {"linear/mfma_dot.h", "kj::linear::MfmaDot<Config>"}};
+  return {kFewTokens, is_diagonal(choice) ? Part{"linear/diagonal_dot.h", "kj::linear::DiagonalDot<Config>"}
+                      : choice.params[kMma] != 0 ? Part{"linear/mma_dot.h", "kj::linear::MmaDot<Config>"}
+                                                 : Part{"linear/simt_dot.h", "kj::linear::SimtDot<Config>"}};
 }
 
 KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normalizes) {
@@ -111,7 +130,7 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normal
       .name = name_of(problem, choice.variant->name),
       .config = {{"Weight", element_type(problem, kWeightDtype)},
                  {"kForm", problem.compiled[kForm]},
-                 {"Operand", KernelSpec::ElementType{operand_dtype(problem, kind)}},
+                 {"Operand", KernelSpec::ElementType{operand_dtype(problem, choice)}},
                  {"kBf16x3", false},
                  {"kBlockM", params[kBlockM]},
                  {"kBlockN", params[kBlockN]},
@@ -125,6 +144,7 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normal
     spec.config.insert(spec.config.end(), {{"kWarps", params[kWarps]},
                                            {"kStagesX", params[kStagesX] != 0},
                                            {"kBlocksPerSm", params[kBlocksPerSm]}});
+    if (params[kMma] == kByMfma) leave_room_for_two_waves(spec);
   } else if (kind == Kind::swap_ab) {
     spec.config.push_back({"kBlocksPerSm", params[kBlocksPerSm]});
     spec.arch_specific = true;
@@ -134,8 +154,9 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normal
     block.hopper.add_to(spec);
     spec.in_clusters = cluster_of(choice) > 1;
   } else {
-    spec.config.push_back({"kGateSpan", params[kBlockN] / (kind == Kind::tensor_core ? 2 : 1)});
+    spec.config.push_back({"kGateSpan", params[kBlockN] / (kind == Kind::portable ? 1 : 2)});
   }
+  if (is_on_amd_atom(choice)) AmdAtom(choice, kGeneration).complete(spec, /*bf16x3=*/false);
   return spec;
 }
 
@@ -153,11 +174,13 @@ Solution quantizing(const Problem& problem) {
   own.compiled[rows::kOuterDims] = 1;
   own.compiled[quantize::kOutDtype] = has[kOutDtype];
   own.compiled[quantize::kQuantization] = has[kQuantization];
+  own.compiled[quantize::kFnuz224] = has[kFnuz224];
   return {own, own.op->generic(own).value().choice};  // a choice that is legal for every width
 }
 
 std::string LinearOp::legalize(const Problem& problem, const Target& target, Choice& choice) const {
   if (!choice.variant->exists_on(target)) return choice.variant->why_missing_on(target);
+  if (is_on_amd_atom(choice)) return legalize_on_amd(problem, target, choice);
   return kind_of(choice) == Kind::few_tokens ? legalize_few_tokens(problem, target, choice)
          : kind_of(choice) == Kind::swap_ab  ? legalize_swap_ab(problem, target, choice)
                                              : legalize_tiled(problem, target, choice);
@@ -167,6 +190,7 @@ std::vector<Choice> LinearOp::recipes(const Problem& problem, const Target& targ
   std::vector<Choice> all = few_tokens_recipes(problem, target);
   std::ranges::copy(swap_ab_recipes(problem), std::back_inserter(all));
   std::ranges::copy(tiled_recipes(problem, target), std::back_inserter(all));
+  std::ranges::copy(amd_recipes(problem, target), std::back_inserter(all));
   return all;
 }
 
