@@ -30,15 +30,22 @@ class CpAsyncLoader {
     return now;
   }
 
-  // All addresses come first, so that the lookups of pages overlap.
-  template <class To, class Source>
-  KJ_DEVICE void request(To& to, int tile, Source source) const {
+  // All addresses come first, so that the lookups of pages overlap. Within a run of keys, each is a step from
+  // the one before.
+  template <class To, class From>
+  KJ_DEVICE void request(To& to, int tile, const From& from) const {
+    constexpr u32 kRowStep = ceil_div(kThreads, To::kPiecesInRow);
+    constexpr bool kSteps = kThreads % To::kPiecesInRow == 0 && From::kRun % kRowStep == 0;
+    constexpr u32 kPiecesInRun = kSteps ? From::kRun / kRowStep : 1;
     if (tile < source_.end_tile) {
-      const void* addresses[ceil_div(To::kPieces, kThreads)];
-      To::template for_each_piece<kThreads>(
-          [&](int nth, int row, int column) { addresses[nth] = source(row, column); });
-      To::template for_each_piece<kThreads>(
-          [&](int nth, int row, int column) { cp_async(&to.at[row][column], addresses[nth]); });
+      const typename Config::Kv* addresses[ceil_div(To::kPieces, kThreads)];
+      To::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+        addresses[nth] = nth % kPiecesInRun == 0 ? from.address(row, column)
+                                                 : addresses[nth - 1] + kRowStep * from.view.token_stride;
+      });
+      To::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+        cp_async<16>(&to.at[row][column], addresses[nth], from.has(row, column));
+      });
     }
     cp_async_commit();
   }

@@ -19,21 +19,32 @@ struct KvSource {
   int head;
   int end_tile;
 
-  KJ_DEVICE auto k(int tile) const { return pieces<Config::kHeadDim>(args.k, tile); }
-  KJ_DEVICE auto v(int tile) const { return pieces<Config::kHeadDimV>(args.v, tile); }
+  // A tile of K or V.
+  template <int kColumns>
+  struct Tile {
+    // So many of its keys are a token stride apart, and share the lookup of their page.
+    static constexpr u32 kRun = Config::kPageSize == 0 ? Config::kBlockN : Config::kPageRun;
+
+    const KvSource& source;
+    const View& view;
+    int first_key;
+
+    KJ_DEVICE bool has(int row, int column) const {
+      return row < source.sequence.keys - first_key && column < kColumns;
+    }
+    KJ_DEVICE const Kv* address(u32 row, int column) const {
+      return source.address_of(view, first_key + row / kRun * kRun) + row % kRun * view.token_stride + column;
+    }
+    KJ_DEVICE const Kv* operator()(u32 row, int column) const {
+      const Kv* piece = address(row, column);
+      return has(row, column) ? piece : nullptr;
+    }
+  };
+
+  KJ_DEVICE Tile<Config::kHeadDim> k(int tile) const { return {*this, args.k, tile * Config::kBlockN}; }
+  KJ_DEVICE Tile<Config::kHeadDimV> v(int tile) const { return {*this, args.v, tile * Config::kBlockN}; }
 
  private:
-  // kPageRun keys of a tile lie in one page, so their pieces share one lookup.
-  template <int kColumns>
-  KJ_DEVICE auto pieces(const View& view, int tile) const {
-    return [this, &view, tile](u32 row, int column) -> const Kv* {
-      const Kv* run = address_of(view, tile * Config::kBlockN + row / Config::kPageRun * Config::kPageRun);
-      const Kv* piece = run + row % Config::kPageRun * view.token_stride + column;
-      const bool exists = static_cast<int>(row) < sequence.keys - tile * Config::kBlockN && column < kColumns;
-      return exists ? piece : nullptr;
-    };
-  }
-
   KJ_DEVICE const Kv* address_of(const View& view, u32 key) const {
     if constexpr (Config::kPageSize == 0) {
       return address_in<Kv>(view, sequence.batch, head, sequence.first_key + key);

@@ -28,11 +28,6 @@ KJ_DEVICE void cp_async_word(void* destination, const void* source) {
                : "memory");
 }
 
-// 16 bytes, which are zeros if `source` is null.
-KJ_DEVICE void cp_async(void* destination, const void* source) {
-  cp_async<16>(destination, source, source != nullptr);
-}
-
 KJ_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 KJ_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -44,10 +39,11 @@ KJ_DEVICE void cp_async_wait() {
 
 #else
 
-KJ_DEVICE void cp_async(void* destination, const void* source) {
-  u32 words[4] = {};
-  if (source != nullptr) load_words<16, Reuse::normal>(words, source);
-  store_words<16, Reuse::normal>(destination, words);
+template <int kBytes>
+KJ_DEVICE void cp_async(void* destination, const void* source, bool present) {
+  u32 words[kBytes / 4] = {};
+  if (present) load_words<kBytes, Reuse::normal>(words, source);
+  store_words<kBytes, Reuse::normal>(destination, words);
 }
 
 KJ_DEVICE void cp_async_commit() {}

@@ -11,7 +11,8 @@ template <class T, int kRows, int kColumns>
 struct alignas(16) SharedTile {
   using Element = T;
   static constexpr int kPiece = 8;  // the elements that a thread moves at once
-  static constexpr int kPieces = kRows * kColumns / kPiece;
+  static constexpr int kPiecesInRow = kColumns / kPiece;
+  static constexpr int kPieces = kRows * kPiecesInRow;
 
   T at[kRows][kColumns + 16 / sizeof(T)];
 
@@ -28,7 +29,7 @@ struct alignas(16) SharedTile {
   // Calls visit(nth, row, column) for this thread's pieces.
   template <int kThreads, class Visit>
   static KJ_DEVICE void for_each_piece(Visit visit) {
-    constexpr u32 kInRow = kColumns / kPiece;
+    constexpr u32 kInRow = kPiecesInRow;
     const u32 thread = thread_index() % kThreads;  // tells the compiler which rows a piece can be in
     KJ_UNROLL
     for (int nth = 0; nth < ceil_div(kPieces, kThreads); ++nth) {

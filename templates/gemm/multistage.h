@@ -35,16 +35,22 @@ class Multistage {
     auto& stages = large_shared<Stage[Config::kStages], Config::kSharedBytes>();
     WorkTile work(args);
     TileA::template for_each_piece<kThreads>([&](int nth, int row, int /*column*/) { work.adopt(nth, row); });
-    Transfer<Fetched<decltype(work.a(0, 0, 0))>, TileA> a;
-    Transfer<Fetched<decltype(work.b(0, 0, 0))>, TileB> b;
+    using SourceA = Fetched<decltype(work.a(0, 0, 0))>;
+    using SourceB = Fetched<decltype(work.b(0, 0, 0))>;
+    // Then a request has no branch and follows the MMAs, which hide its addressing.
+    constexpr bool kAllAsync = kIsAddress<SourceA> && kIsAddress<SourceB>;
+    Transfer<SourceA, TileA> a;
+    Transfer<SourceB, TileB> b;
+    const auto stage_of = [&](u32 step) -> Stage& { return stages[step % Config::kStages]; };
     const auto request = [&](int step) {
-      Stage& stage = stages[step % Config::kStages];
-      if (step < work.steps.end) {
+      Stage& stage = stage_of(step);
+      const bool exists = step < work.steps.end;
+      if (kAllAsync || exists) {
         TileA::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-          a.start(nth, &stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)));
+          a.start(nth, &stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)), exists);
         });
         TileB::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-          b.start(nth, &stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)));
+          b.start(nth, &stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)), exists);
         });
       }
       cp_async_commit();
@@ -52,8 +58,8 @@ class Multistage {
     };
     const auto land = [&](int step) {
       if (step >= work.steps.end) return;
-      a.land(stages[step % Config::kStages].a);
-      b.land(stages[step % Config::kStages].b);
+      a.land(stage_of(step).a);
+      b.land(stage_of(step).b);
     };
 
     pdl_wait();
@@ -68,8 +74,9 @@ class Multistage {
     for (int step = work.steps.begin; step < work.steps.end; ++step) {
       cp_async_wait<kAhead - 1>();
       sync_block();
-      request(step + kAhead);
-      multiply(acc, stages[step % Config::kStages]);
+      if constexpr (!kAllAsync) request(step + kAhead);
+      multiply(acc, stage_of(step));
+      if constexpr (kAllAsync) request(step + kAhead);
       if constexpr (Config::kStages == 1) sync_block();
       land(step + kAhead);
       if (Config::kBf16x3 && (step % kStepsPerPromotion == 0 || step + 1 == work.steps.end)) {
@@ -77,6 +84,7 @@ class Multistage {
         for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc[m]);
       }
     }
+    cp_async_wait<0>();
 
     constexpr int kRows = Layout::kRowsPerLane * kMmaM;
     constexpr int kRuns = kWarpN / Layout::kRunSpan;
@@ -138,9 +146,9 @@ class Multistage {
   struct Transfer {
     Source pieces[ceil_div(Tile::kPieces, kThreads)] = {};
 
-    KJ_DEVICE void start(int nth, void* destination, const Source& source) {
+    KJ_DEVICE void start(int nth, void* destination, const Source& source, bool exists) {
       if constexpr (kIsAddress<Source>) {
-        cp_async(destination, source);
+        cp_async<16>(destination, source, exists && source != nullptr);
       } else {
         pieces[nth] = source;
       }

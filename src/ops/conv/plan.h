@@ -8,7 +8,17 @@
 namespace kjit::conv {
 
 enum class Kind : uint8_t { portable, tensor_core, hopper, depthwise, mfma, wmma };
-enum Param : uint8_t { kWinograd, kBlockM, kBlockN, kFold, kFlat, kTileRows, kTileColumns, kTmaStore, kGeneration };
+enum Param : uint8_t {
+  kWinograd,
+  kBlockM,
+  kBlockN,
+  kFold,
+  kFlat,
+  kTileRows,
+  kTileColumns,
+  kTmaStore,
+  kGeneration
+};
 
 inline Kind kind_of(const Choice& choice) {
   return static_cast<Kind>(choice.variant - all_variants().data());
