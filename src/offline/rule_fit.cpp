@@ -16,7 +16,7 @@ constexpr double kRuleCost = 0.01;
 // A rule that reaches unmeasured problems must be right for several measured ones.
 constexpr double kGeneralRuleCost = 0.06;
 // One that overrules a suggestion takes problems whose waves may be quite different.
-constexpr double kOverrulingCost = 0.25;
+constexpr double kOverrulingCost = 1;
 // Bounds the search. A longer run of widths with one best choice just takes a second rule.
 constexpr size_t kLongestRun = 48;
 constexpr size_t kNoRule = SIZE_MAX;

@@ -1,4 +1,4 @@
-// The multistage mainloop: cp.async fills the smem stages, and 2 x 2 warps multiply them with a warp's atom.
+// The multistage mainloop: cp.async fills the smem stages, and two rows of warps multiply them with an atom.
 // Without cp.async, the next step waits in registers while one is multiplied, so one stage is enough.
 //
 // Loader<Config, kBlockK, kOwnRows> is the block's one work tile, with
@@ -19,13 +19,14 @@ template <class Config, class Atom, template <class, int, int> class Loader, cla
 class Multistage {
   using T = typename Config::Operand;
   using Layout = typename Atom::Layout;
-  static constexpr int kStepBytes = 64;
+  static constexpr int kStepBytes = Config::kStepBytes;
+  static constexpr int kWarpsN = greater(Config::kBlockN / 64, 2);
   // cp.async and the atom's loads move bytes, whatever the type.
   using TileA = SharedTile<u16, Config::kBlockM, kStepBytes / 2>;
   using TileB = SharedTile<u16, Config::kBlockN, kStepBytes / 2>;
 
  public:
-  static constexpr int kThreads = 4 * Layout::kLanes;
+  static constexpr int kThreads = 2 * kWarpsN * Layout::kLanes;
   using WorkTile =
       Loader<Config, kStepBytes / sizeof(T) / (Config::kBf16x3 ? 2 : 1), ceil_div(TileA::kPieces, kThreads)>;
   using Args = typename WorkTile::Args;
@@ -75,7 +76,8 @@ class Multistage {
       cp_async_wait<kAhead - 1>();
       sync_block();
       if constexpr (!kAllAsync) request(step + kAhead);
-      multiply(acc, stage_of(step));
+      KJ_UNROLL
+      for (int k = 0; k < kStepBytes / 2; k += kPassBytes / 2) multiply(acc, stage_of(step), k);
       if constexpr (kAllAsync) request(step + kAhead);
       if constexpr (Config::kStages == 1) sync_block();
       land(step + kAhead);
@@ -97,7 +99,7 @@ class Multistage {
       return first_row() + Layout::row(row);
     };
     if constexpr (kTakesAllRows<Epilogue>) {
-      Epilogue::template store_rows<kRows, kRuns>(args, work, {Layout::warp() / 2, 2},
+      Epilogue::template store_rows<kRows, kRuns>(args, work, {Layout::warp() / kWarpsN, 2},
                                                   first_column() + Layout::run_column(), Layout::kRunSpan,
                                                   take_row);
     } else {
@@ -113,9 +115,10 @@ class Multistage {
  private:
   static constexpr int kAhead = greater(Config::kStages - 1, 1);
   static constexpr int kWarpM = Config::kBlockM / 2;
-  static constexpr int kWarpN = Config::kBlockN / 2;
+  static constexpr int kWarpN = Config::kBlockN / kWarpsN;
   static constexpr int kMmaM = kWarpM / Layout::kRows;
-  static constexpr int kSlices = kStepBytes / Atom::kKBytes;
+  static constexpr int kPassBytes = 64;  // of K, whose fragments of A are in registers together
+  static constexpr int kSlices = kPassBytes / Atom::kKBytes;
   using Accumulators = float[kMmaM][Layout::values_in(kWarpN)];
 
   struct Stage {
@@ -166,22 +169,22 @@ class Multistage {
     }
   };
 
-  static KJ_DEVICE int first_row() { return Layout::warp() / 2 * kWarpM; }
-  static KJ_DEVICE int first_column() { return Layout::warp() % 2 * kWarpN; }
+  static KJ_DEVICE int first_row() { return Layout::warp() / kWarpsN * kWarpM; }
+  static KJ_DEVICE int first_column() { return Layout::warp() % kWarpsN * kWarpN; }
 
-  static KJ_DEVICE void multiply(Accumulators& acc, const Stage& stage) {
+  static KJ_DEVICE void multiply(Accumulators& acc, const Stage& stage, int k) {
     constexpr int kSliceK = Atom::kKBytes / 2;
     typename Atom::Fragment a[kSlices][kMmaM];
     KJ_UNROLL
     for (int i = 0; i < kSlices * kMmaM; ++i)
       Atom::load_a(a[i / kMmaM][i % kMmaM], stage.a, first_row() + i % kMmaM * Layout::kRows,
-                   i / kMmaM * kSliceK);
+                   k + i / kMmaM * kSliceK);
     KJ_UNROLL
     for (int n = 0; n < kWarpN; n += Atom::kN) {
       typename Atom::Fragment b[kSlices];
       KJ_UNROLL
       for (int slice = 0; slice < kSlices; ++slice)
-        Atom::load_b(b[slice], stage.b, first_column() + n, slice * kSliceK);
+        Atom::load_b(b[slice], stage.b, first_column() + n, k + slice * kSliceK);
       for_each_mma<Config::kBf16x3, kSlices>([&](int of_a, int of_b) {
         KJ_UNROLL
         for (int m = 0; m < kMmaM; ++m) Atom::mma(acc[m] + Layout::values_in(n), a[of_a][m].words, b[of_b]);

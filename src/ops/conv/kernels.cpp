@@ -87,6 +87,8 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, const Path&
                        {"kBlockN", choice.params[kBlockN]},
                        {"kStages", tiling.stages}});
   if (is_on_amd_atom(choice)) AmdAtom(choice, kGeneration).complete(spec, path.form.bf16x3);
+  if (kind_of(choice) == Kind::tensor_core || is_on_amd_atom(choice))
+    add_constants(spec, {{"kStepBytes", tiling.step_bytes}});
   if (kind_of(choice) != Kind::hopper) return spec;
   add_constants(spec, {{"kHalo", tiling.halo},
                        {"kPatchHeight", tiling.patch_height},

@@ -44,11 +44,11 @@ constexpr std::array kFields{
     derived_field("groups_in_batch", groups_in_batch),
     derived_field("bytes",
                   [](const Problem& problem) { return group_bytes(problem) * groups_in_batch(problem); }),
-    derived_field("panel_size", panel_size),
+    derived_field("panel_size", panel_size).rounding_up(),
     per_sm_field("groups_per_sm", groups_in_batch),
 };
 
-constexpr std::array<std::string_view, 2> kGeneralAxes{"bytes", "panel_size"};
+constexpr std::array<std::string_view, 2> kGeneralAxes{"panel_size", "groups_per_sm"};
 
 void require_groups_divide(int64_t groups, int64_t channels) {
   if (channels % groups != 0) refuse("groups: {} does not divide the {} channels", groups, channels);

@@ -12,7 +12,7 @@ bool amd_reads_as_stored(const Problem& problem, const Choice& choice) {
 
 Block amd_block(const Choice& choice) {
   const AmdAtom atom(choice, kGeneration);
-  const int64_t stage_bytes = (choice.params[kBlockM] + choice.params[kBlockN]) * (64 + 16);
+  const int64_t stage_bytes = stage_bytes_of(choice);
   const int64_t stages = atom.gemm_stages(stage_bytes);
   return {4 * int64_t{atom.shape().lanes}, stages, stages * stage_bytes};
 }

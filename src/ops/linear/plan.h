@@ -20,7 +20,8 @@ enum Param : uint8_t {
   kClusterN,
   kBlocksPerSm,
   kSplitK,
-  kGeneration
+  kGeneration,
+  kStepBytes
 };
 
 inline Kind kind_of(const Choice& choice) {
@@ -83,6 +84,15 @@ inline Block block_of(const Problem& problem, const Choice& choice) {
 
 inline bool converts_weights(const Problem& problem) {
   return problem.compiled[kWeightDtype] != problem.compiled[kDtype];
+}
+
+// Of templates/gemm/multistage.h.
+inline int64_t warps_across(const Choice& choice) {
+  return std::max<int64_t>(choice.params[kBlockN] / 64, 2);
+}
+inline int64_t step_bytes_of(const Choice& choice) { return given_or(choice.params[kStepBytes], 64); }
+inline int64_t stage_bytes_of(const Choice& choice) {
+  return (choice.params[kBlockM] + choice.params[kBlockN]) * (step_bytes_of(choice) + 16);
 }
 
 // Of `hopper`.

@@ -5,8 +5,6 @@
 namespace kjit::linear {
 namespace {
 
-constexpr int64_t kMultistageStages = 4;
-
 using warp_specialized::Tile;
 
 // With up to so many tokens, `hopper` is not in the running.
@@ -67,6 +65,19 @@ std::string legalize_hopper(const Problem& problem, const Target& target, Choice
   return cluster_of(choice) == 1 ? "" : target.refuse_cluster(cluster_of(choice));
 }
 
+// A step of whole cache lines loads fastest, but an operand that is converted waits in registers for a step.
+std::string legalize_tensor_core(const Problem& problem, const Target& target, Choice& choice) {
+  const auto& has = problem.compiled;
+  auto& params = choice.params;
+  const bool copies = has[kAligned] != 0 && !converts_weights(problem) && !kE4m3.has(has[kDtype]);
+  if (has[kDtype] == KJ_F32 && (has[kTf32] == 0 || !copies))
+    return "f32 goes to the tensor cores only as tf32, with aligned rows and an f32 weight";
+  params[kStepBytes] = copies ? step_bytes_of(choice) : 64;
+  const int64_t room = target.shared_bytes() / stage_bytes_of(choice);
+  params[kStages] = std::min(given_or(params[kStages], 4), room);
+  return room >= 2 ? "" : "two stages do not fit in shared memory";
+}
+
 Block hopper_block(const Problem& problem, const Choice& choice) {
   const auto& has = problem.compiled;
   const Tile tile{choice.params[kBlockM], choice.params[kBlockN]};
@@ -122,30 +133,29 @@ Block tiled_block(const Problem& problem, const Choice& choice) {
   const int64_t tokens = choice.params[kBlockM];
   const int64_t rows = choice.params[kBlockN];
   if (kind_of(choice) == Kind::portable) return {.threads = tokens * rows / 64};
-  return {4 * kj::mma::kSm80Shape.lanes, kMultistageStages, kMultistageStages * (tokens + rows) * (64 + 16)};
+  const int64_t stages = choice.params[kStages];
+  return {2 * warps_across(choice) * kj::mma::kSm80Shape.lanes, stages, stages * stage_bytes_of(choice)};
 }
 
 std::string legalize_tiled(const Problem& problem, const Target& target, Choice& choice) {
-  const auto& has = problem.compiled;
   auto& params = choice.params;
   params[kBlockM] = given_or(params[kBlockM], 128);
   params[kBlockN] = given_or(params[kBlockN], weight_rows_of(problem) <= 64 ? 64 : 128);
   if (kind_of(choice) == Kind::hopper) return legalize_hopper(problem, target, choice);
-  if (kind_of(choice) == Kind::tensor_core && has[kDtype] == KJ_F32 &&
-      (has[kTf32] == 0 || has[kAligned] == 0 || converts_weights(problem))) {
-    return "f32 goes to the tensor cores only as tf32, with aligned rows and an f32 weight";
-  }
-  return "";
+  return kind_of(choice) == Kind::tensor_core ? legalize_tensor_core(problem, target, choice) : "";
 }
 
 std::vector<Choice> tiled_recipes(const Problem& problem, const Target& target) {
   const int64_t tokens = problem.sizes[kTokens];
   std::vector<Choice> recipes;
   if (!target.has_warpgroups() || !refuse_wgmma(problem).empty()) {
-    for (const auto& [block_m, rows] : {std::pair(64, 64), {64, 128}, {128, 64}, {128, 128}}) {
+    for (const auto& [block_m, rows] : {std::pair(64, 64), {64, 128}, {128, 64}, {128, 128}, {128, 256}}) {
       if (block_m > 64 && tokens <= 64) continue;
       recipes.push_back(recipe(Kind::tensor_core, {block_m, rows}));
-      if (problem.compiled[kDtype] == KJ_F32 || !target.has_tensor_cores())
+      for (const int64_t stages : {2, 3})
+        recipes.emplace_back(recipe(Kind::tensor_core, {block_m, rows, kUnset, stages})).params[kStepBytes] =
+            128;
+      if (rows <= 128 && (problem.compiled[kDtype] == KJ_F32 || !target.has_tensor_cores()))
         recipes.push_back(recipe(Kind::portable, {block_m, rows}));
     }
     return recipes;

@@ -14,6 +14,9 @@ constexpr Field kBlocksPerSmParam{.name = "blocks_per_sm", .slot = kBlocksPerSm,
 
 constexpr std::array kTiledParams{power_of_two_param("block_m", kBlockM, 64, 128),
                                   power_of_two_param("block_n", kBlockN, 64, 128)};
+constexpr std::array kTensorCoreParams{kTiledParams[0], power_of_two_param("block_n", kBlockN, 64, 256),
+                                       power_of_two_param("step_bytes", kStepBytes, 64, 128),
+                                       Field{.name = "stages", .slot = kStages, .min = 2, .max = 4}};
 constexpr std::array kFewTokensParams{power_of_two_param("block_m", kBlockM, 1, 64),
                                       power_of_two_param("block_n", kBlockN, 16, 64),
                                       power_of_two_param("warps", kWarps, 2, 16),
@@ -38,7 +41,7 @@ constexpr std::array kMfmaParams = amd_params(mfma_generation_param(kGeneration)
 constexpr std::array kWmmaParams = amd_params(wmma_generation_param(kGeneration));
 constexpr std::array kVariants{Variant{"portable", kTiledParams},
                                Variant{"few_tokens", kFewTokensParams},
-                               Variant{"tensor_core", kTiledParams, kNeedsMmaSync},
+                               Variant{"tensor_core", kTensorCoreParams, kNeedsMmaSync},
                                Variant{"hopper", kHopperParams, kNeedsWgmma},
                                Variant{"swap_ab", kSwapAbParams, kNeedsWgmma},
                                Variant{"mfma", kMfmaParams, kNeedsMfma},
@@ -153,8 +156,11 @@ KernelSpec gemm_kernel(const Problem& problem, const Choice& choice, bool normal
                        {{"kClusterM", params[kClusterM]}, {"kClusterN", params[kClusterN]}});
     block.hopper.add_to(spec);
     spec.in_clusters = cluster_of(choice) > 1;
+  } else if (kind == Kind::portable) {
+    spec.config.push_back({"kGateSpan", params[kBlockN]});
   } else {
-    spec.config.push_back({"kGateSpan", params[kBlockN] / (kind == Kind::portable ? 1 : 2)});
+    spec.config.insert(spec.config.end(), {{"kGateSpan", params[kBlockN] / warps_across(choice)},
+                                           {"kStepBytes", step_bytes_of(choice)}});
   }
   if (is_on_amd_atom(choice)) AmdAtom(choice, kGeneration).complete(spec, /*bf16x3=*/false);
   return spec;
