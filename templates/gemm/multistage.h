@@ -33,65 +33,20 @@ class Multistage {
 
   static KJ_DEVICE void run(const Args& args) {
     if (!WorkTile::exists(args)) return pdl_wait();
-    auto& stages = large_shared<Stage[Config::kStages], Config::kSharedBytes>();
+    auto& stages = large_shared<Stages, Config::kSharedBytes>();
     WorkTile work(args);
     TileA::template for_each_piece<kThreads>([&](int nth, int row, int /*column*/) { work.adopt(nth, row); });
-    using SourceA = Fetched<decltype(work.a(0, 0, 0))>;
-    using SourceB = Fetched<decltype(work.b(0, 0, 0))>;
-    // Then a request has no branch and follows the MMAs, which hide its addressing.
-    constexpr bool kAllAsync = kIsAddress<SourceA> && kIsAddress<SourceB>;
-    Transfer<SourceA, TileA> a;
-    Transfer<SourceB, TileB> b;
-    const auto stage_of = [&](u32 step) -> Stage& { return stages[step % Config::kStages]; };
-    const auto request = [&](int step) {
-      Stage& stage = stage_of(step);
-      const bool exists = step < work.steps.end;
-      if (kAllAsync || exists) {
-        TileA::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-          a.start(nth, &stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)), exists);
-        });
-        TileB::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-          b.start(nth, &stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)), exists);
-        });
-      }
-      cp_async_commit();
-      if constexpr (!Atom::kHasCpAsync) pin_loads();
-    };
-    const auto land = [&](int step) {
-      if (step >= work.steps.end) return;
-      a.land(stage_of(step).a);
-      b.land(stage_of(step).b);
-    };
-
-    pdl_wait();
-    KJ_NO_UNROLL
-    for (int ahead = 0; ahead < kAhead; ++ahead) {
-      request(work.steps.begin + ahead);
-      land(work.steps.begin + ahead);
-    }
     Accumulators acc = {};
-    Accumulators promoted = {};
-    KJ_NO_UNROLL
-    for (int step = work.steps.begin; step < work.steps.end; ++step) {
-      cp_async_wait<kAhead - 1>();
-      sync_block();
-      if constexpr (!kAllAsync) request(step + kAhead);
-      KJ_UNROLL
-      for (int k = 0; k < kStepBytes / 2; k += kPassBytes / 2) multiply(acc, stage_of(step), k);
-      if constexpr (kAllAsync) request(step + kAhead);
-      if constexpr (Config::kStages == 1) sync_block();
-      land(step + kAhead);
-      if (Config::kBf16x3 && (step % kStepsPerPromotion == 0 || step + 1 == work.steps.end)) {
-        KJ_UNROLL
-        for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc[m]);
-      }
+    if constexpr (kIsAddress<SourceA> && kIsAddress<SourceB> && !Config::kBf16x3 && Config::kStages > 2) {
+      accumulate_pipelined(acc, work, stages);
+    } else {
+      accumulate(acc, work, stages);
     }
-    cp_async_wait<0>();
 
     constexpr int kRows = Layout::kRowsPerLane * kMmaM;
     constexpr int kRuns = kWarpN / Layout::kRunSpan;
     const auto take_row = [&](int row, Floats<4>(&runs)[kRuns]) {
-      const float* values = (Config::kBf16x3 ? promoted : acc)[row / Layout::kRowsPerLane];
+      const float* values = acc[row / Layout::kRowsPerLane];
       KJ_UNROLL
       for (int run = 0; run < kRuns; ++run)
         runs[run] =
@@ -125,6 +80,11 @@ class Multistage {
     TileA a;
     TileB b;
   };
+  struct Stages {
+    Stage ring[Config::kStages];
+
+    KJ_DEVICE Stage& of(u32 step) { return ring[step % Config::kStages]; }
+  };
 
   // The 16 bytes at an address, as a piece.
   struct Loaded {
@@ -142,6 +102,9 @@ class Multistage {
   };
   template <class Source>
   using Fetched = Choose<kIsAddress<Source> && !Atom::kHasCpAsync, Loaded, Source>;
+  static WorkTile& any_work();
+  using SourceA = Fetched<decltype(any_work().a(0, 0, 0))>;
+  using SourceB = Fetched<decltype(any_work().b(0, 0, 0))>;
 
   // An address goes by cp.async. A piece waits in registers while a step is multiplied, and is then
   // converted.
@@ -149,9 +112,9 @@ class Multistage {
   struct Transfer {
     Source pieces[ceil_div(Tile::kPieces, kThreads)] = {};
 
-    KJ_DEVICE void start(int nth, void* destination, const Source& source, bool exists) {
+    KJ_DEVICE void start(int nth, void* destination, const Source& source) {
       if constexpr (kIsAddress<Source>) {
-        cp_async<16>(destination, source, exists && source != nullptr);
+        cp_async<16>(destination, source, source != nullptr);
       } else {
         pieces[nth] = source;
       }
@@ -171,6 +134,117 @@ class Multistage {
 
   static KJ_DEVICE int first_row() { return Layout::warp() / kWarpsN * kWarpM; }
   static KJ_DEVICE int first_column() { return Layout::warp() % kWarpsN * kWarpN; }
+
+  static KJ_DEVICE void accumulate(Accumulators& total, const WorkTile& work, Stages& stages) {
+    Transfer<SourceA, TileA> a;
+    Transfer<SourceB, TileB> b;
+    const auto request = [&](int step) {
+      Stage& stage = stages.of(step);
+      if (step < work.steps.end) {
+        TileA::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+          a.start(nth, &stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)));
+        });
+        TileB::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+          b.start(nth, &stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)));
+        });
+      }
+      cp_async_commit();
+      if constexpr (!Atom::kHasCpAsync) pin_loads();
+    };
+    const auto land = [&](int step) {
+      if (step >= work.steps.end) return;
+      a.land(stages.of(step).a);
+      b.land(stages.of(step).b);
+    };
+
+    pdl_wait();
+    KJ_NO_UNROLL
+    for (int ahead = 0; ahead < kAhead; ++ahead) {
+      request(work.steps.begin + ahead);
+      land(work.steps.begin + ahead);
+    }
+    Accumulators recent = {};
+    KJ_NO_UNROLL
+    for (int step = work.steps.begin; step < work.steps.end; ++step) {
+      cp_async_wait<kAhead - 1>();
+      sync_block();
+      request(step + kAhead);
+      KJ_UNROLL
+      for (int k = 0; k < kStepBytes / 2; k += kPassBytes / 2)
+        multiply(Config::kBf16x3 ? recent : total, stages.of(step), k);
+      if constexpr (Config::kStages == 1) sync_block();
+      land(step + kAhead);
+      if (Config::kBf16x3 && (step % kStepsPerPromotion == 0 || step + 1 == work.steps.end)) {
+        KJ_UNROLL
+        for (int m = 0; m < kMmaM; ++m) promote(total[m], recent[m]);
+      }
+    }
+  }
+
+  // A warp's operands for one instruction's K.
+  struct Slice {
+    typename Atom::Fragment a[kMmaM];
+    typename Atom::Fragment b[kWarpN / Atom::kN];
+
+    KJ_DEVICE void load(const Stage& stage, int slice) {
+      const int k = slice * Atom::kKBytes / 2;
+      KJ_UNROLL
+      for (int m = 0; m < kMmaM; ++m) Atom::load_a(a[m], stage.a, first_row() + m * Layout::kRows, k);
+      KJ_UNROLL
+      for (int n = 0; n < kWarpN; n += Atom::kN)
+        Atom::load_b(b[n / Atom::kN], stage.b, first_column() + n, k);
+    }
+
+    KJ_DEVICE void add_to(Accumulators& acc) const {
+      KJ_UNROLL
+      for (int n = 0; n < kWarpN; n += Atom::kN) {
+        KJ_UNROLL
+        for (int m = 0; m < kMmaM; ++m) Atom::mma(acc[m] + Layout::values_in(n), a[m].words, b[n / Atom::kN]);
+      }
+    }
+  };
+
+  // A block's warps move in step, so nothing else would hide their loads. Each slice's MMAs cover the next
+  // slice's loads, across the barrier too, and a share of a later step's copies.
+  static KJ_DEVICE void accumulate_pipelined(Accumulators& acc, const WorkTile& work, Stages& stages) {
+    constexpr int kInStep = kStepBytes / Atom::kKBytes;
+    const auto request = [&](int step, int slice) {
+      Stage& stage = stages.of(step);
+      const auto copy = [&](void* to, const T* from) {
+        cp_async<16>(to, from, step < work.steps.end && from != nullptr);
+      };
+      TileA::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+        if (nth % kInStep == slice) copy(&stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)));
+      });
+      TileB::template for_each_piece<kThreads>([&](int nth, int row, int column) {
+        if (nth % kInStep == slice) copy(&stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)));
+      });
+      if (slice == kInStep - 1) cp_async_commit();
+    };
+
+    pdl_wait();
+    KJ_NO_UNROLL
+    for (int ahead = 0; ahead < kAhead; ++ahead) {
+      KJ_UNROLL
+      for (int slice = 0; slice < kInStep; ++slice) request(work.steps.begin + ahead, slice);
+    }
+    // A step's last slice is multiplied in the next turn of the loop, or ptxas would move it above the
+    // barrier.
+    Slice slices[2] = {};
+    KJ_NO_UNROLL
+    for (int step = work.steps.begin; step < work.steps.end; ++step) {
+      cp_async_wait<kAhead - 1>();
+      sync_block();
+      KJ_UNROLL
+      for (int slice = 0; slice < kInStep; ++slice) {
+        slices[slice % 2].load(stages.of(step), slice);
+        request(step + kAhead, slice);
+        slices[1 - slice % 2].add_to(acc);
+      }
+    }
+    slices[1].add_to(acc);
+    cp_async_wait<0>();
+  }
 
   static KJ_DEVICE void multiply(Accumulators& acc, const Stage& stage, int k) {
     constexpr int kSliceK = Atom::kKBytes / 2;

@@ -50,7 +50,9 @@ class TileLoader : public WorkTile<Config> {
   static constexpr bool kLiesReady = Config::kAligned && kSame<Element, T>;
 
   static KJ_DEVICE const T* address_in(const Rows& rows, u32 row, int k) {
-    return Config::kInFeatures % kBlockK == 0 || k < Config::kInFeatures ? row_in<const T>(rows, row) + k
+    // In bytes and unsigned, or the compiler adds k to the row's index, and scales that at every step.
+    const char* element = reinterpret_cast<const char*>(row_in<const T>(rows, row)) + k * u32{sizeof(T)};
+    return Config::kInFeatures % kBlockK == 0 || k < Config::kInFeatures ? reinterpret_cast<const T*>(element)
                                                                          : nullptr;
   }
 

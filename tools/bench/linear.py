@@ -57,7 +57,8 @@ def measure(
         OURS[0]: ours,
         OURS[1]: functools.partial(ours, dependent_launch=True),
     }
-    contestants |= {name: functools.partial(theirs, peer) for name, peer in kind.peers().items()}
+    if tokens <= kind.most_peer_tokens:
+        contestants |= {name: functools.partial(theirs, peer) for name, peer in kind.peers().items()}
 
     def sample(contestant: Contestant, layer: Layer) -> Any:
         return contestant(layer)[:: math.ceil(tokens / CHECKED_TOKENS)]

@@ -1,5 +1,6 @@
 """The linear layer's benchmark cases: its shapes, and for each format the operands and the contestants."""
 
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,6 +50,7 @@ class Format:
     tokens: Callable[[Tensor], tuple[dict[str, Tensor], Tensor]]
     peers: Callable[[], dict[str, Contestant]]  # each takes those arguments, and then the layer's `theirs`
     after: Callable[[Tensor], Tensor] = lambda sums: sums
+    most_peer_tokens: float = math.inf  # past which the peers are not meant to run, and would take seconds
 
 
 def _normal(*shape: int) -> Tensor:
@@ -131,5 +133,5 @@ FORMATS = {
     "gelu": Format(16, 6e-3, _plain(activation="gelu"), _as_it_is, _compiled(F.gelu), F.gelu),
     "fp8": Format(8, 6e-3, _fp8(by_block=False), _quantized(0), lambda: {"_scaled_mm": _scaled_mm}),
     "fp8 blocks": Format(8, 6e-3, _fp8(by_block=True), _quantized(GROUP), dict),
-    "int4": Format(4, 1e-2, _int4, _as_it_is, lambda: {"int4pack_mm": _int4_mm}),
+    "int4": Format(4, 1e-2, _int4, _as_it_is, lambda: {"int4pack_mm": _int4_mm}, most_peer_tokens=64),
 }
