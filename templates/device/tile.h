@@ -6,24 +6,28 @@
 
 namespace kj {
 
-// With 16 bytes between rows, so that one column of eight rows lies in eight different groups of banks.
-template <class T, int kRows, int kColumns>
-struct alignas(16) SharedTile {
+// One column of eight rows lies in eight different groups of banks: either 16 bytes pad each row, or its
+// 16-byte chunks are permuted by XOR. A swizzled tile has rows of 32 or 64 16-bit elements.
+template <class T, int kRows, int kColumns, bool kSwizzled = false>
+struct alignas(kSwizzled ? 128 : 16) SharedTile {
   using Element = T;
   static constexpr int kPiece = 8;  // the elements that a thread moves at once
   static constexpr int kPiecesInRow = kColumns / kPiece;
   static constexpr int kPieces = kRows * kPiecesInRow;
 
-  T at[kRows][kColumns + 16 / sizeof(T)];
+  T at[kRows][kColumns + (kSwizzled ? 0 : 16 / sizeof(T))];
+
+  KJ_DEVICE T* address(int row, int column) { return &at[row][place_of(row, column)]; }
+  KJ_DEVICE const T* address(int row, int column) const { return &at[row][place_of(row, column)]; }
 
   template <int N>
   KJ_DEVICE Vector<T, N> read(int row, int column) const {
-    return reinterpret_cast<const Aligned<N>*>(&at[row][column])->vector;
+    return reinterpret_cast<const Aligned<N>*>(address(row, column))->vector;
   }
 
   template <int N>
   KJ_DEVICE void write(int row, int column, const Vector<T, N>& vector) {
-    *reinterpret_cast<Aligned<N>*>(&at[row][column]) = {vector};
+    *reinterpret_cast<Aligned<N>*>(address(row, column)) = {vector};
   }
 
   // Calls visit(nth, row, column) for this thread's pieces.
@@ -44,6 +48,11 @@ struct alignas(16) SharedTile {
   }
 
  private:
+  static KJ_DEVICE int place_of(u32 row, int column) {
+    if constexpr (kSwizzled) return column ^ static_cast<int>(row % 8 * kPiecesInRow / 8 * kPiece);
+    return column;
+  }
+
   template <int N>
   struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Aligned {
     Vector<T, N> vector;

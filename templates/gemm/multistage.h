@@ -22,8 +22,8 @@ class Multistage {
   static constexpr int kStepBytes = Config::kStepBytes;
   static constexpr int kWarpsN = greater(Config::kBlockN / 64, 2);
   // cp.async and the atom's loads move bytes, whatever the type.
-  using TileA = SharedTile<u16, Config::kBlockM, kStepBytes / 2>;
-  using TileB = SharedTile<u16, Config::kBlockN, kStepBytes / 2>;
+  using TileA = SharedTile<u16, Config::kBlockM, kStepBytes / 2, /*kSwizzled=*/Atom::kHasCpAsync>;
+  using TileB = SharedTile<u16, Config::kBlockN, kStepBytes / 2, /*kSwizzled=*/Atom::kHasCpAsync>;
 
  public:
   static constexpr int kThreads = 2 * kWarpsN * Layout::kLanes;
@@ -142,10 +142,10 @@ class Multistage {
       Stage& stage = stages.of(step);
       if (step < work.steps.end) {
         TileA::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-          a.start(nth, &stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)));
+          a.start(nth, stage.a.address(row, column), work.a(step, nth, column * 2 / sizeof(T)));
         });
         TileB::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-          b.start(nth, &stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)));
+          b.start(nth, stage.b.address(row, column), work.b(step, row, column * 2 / sizeof(T)));
         });
       }
       cp_async_commit();
@@ -214,10 +214,12 @@ class Multistage {
         cp_async<16>(to, from, step < work.steps.end && from != nullptr);
       };
       TileA::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-        if (nth % kInStep == slice) copy(&stage.a.at[row][column], work.a(step, nth, column * 2 / sizeof(T)));
+        if (nth % kInStep == slice)
+          copy(stage.a.address(row, column), work.a(step, nth, column * 2 / sizeof(T)));
       });
       TileB::template for_each_piece<kThreads>([&](int nth, int row, int column) {
-        if (nth % kInStep == slice) copy(&stage.b.at[row][column], work.b(step, row, column * 2 / sizeof(T)));
+        if (nth % kInStep == slice)
+          copy(stage.b.address(row, column), work.b(step, row, column * 2 / sizeof(T)));
       });
       if (slice == kInStep - 1) cp_async_commit();
     };

@@ -108,14 +108,14 @@ struct Sm80 {
   // From K-major tiles, where `k` counts the tile's own elements.
   template <class Tile>
   static KJ_DEVICE void load_a(Fragment& a, const Tile& tile, int m, int k) {
-    ldmatrix<false>(a.words, &tile.at[m + Layout::lane() % 16][k + Layout::lane() / 16 * kHalfK<Tile>]);
+    ldmatrix<false>(a.words, tile.address(m + Layout::lane() % 16, k + Layout::lane() / 16 * kHalfK<Tile>));
     round(a);
   }
 
   template <class Tile>
   static KJ_DEVICE void load_b(Fragment& b, const Tile& tile, int n, int k) {
     const int lane = Layout::lane();
-    ldmatrix<false>(b.words, &tile.at[n + lane % 8 + lane / 16 * 8][k + lane / 8 % 2 * kHalfK<Tile>]);
+    ldmatrix<false>(b.words, tile.address(n + lane % 8 + lane / 16 * 8, k + lane / 8 % 2 * kHalfK<Tile>));
     round(b);
   }
 

@@ -109,7 +109,7 @@ TEST_CASE("a choice that nearly fills shared memory fits") {
   check_kernels({solution}, target);
 }
 
-TEST_CASE("attention's rules for the other archs keep an SM busy and spill nothing") {
+TEST_CASE("attention's rules for the other archs keep an SM busy and spill next to nothing") {
   const bool newest = nvrtc().version() >= "NVRTC 13";
   for (const char* arch : newest ? std::vector{"sm_80", "sm_89", "sm_100", "sm_120"} : std::vector{"sm_86"}) {
     const Target target = parse_target(arch);
@@ -123,7 +123,7 @@ TEST_CASE("attention's rules for the other archs keep an SM busy and spill nothi
       INFO(arch, " ", describe(solution.problem), " with ", describe(solution.choice));
       const Resources used =
           nvrtc().resources(specialize(solution.problem.op->kernels(solution).front(), target));
-      CHECK(used.scratch_bytes == 0);
+      CHECK(used.scratch_bytes <= 32);  // the fastest tile reloads a few words for each 256 MMAs
       // The driver keeps 1 KiB for each block. Even 255 registers leave room for 8 warps.
       const int64_t blocks = (target.shared_bytes() + 1024) / (used.shared_bytes + 1024);
       CHECK(blocks * solution.choice.params[attention::kWarpsM] *

@@ -111,7 +111,7 @@ Tiling tiling_of(const Path& path, const Choice& choice, bool planar) {
     return {.threads = 4 * kj::mma::kSm80Shape.lanes,
             .step_bytes = 64,
             .stages = 4,
-            .shared_bytes = 4 * (pixels + channels) * (64 + 16)};
+            .shared_bytes = 4 * (pixels + channels) * 64};
   }
   if (is_on_amd_atom(choice)) {
     const AmdAtom atom(choice, kGeneration);

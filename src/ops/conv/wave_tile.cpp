@@ -71,6 +71,7 @@ bool is_worth_trying(const Problem& problem, Tile tile, bool flat) {
   constexpr int64_t kWideMap = 64;  // there, patches waste little, and their halo saves much
   const bool pointwise = frame_taps_of(problem) == 1;
   if (!flat) return tile.rows >= 128 && (!pointwise || tally_run(problem) != 0);
+  if (tile.rows * tile.columns > 128 * 256) return false;  // without a halo, it leaves room for few stages
   return pointwise || problem.sizes[kWidth] <= kWideMap || problem.compiled[kStrideX] > 1;
 }
 

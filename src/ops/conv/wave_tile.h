@@ -17,7 +17,8 @@ inline constexpr auto kHopperTiles = std::to_array<warp_specialized::Tile>({{64,
                                                                             {128, 256},
                                                                             {256, 64},
                                                                             {256, 96},
-                                                                            {256, 128}});
+                                                                            {256, 128},
+                                                                            {256, 160}});
 
 bool is_worth_trying(const Problem& problem, warp_specialized::Tile tile, bool flat);
 

@@ -92,7 +92,8 @@ inline int64_t warps_across(const Choice& choice) {
 }
 inline int64_t step_bytes_of(const Choice& choice) { return given_or(choice.params[kStepBytes], 64); }
 inline int64_t stage_bytes_of(const Choice& choice) {
-  return (choice.params[kBlockM] + choice.params[kBlockN]) * (step_bytes_of(choice) + 16);
+  return (choice.params[kBlockM] + choice.params[kBlockN]) *
+         (step_bytes_of(choice) + (is_on_amd_atom(choice) ? 16 : 0));
 }
 
 // Of `hopper`.
