@@ -50,6 +50,10 @@ std::vector<Probe> matrix_probes() {
               R"("op": "experts", "dtype": "f16", "hidden": 32, "inner": 48, "top_k": 2, "held_experts": 3)",
               tokens, R"("tokens": 9)");
   }
+  add_probe(probes, R"("op": "linear", "dtype": "bf16", "in_features": 200, "out_features": 264)",
+            R"("tokens": 65536)", R"("tokens": 19)");
+  add_probe(probes, R"("op": "attention", "dtype": "bf16", "head_dim": 64, "heads": 2)",
+            R"("seqlen_q": 4096, "seqlen_k": 77)", R"("seqlen_q": 3, "seqlen_k": 70)");
   for (const char* op : {R"("conv2d")", R"("conv3d", "depth": 2)"}) {
     for (const int groups : {1, 8}) {
       add_probe(

@@ -214,6 +214,37 @@ def test_a_norm_that_another_process_pickled_compiles_swapped(device, monkeypatc
     assert launches() == 1
 
 
+GAINS = {"all": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("forward", "why"),
+    [
+        (lambda norm, x: norm(x.nan_to_num()), "it calls nan_to_num"),
+        (lambda norm, x: norm(x.clamp(-1e4, 1e4)), "it calls clamp"),
+        (lambda norm, x: norm(x).clamp(-50, 50), "it calls clamp"),
+        (lambda norm, x: norm(x.movedim(1, -1)).movedim(-1, 1) if x.ndim == 4 else norm(x), "does not run"),
+    ],
+)
+def test_a_norm_that_does_more_than_a_sample_shows_is_left(forward, why):
+    for base in (LlamaRMSNorm, nn.LayerNorm):
+
+        class OddNorm(base):
+            def forward(self, x):
+                return forward(super().forward, x)
+
+        wanted = why if base is LlamaRMSNorm else "it changes what LayerNorm does"
+        assert wanted in patch(OddNorm(8)).left[""]
+
+
+def test_a_norm_that_reads_a_mutable_global_is_left():
+    class GainedNorm(LlamaRMSNorm):
+        def forward(self, x):
+            return super().forward(x) * GAINS["all"]
+
+    assert "the global GAINS" in patch(GainedNorm(8)).left[""]
+
+
 def test_a_lazy_module_stays_swapped(device):
     conv, x = nn.LazyConv2d(4, 3, padding=1, device=device), torch.randn(2, 4, 6, 8, device=device)
     assert patch(conv).swapped == {"": "conv2d"}

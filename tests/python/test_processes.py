@@ -176,3 +176,28 @@ def test_check_indices_names_a_page_past_the_pool(machine):
             print(error)
         """
     assert machine.python(code) == "8.0\nattention: block_table[0, 1] is 2, outside the 2 pages of k"
+
+
+def test_check_indices_names_a_bad_position_or_slot(machine):
+    code = """
+        kernjit.configure(check_indices=True)
+        q, table, cache = np.ones((3, 1, 8), "f4"), np.ones((8, 4), "f4"), np.ones((2, 1, 2, 8), "f4")
+        for positions, slots in (
+            ([1, 50, 2], [0, 1, 2]),
+            ([1, 2, 3], [0, 4, 2]),
+            ([1, 2, 3], [3, 1, 3]),
+            ([1, -2, -2], [0, -1, -1]),
+        ):
+            lists = {"positions": np.repeat(positions, 2)[::2], "slots": np.array(slots, "i4")}
+            try:
+                kernjit.rope(q, q, cos=table, sin=table, k_cache=cache, **lists)
+                print("padding is not checked")
+            except kernjit.InvalidArgument as error:
+                print(error)
+        """
+    assert machine.python(code).splitlines() == [
+        "rope: positions[1] is 50, outside the 8 rows of cos",
+        "rope: slots[1] is 4, outside the 4 slots of k_cache",
+        "rope: slots[0] and slots[2] are both 3",
+        "padding is not checked",
+    ]

@@ -225,3 +225,13 @@ def test_the_dispatcher_is_skipped_only_when_nothing_watches(device, monkeypatch
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             assert torch.equal(kt.rms_norm(x, weight), wanted)
+
+
+def test_experts_copies_what_does_not_start_on_16_bytes(device):
+    x, gate_up, down = (
+        torch.randn(1 + 16 * rows, device=device)[1:].view(shape)
+        for rows, shape in ((1, (1, 16)), (64, (2, 32, 16)), (32, (2, 16, 16)))
+    )
+    options = {"router_logits": torch.randn(1, 2, device=device), "top_k": 1, "activation": "silu"}
+    wanted = kernjit.experts(x.clone(), gate_up.clone(), down.clone(), **options)
+    assert torch.equal(kt.experts(x, gate_up, down, **options), wanted)

@@ -47,6 +47,12 @@ def dense(tensor: Tensor | None, layout: torch.memory_format = torch.contiguous_
     return None if tensor is None else _usable(tensor, tensor.is_contiguous(memory_format=layout), layout)
 
 
+def on_16_bytes(tensor: Tensor) -> Tensor:
+    """Dense too."""
+    start = tensor.storage_offset() * tensor.element_size() if traced_arch() else tensor.data_ptr()
+    return _usable(tensor, tensor.is_contiguous() and start % 16 == 0)
+
+
 def checked_dtype(op: str, out_dtype: torch.dtype | None) -> torch.dtype | None:
     if out_dtype is not None and not isinstance(out_dtype, torch.dtype):
         raise TypeError(f"{op}: out_dtype: this {type(out_dtype).__name__} is not a torch.dtype")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import kernjit
 from kernjit._schema import FUNCTIONS
-from kernjit.torch._arguments import CHANNELS_LAST, aligned, as_rows, dense, layout_of
+from kernjit.torch._arguments import CHANNELS_LAST, aligned, as_rows, dense, layout_of, on_16_bytes
 
 Arguments = dict[str, Any]
 
@@ -28,13 +28,16 @@ def _laid_out_like(out: Tensor, image: Tensor) -> Tensor:
 _BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
     **dict.fromkeys(("weight", "bias", "add", "mean", "rstd", "alibi_slopes", "sinks"), dense),
     **dict.fromkeys(("q_starts", "kv_starts", "kv_lengths", "weight_scale", "x_scale", "norm_weight"), dense),
-    **dict.fromkeys(("gate_up", "down", "gate_up_bias", "down_bias", "gate_up_scale", "down_scale"), dense),
+    **dict.fromkeys(
+        ("gate_up", "down", "gate_up_bias", "down_bias", "gate_up_scale", "down_scale"), on_16_bytes
+    ),
     **dict.fromkeys(("router_bias", "expert_ids", "expert_weights", "statistics"), dense),
     **dict.fromkeys(("q_scale", "k_scale", "v_scale", "static_scale", "lse_a", "lse_b"), aligned),
 }
 _BY_OP: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
     **dict.fromkeys((("attention", "mask"), ("conv2d", "weight"), ("conv3d", "weight")), aligned),
     **dict.fromkeys((("linear", "x"), ("linear", "residual"), ("linear", "norm_residual")), dense),
+    **dict.fromkeys((("experts", "x"), ("experts", "residual")), on_16_bytes),
 }
 _IMAGES = {"group_norm": ("x",), "conv2d": ("x", "residual"), "conv3d": ("x", "residual")}
 

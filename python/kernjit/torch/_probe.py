@@ -15,6 +15,7 @@ from kernjit.torch._sample import Form, Operands, form_by_sample
 from kernjit.torch._shortcut import ABSENT
 
 _CONSTANTS = (bool, int, float, str, torch.dtype, type(None))
+_MUTABLE = (dict, list, set, Tensor)
 _MAX_WIDTH = 2**22  # a sample has up to 120 rows
 _MAX_FINDINGS = 32  # for each class
 _NOT_A_NORM = "it is not a norm with only an eps and a weight"
@@ -24,7 +25,9 @@ class Finding(NamedTuple):
     result: Form | str  # or why it is no known norm
     operands: Operands
     attributes: tuple[tuple[str, Any], ...]  # of the module
-    code: tuple[tuple[Any, str, Any], ...]  # functions, by the class or Python module that has them
+    code: tuple[
+        tuple[Any, str, Any], ...
+    ]  # functions and globals, by the class or Python module that has them
 
 
 _findings: dict[type, tuple[Finding, ...]] = {}
@@ -55,7 +58,7 @@ def _holds(finding: Finding, module: Any, operands: Operands) -> bool:
 
 
 def _code_of(stock: type, names: set[str]) -> tuple[tuple[Any, str, Any], ...]:
-    """These methods in every base, which super() reaches, and the global functions that they call."""
+    """These methods in every base, which super() reaches, and the globals that they read."""
     owned = [(base, name) for base in stock.__mro__ if base is not nn.Module for name in names]
     code: list[tuple[Any, str, Any]] = [
         (base, name, getattr(base, name))
@@ -64,10 +67,8 @@ def _code_of(stock: type, names: set[str]) -> tuple[tuple[Any, str, Any], ...]:
     ]
     for _, _, method in list(code):
         home = sys.modules.get(method.__globals__.get("__name__", ""))
-        called = (
-            name for name in method.__code__.co_names if isinstance(getattr(home, name, None), FunctionType)
-        )
-        code += [(home, name, getattr(home, name)) for name in called]
+        read = [(home, name, getattr(home, name, ABSENT)) for name in method.__code__.co_names]
+        code += [one for one in read if isinstance(one[2], (FunctionType, *_MUTABLE)) or _is_constant(one[2])]
     return tuple(code)
 
 
@@ -89,7 +90,11 @@ def _examine(module: Any, stock: type, operands: Operands) -> Finding:
             result = f"it depends on its {name}, which is neither a constant nor a method of its class"
     # A finding must keep no tensor alive.
     attributes = tuple((name, Tensor if isinstance(value, Tensor) else value) for name, value in attributes)
-    return Finding(result, operands, attributes, _code_of(stock, names | {"forward"}))
+    code = _code_of(stock, names | {"forward"})
+    for _, name, value in code:
+        if isinstance(value, _MUTABLE):
+            result = f"it depends on the global {name}, which is not a constant"
+    return Finding(result, operands, attributes, code)
 
 
 def _operands_of(module: Any, stock: type) -> Operands | str:

@@ -2,11 +2,13 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from kernjit.torch._shortcut import ABSENT
 
@@ -14,6 +16,15 @@ from kernjit.torch._shortcut import ABSENT
 NORMALIZE_EPS = 1e-24
 _UNKNOWN = "it does not compute an RMSNorm over the last axis in a known rounding order"
 _FREE_WIDTHS = (64, 200)  # for a norm with no weight to tell its own
+_OUTER_AXES = ((64,), (2, 32), (2, 5, 7), (2, 3, 2, 5))  # a norm may pick its axis by the input's rank
+# A norm's arithmetic, casts and views. No sample is sure to show what a clamp or a comparison does.
+_SMOOTH = re.compile(
+    r"[ri]?(add|sub|mul|div|truediv|pow)|neg|square|r?sqrt|reciprocal|mean|sum|var"
+    r"|((linalg_vector|rms|layer)_)?norm|normalize"
+    r"|to|type(_as)?|float|half|bfloat16|double|clone|contiguous|detach"
+    r"|(view|reshape|expand)(_as)?|(un)?flatten|(un)?squeeze|permute|transpose|movedim|getitem"
+    r"|get|size|dim|len|is_\w+"
+)
 
 
 class Operands(NamedTuple):
@@ -39,6 +50,13 @@ class _Failed(Exception):
     pass
 
 
+class _OnlySmooth(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not _SMOOTH.fullmatch(name := function.__name__.strip("_")):
+            raise _Failed(f"it calls {name}, which is no part of a norm")
+        return function(*args, **kwargs or {})
+
+
 class _Sampler:
     def __init__(self, module: Any, stock: Any, operands: Operands, eps_name: str, read: set[str]) -> None:
         self.module, self.stock, self.operands, self.read = module, stock, operands, read
@@ -61,8 +79,10 @@ class _Sampler:
         state["_buffers"] = {name: copy.deepcopy(one) for name, one in module._buffers.items()}
         before = dict(state)
         try:
-            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            with torch.no_grad(), torch.autocast("cpu", enabled=False), _OnlySmooth():
                 out = self.stock.forward(sample, x.clone())
+        except _Failed:
+            raise
         except Exception as error:
             why = str(error).partition("\n")[0]
             raise _Failed(f"it does not run on a sample of rows: {why}") from None
@@ -97,7 +117,7 @@ class _Sampler:
         return matches
 
     def layer_norm(self) -> Form | str:
-        shapes = [(*outer, *self.module.normalized_shape) for outer in ((64,), (2, 32), (2, 5, 7))]
+        shapes = [(*outer, *self.module.normalized_shape) for outer in _OUTER_AXES]
         try:
             tests = [
                 self.run(shape, -1, dtype) for shape in shapes for dtype in (torch.float32, torch.bfloat16)
@@ -110,7 +130,11 @@ class _Sampler:
 
     def over_rows(self) -> Form | None:
         shape = self.operands.shape
-        tests = [self.run((2, 32, cols), -1, torch.bfloat16) for cols in shape or _FREE_WIDTHS]
+        tests = [
+            self.run((*outer, cols), -1, torch.bfloat16)
+            for outer in _OUTER_AXES
+            for cols in shape or _FREE_WIDTHS
+        ]
         orders = [(0.0, True), (0.0, False), (1.0, True), (1.0, False)] if shape else [(0.0, False)]
         forms = [self.plain._replace(weight_offset=one, round_before_weight=rounds) for one, rounds in orders]
         return next((form for form in forms if all(test(form, False) for test in tests)), None)

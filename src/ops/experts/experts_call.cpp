@@ -50,7 +50,7 @@ class CallReader {
   void require_aligned(size_t operand, int64_t stride = 0) const {
     const kj_tensor* tensor = call_.tensors[operand];
     if (tensor != nullptr && (address_of(*tensor) | stride * dtype_size(tensor->dtype)) % kWidestAccess != 0)
-      refuse("{}: its rows must start on 16 bytes; make a contiguous copy", name_of(operand));
+      refuse("{}: its rows must start on 16 bytes; copy it to a new dense tensor", name_of(operand));
   }
 
   [[nodiscard]] kj::linear::Rows rows_of(size_t operand) const {

@@ -26,6 +26,7 @@ class RopeOp final : public SingleChoiceOp {
   RopeOp();
 
   void validate(CheckedCall& checked) const override;
+  void check_indices(CheckedCall& checked, const ReadDevice& read) const override;
   void complete(Problem& problem) const override;
   [[nodiscard]] std::vector<KernelSpec> kernels(const Solution& solution) const override;
   void launch(CheckedCall& checked, const Choice& choice, LaunchSink& sink) const override;
