@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 from torch._subclasses import FakeTensorMode
 
@@ -10,6 +11,10 @@ from compiling import compiled, reasons, report
 
 DECODER = "5 linear+norm, 2 linear+residual, 1 attention+gqa+mask"
 ENCODER = "3 layer_norm, 3 linear, 2 linear+residual"
+RESNET = (
+    "3 conv2d+batch_norm+relu, 2 linear+batch_norm+conv+relu, 1 conv2d+batch_norm, "
+    "2 conv2d+batch_norm+residual+relu"
+)
 FUSIONS = {
     "llama": f"{DECODER}, 1 rope, 1 linear+norm+silu+expression",
     "mistral": f"{DECODER}, 1 rope, 1 linear+norm+silu+expression",
@@ -24,7 +29,7 @@ FUSIONS = {
     "bert": f"{ENCODER}, 1 attention+mask, 1 linear+gelu, 1 linear+expression",
     "clip_text": f"{ENCODER}, 1 attention+mask, 1 linear+expression",
     "vit": f"{ENCODER}, 1 linear+conv, 1 attention, 1 linear+gelu, 1 linear+expression",
-    "resnet": "5 linear+conv+expression, 3 conv2d+expression",
+    "resnet": RESNET,
     "convnext": "3 layer_norm, 1 linear+conv, 1 conv2d, 1 linear+gelu, 1 linear+expression",
     "unet": "36 linear, 16 linear+residual, 12 layer_norm, 11 group_norm+statistics+silu, 8 attention, "
     "8 conv2d+add+statistics, 6 group_norm+silu, 5 conv2d+residual+statistics, 4 group_norm+statistics, "
@@ -40,8 +45,7 @@ FROZEN_FUSIONS = {
     "llama": "2 linear+residual, 1 linear+norm+merged, 1 rope, 1 attention+gqa+mask, "
     "1 linear+norm+merged+gate, 1 linear+norm",
     "gpt2": "3 layer_norm, 2 linear, 2 linear+residual, 1 attention+mask, 1 linear+expression",
-    "resnet": "3 conv2d+batch_norm+relu, 2 linear+batch_norm+conv+relu, 1 linear+batch_norm+conv, "
-    "2 linear+batch_norm+conv+residual+expression",
+    "resnet": RESNET,
 }
 
 
@@ -97,6 +101,26 @@ def test_the_policy_for_a_real_layer_on_fake_cuda_tensors(tokens, fusions):
     assert (logits.shape, logits.device.type) == ((1, tokens, config.vocab_size), "cuda")
     own = {name: count for name, count in report().fusions.items() if not name.startswith("attention")}
     assert own == counted(f"{fusions}, 1 rope") and len(report().taken) == sum(own.values()) + 1
+
+
+def test_the_policy_for_convolutions_on_fake_cuda_tensors():
+    def layers(image, x, stem, depthwise, grouped, pointwise, scale):
+        return (
+            F.conv2d(image, stem, stride=2),
+            F.conv2d(x, depthwise, groups=32).relu(),
+            F.conv2d(x, grouped, groups=2),
+            F.conv2d(x, pointwise) * scale,
+            F.conv2d(x, pointwise, stride=2) * scale,
+            F.hardswish(F.conv2d(x, pointwise, stride=3)),
+        )
+
+    images = (2, 3, 32, 32), (2, 32, 32, 32)
+    shapes = *images, (32, 3, 7, 7), (32, 1, 7, 7), (32, 16, 3, 3), (32, 32, 1, 1), (32, 1, 1)
+    with FakeTensorMode():
+        inputs = [torch.empty(shape, dtype=torch.float16, device="cuda") for shape in shapes]
+        compiled(layers, take=[], target="sm_90")(*inputs)
+    assert [one.fusion for one in report().taken] == ["conv2d", "conv2d+relu", "conv2d", "conv2d+expression"]
+    assert [one.op for one in report().left] == ["conv2d", "linear"]
 
 
 @pytest.mark.sweep

@@ -23,8 +23,11 @@ from kernjit.torch._compile.values import (
     has_unit_stride,
     hint,
     other_operand,
+    owner,
+    same_shape,
     shape,
     shape_at_rank,
+    sole_user,
     value,
 )
 from kernjit.torch._compile.views import channels_last_order, inverse, is_dense
@@ -38,11 +41,15 @@ def _for_each_axis(node: Node, name: str) -> list[Any]:
     return numbers * axes if len(numbers) == 1 else numbers
 
 
-def _facts(node: Node) -> Facts:
+def facts_of(node: Node) -> Facts:
     rows, channels, *kernel = map(hint, shape(node.args[1]))
+    groups = hint(value(arguments(node)["groups"]))
     return {
         "bits": 8 * dtype(node).itemsize,
-        "grouped": arguments(node)["groups"] != 1,
+        "grouped": groups != 1,
+        "depthwise": groups == rows > 1 and channels == 1,
+        "kernel": "x".join(map(str, kernel)),
+        "unit_steps": {*_for_each_axis(node, "stride"), *_for_each_axis(node, "dilation")} == {1},
         "in_channels": channels,
         "out_channels": rows,
         "taps": math.prod(kernel),
@@ -89,11 +96,22 @@ def _tiles_its_input(node: Node) -> bool:
     )
 
 
+def _ends_residual_block(node: Node) -> bool:
+    total = sole_user(node)
+    residual = other_operand(total, aten.add.Tensor, node)
+    if total is None or residual is None or not same_shape(shape(residual), shape(node)):
+        return False
+    return calls(sole_user(total), aten.relu.default)
+
+
 def convs_to_linear_layers(graph: Graph) -> None:
     for node in graph.find(*CONVS):
         if why_unfit("conv", node) or graph.is_written(node) or not _tiles_its_input(node):
             continue
-        if graph.why_not("conv_as_linear", _facts(node)):
+        if graph.why_not("conv_as_linear", facts_of(node)):
+            continue
+        # Only a convolution has the ReLU after a residual built in.
+        if _ends_residual_block(node) and not graph.why_not("conv", facts_of(node), node):
             continue
         x, weight, bias = (arguments(node)[name] for name in ("input", "weight", "bias"))
         (batch, rows, *sides), (_, channels, *kernel) = shape(node), shape(weight)
@@ -170,7 +188,8 @@ def _use_weight_in_place(graph: Graph, call: Call) -> None:
     """A channels-last weight already has the bytes of the `direct` form, so no call needs to repack it."""
     weight = call.tensors["weight"]
     sizes, last = [hint(size) for size in shape(weight)], channels_last_order(len(shape(weight)))
-    if weight.op != "placeholder" or dtype(weight).itemsize != 2 or sizes[1] % 8 != 0:
+    has_fixed_strides = weight.op == "placeholder" or "folded" in owner(weight).meta
+    if not has_fixed_strides or dtype(weight).itemsize != 2 or sizes[1] % 8 != 0:
         return
     if is_dense(value(weight), last) and call.options["groups"] == 1 and "upsample" not in call.options:
         call.prepared = "direct", DTYPE_NAMES[dtype(weight)], sizes
@@ -209,4 +228,4 @@ def fuse_convs(graph: Graph) -> None:
         if op == "conv2d":
             fusion.take_expression()
         _use_weight_in_place(graph, call)
-        fusion.commit("conv", _facts(node), *inputs)
+        fusion.commit("conv", facts_of(node), *inputs)

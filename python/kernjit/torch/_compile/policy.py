@@ -8,8 +8,10 @@ A pattern is taken if all the conditions of one of its rows hold. A condition is
 | linear, split_gate | bits, aligned, tokens, in_features, out_features, saves_pass, epilogue_tensors |
 | merge | The first five of those |
 | linear_norm | tokens, readers, out_features |
-| expression | op, tensors |
-| conv, conv_as_linear | bits, grouped, in_channels, out_channels, taps, patch_elements, axes, pixels |
+| expression | op, on_conv, tensors |
+| conv, conv_as_linear | bits, grouped, depthwise, in_channels, out_channels, pixels; and the next row |
+| (their kernel) | kernel (as "3x3"), axes, taps, patch_elements, unit_steps (stride and dilation are 1) |
+| batch_norm | conv_is_taken, weights_per_output |
 | conv_statistics | bytes, whole_quads |
 | group_norm | bytes |
 | norm | cols, rows, splits_kernel |
@@ -20,7 +22,7 @@ A pattern is taken if all the conditions of one of its rows hold. A condition is
 
 from math import inf
 
-Facts = dict[str, int | bool | str]
+Facts = dict[str, float | bool | str]
 Row = dict[str, int | bool | str | tuple[float, float]]
 
 MB = 1 << 20
@@ -37,9 +39,16 @@ _SM_90: dict[str, list[Row]] = {
     "linear_norm": [{"tokens": (1, 32), "readers": 1}],
     # Under `freeze`, one GEMM for the layers that read the same input.
     "merge": [{}],
-    # Steps that are not built into an op, as its epilogue.
-    "expression": [{}],
-    "conv": [{"grouped": False, "in_channels": (8, inf)}],
+    # Steps that are not built into an op, as its epilogue. Tensors there double a convolution's time.
+    "expression": [{"on_conv": False}, {"tensors": 0}],
+    "conv": [
+        {"grouped": False, "in_channels": (8, inf)},
+        {"bits": 16, "grouped": False, "in_channels": (3, 4), "axes": 2, "taps": (9, inf)},  # stems
+        {"bits": 16, "depthwise": True, "kernel": "3x3", "unit_steps": True},
+        {"bits": 16, "depthwise": True, "kernel": "7x7", "unit_steps": True},
+    ],
+    # Folding at each call is a pass over the weights, in place of one over the output.
+    "batch_norm": [{"conv_is_taken": True, "weights_per_output": (0, 1)}],
     # 1x1 convolutions and patch embeddings, as linear layers.
     "conv_as_linear": [{"bits": 16, "patch_elements": (16, inf)}],
     # Below this size GroupNorm reads its input once anyway.

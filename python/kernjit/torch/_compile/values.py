@@ -80,6 +80,13 @@ def is_view(node: Node) -> bool:
     return bool(node.args) and storage(node) is not None and storage(node) == storage(node.args[0])
 
 
+def owner(node: Node) -> Node:
+    """The node whose memory this one is a view of, or else itself."""
+    while is_view(node):
+        node = node.args[0]
+    return node
+
+
 def has_strides(tensor: Tensor, strides: Sequence[Any]) -> bool:
     return all(
         equal(size, 1) or equal(own, wanted)
