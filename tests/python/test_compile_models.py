@@ -81,7 +81,7 @@ def test_dynamic_shapes_keep_the_fusions(device):
     [
         (1, "4 linear, 2 linear+residual, 1 linear+silu+expression, 1 linear+norm, 2 rms_norm"),
         (128, "2 rms_norm+add, 1 rms_norm"),
-        (2048, "2 linear+residual, 1 linear+silu+expression, 3 rms_norm"),
+        (2048, "1 linear+silu+expression, 2 rms_norm+add, 1 rms_norm"),
     ],
 )
 def test_the_policy_for_a_real_layer_on_fake_cuda_tensors(tokens, fusions):

@@ -159,6 +159,20 @@ def test_a_norm_writes_the_sum_only_for_those_who_come_later(randn):
     assert assert_agrees(early, *inputs) == {"rms_norm": 1}
 
 
+def test_with_many_tokens_a_norm_reads_the_residual_sum_unrounded(randn):
+    def function(x, weight, stream):
+        return F.layer_norm(stream + F.linear(x, weight), [WIDTH])
+
+    inputs = randn(64, WIDTH).half(), randn(WIDTH, WIDTH).half() / 8, randn(64, WIDTH).half() + 8
+    exact = function(*(one.float() for one in inputs))
+    got = compiled(function, take=["linear"], target="sm_90")(*inputs)
+    assert report().fusions == {"linear": 1, "layer_norm+add": 1}
+    assert (got - exact).norm() < 4e-4 * exact.norm()  # rounding a sum near 8 would make it 3e-3
+    assert assert_agrees(function, *inputs, take=["linear"], leave="norm", target="sm_90", tolerance=0.03) == {
+        "linear+residual": 1
+    }
+
+
 def test_a_mean_over_another_axis_is_no_rms_norm(randn):
     assert assert_agrees(lambda x: x * (x.pow(2).mean(0, keepdim=True) + 1e-6).rsqrt(), randn(6, WIDTH)) == {}
 

@@ -1,5 +1,7 @@
 """RMSNorm and LayerNorm, with the add before them and the modulation or activation after them."""
 
+from collections.abc import Iterator
+
 from torch.fx import Node
 
 from kernjit.torch._compile.calls import output
@@ -14,7 +16,9 @@ from kernjit.torch._compile.values import (
     dtype,
     fits_beside,
     hint,
+    is_float_cast,
     is_pointwise,
+    is_tensor,
     operands,
     other_operand,
     same_shape,
@@ -86,32 +90,66 @@ def _splits_kernel(fusion: Fusion) -> bool:
     return (is_pointwise(x) and sole_user(x) is not None) or all(map(_inductor_fuses, users))
 
 
-def fuse_norms(graph: Graph) -> None:
+def _grown(graph: Graph, node: Node, norm: Norm) -> tuple[Fusion, Node | None]:
+    """With the sum that it took, if any."""
+    # A norm writes the dtype that it reads.
+    x = norm.x if ends_in(node, dtype(norm.x)) else graph.cast(norm.x, dtype(node))
+    fusion = Fusion(graph, norm.op, node, x=x, weight=norm.weight, bias=norm.bias)
+    fusion.dtype, fusion.call.options = dtype(x), {"eps": norm.eps}
+    if norm.weight is None and norm.bias is None:
+        _take_weight(fusion)
+    _take_modulation(fusion)
+    fusion.take_expression()
+    return fusion, _take_add(fusion, norm)
+
+
+def _rows(norm: Norm) -> int:
+    return hint(value(norm.x).numel()) // hint(shape(norm.x)[-1])
+
+
+def _commit(fusion: Fusion, norm: Norm, total: Node | None) -> None:
+    cols = int(shape(norm.x)[-1])
+    facts: Facts = {"cols": cols, "rows": _rows(norm), "splits_kernel": _splits_kernel(fusion)}
+    call = fusion.commit("norm", facts, *norm.inner)
+    if call is not None and total is not None and not total._erased:
+        fusion.graph.replace(total, output(fusion.graph, call, "residual_out"))
+
+
+def _norms(graph: Graph) -> Iterator[tuple[Node, Norm]]:
+    """Those that a kernel can compute."""
     graph.survey()
     for node in graph.find(*NORM_ENDS):
         norm = norm_at(node)
         if norm is None:
             if node.target is not aten.mul.Tensor:
                 graph.leave(node, node.target.__name__.partition(".")[0], "it is over more than one axis")
-            continue
-        if reason := why_unfit("norm", node) if fits_eps(norm.eps) else "its eps is negative or not finite":
+        elif reason := why_unfit("norm", node) if fits_eps(norm.eps) else "its eps is negative or not finite":
             graph.leave(node, norm.op, reason)
+        else:
+            yield node, norm
+
+
+def _ends_linear_layer(node: Node) -> bool:
+    while is_tensor(node) and sole_user(node) and (view_of(node) or is_float_cast(node)):
+        node = node.args[0]
+    return calls(node, aten.linear.default) and sole_user(node) is not None
+
+
+def fuse_norms_of_residuals(graph: Graph) -> None:
+    """Ahead of the linear layers, whose epilogue would round the sum. A norm reads it in f32."""
+    for node, norm in _norms(graph):
+        if not any(_ends_linear_layer(term) for term, _ in operands(norm.x, aten.add.Tensor)):
             continue
-        # A norm writes the dtype that it reads.
-        x = norm.x if ends_in(node, dtype(norm.x)) else graph.cast(norm.x, dtype(node))
-        fusion = Fusion(graph, norm.op, node, x=x, weight=norm.weight, bias=norm.bias)
-        fusion.dtype, fusion.call.options = dtype(x), {"eps": norm.eps}
-        if norm.weight is None and norm.bias is None:
-            _take_weight(fusion)
-        _take_modulation(fusion)
-        fusion.take_expression()
-        total = _take_add(fusion, norm)
-        cols = int(shape(x)[-1])
-        facts: Facts = {
-            "cols": cols,
-            "rows": hint(value(x).numel()) // cols,
-            "splits_kernel": _splits_kernel(fusion),
-        }
-        call = fusion.commit("norm", facts, *norm.inner)
-        if call is not None and total is not None and not total._erased:
-            graph.replace(total, output(graph, call, "residual_out"))
+        if not graph.why_not("residual_before_norm", {"tokens": _rows(norm)}):
+            continue
+        fusion, total = _grown(graph, node, norm)
+        if total is None:
+            graph.prune(*fusion.call.tensors.values())
+        else:
+            _commit(fusion, norm, total)
+
+
+def fuse_norms(graph: Graph) -> None:
+    for node, norm in _norms(graph):
+        fusion, total = _grown(graph, node, norm)
+        _commit(fusion, norm, total)

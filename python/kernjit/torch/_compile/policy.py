@@ -16,7 +16,7 @@ A pattern is taken if all the conditions of one of its rows hold. A condition is
 | group_norm | bytes |
 | norm | cols, rows, splits_kernel |
 | attention | bits, queries, keys, head_dim, mask |
-| rope, cache_write | tokens |
+| rope, cache_write, residual_before_norm | tokens |
 | dependent_launch | op |
 """
 
@@ -35,6 +35,8 @@ _SM_90: dict[str, list[Row]] = {
     ],
     # Two GEMMs for a GEGLU whose gates are the weight's second half.
     "split_gate": [{"bits": 16, "aligned": True, "tokens": (512, inf)}],
+    # A linear layer adds the residual although a norm reads the sum, which rounds it once more.
+    "residual_before_norm": [{"tokens": (1, 32)}],
     # The RMSNorm in the kernel of each linear layer that reads it.
     "linear_norm": [{"tokens": (1, 32), "readers": 1}],
     # Under `freeze`, one GEMM for the layers that read the same input.

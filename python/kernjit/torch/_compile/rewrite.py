@@ -20,7 +20,7 @@ from kernjit.torch._compile.linear import (
 )
 from kernjit.torch._compile.merge import merge_linear_layers
 from kernjit.torch._compile.norm_forms import respell_normalize
-from kernjit.torch._compile.norms import fuse_norms
+from kernjit.torch._compile.norms import fuse_norms, fuse_norms_of_residuals
 from kernjit.torch._compile.report import CompileReport, Left, Taken
 from kernjit.torch._compile.rope import fuse_rope
 from kernjit.torch._compile.tidy import tidy
@@ -38,6 +38,7 @@ _PASSES = (
     fuse_rope,
     fuse_attention,
     fuse_convs,
+    fuse_norms_of_residuals,
     fuse_linear_layers,
     fuse_group_norms,
     fuse_norms,
