@@ -81,15 +81,21 @@ def _kernel_times(job: Job, run: Any, inputs: tuple[Any, ...]) -> list[tuple[str
     return sorted(((name, launches[name], total) for name, total in times.items()), key=lambda row: -row[2])
 
 
+def _widen(module: Any) -> None:
+    """To f32. A freed 16-bit block is too small to reuse, so the allocator would keep every one."""
+    for tensor in (*module.parameters(), *module.buffers()):
+        if tensor.is_floating_point():
+            tensor.data = tensor.data.float()
+            torch.cuda.empty_cache()
+
+
 def _prepare(job: Job) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     model = next(one for one in MODELS if one.label == job.label)
     module, inputs = model.build("cpu" if job.dry_run else "cuda", job.dry_run)
     if job.contestant == EXACT:
         torch.backends.cudnn.allow_tf32 = False
-        module, inputs = (
-            module.float(),
-            tuple(one.float() if one.is_floating_point() else one for one in inputs),
-        )
+        _widen(module)
+        inputs = tuple(one.float() if one.is_floating_point() else one for one in inputs)
     else:
         torch.backends.cudnn.benchmark = True
     run, start = _contestant(job, module), time.perf_counter()

@@ -48,8 +48,10 @@ class Entry:
 
     @property
     def gigabytes(self) -> float:
-        """Freezing keeps merged and prepared weights beside the model's own."""
-        copies = 2 if self.contestant == EXACT else 1.7 if self.contestant.endswith("frozen") else 1
+        if self.contestant == EXACT:
+            return 2 * (self.model.gigabytes + self.model.working_gigabytes) + CONTEXT_GIGABYTES
+        # Freezing keeps merged and prepared weights beside the model's own.
+        copies = 1.7 if self.contestant.endswith("frozen") else 1
         return copies * self.model.gigabytes + self.model.working_gigabytes + CONTEXT_GIGABYTES
 
     def ask(self, request: str | None = None) -> Any:
@@ -153,8 +155,10 @@ def error_of(entry: Entry | None, exact: Entry | None) -> float | None:
     return float(np.linalg.norm(entry.found["result"] - wanted) / np.linalg.norm(wanted))
 
 
-def print_row(own: Entry | None, peer: Entry | None, exact: Entry | None) -> tuple[float | None, bool]:
-    """Returns the lead, and whether the error is allowed."""
+def print_row(
+    own: Entry | None, peer: Entry | None, exact: Entry | None
+) -> tuple[float | None, float | None]:
+    """Returns the lead, and the ratio of the errors."""
     cells, ratios = [], []
     found = [one.found if one else {} for one in (peer, own)]
     for (theirs, ours), form in (
@@ -167,9 +171,11 @@ def print_row(own: Entry | None, peer: Entry | None, exact: Entry | None) -> tup
     lead, entry = ratios[0] and 1 / ratios[0], own or peer
     assert entry is not None
     contestants = " / ".join(one.name if one else "-" for one in (peer, own))
+    if not (exact and exact.found):
+        cells[1] = "NOT CHECKED: the f32 run failed" if exact else "not checked"
     cells.insert(1, f"{lead:.3f}" if lead else "-")
     print(f"| {' | '.join([entry.model.label, contestants, *cells])} |", flush=True)
-    return lead, ratios[1] is None or ratios[1] <= ALLOWED_ERROR_RATIO
+    return lead, ratios[1]
 
 
 def groups_of(models: list[Model], arguments: argparse.Namespace) -> list[list[Entry]]:
@@ -195,7 +201,7 @@ def main() -> None:
     print(f"{device}, PyTorch {torch.__version__}; processes in each wave: {[len(wave) for wave in waves]}\n")
     contest.print_header("Model", "Contestants", "ms", "Lead", "Error against f32", "First call, s")
     leads: dict[str, list[float]] = {}
-    too_far = []
+    too_far, unchecked = [], []
     with tempfile.TemporaryDirectory() as directory:
         for wave in waves:
             prepare(wave, arguments, directory)
@@ -205,10 +211,13 @@ def main() -> None:
                 peer = None if group[0].contestant in PEERS else group[0]
                 owns: list[Entry | None] = [entry for entry in group if entry is not peer]
                 for own in owns or [None]:
-                    lead, is_close = print_row(own, peer, exact.get(group[0].model))
+                    lead, error_ratio = print_row(own, peer, exact.get(group[0].model))
                     if own and peer:
                         leads.setdefault(f"{own.name} over {peer.name}", []).extend([lead] if lead else [])
-                        too_far += [] if is_close else [f"{own.model.label}, {own.name}"]
+                        if error_ratio is None:
+                            unchecked.append(f"{own.model.label}, {own.name}")
+                        elif not error_ratio <= ALLOWED_ERROR_RATIO:  # NaN too
+                            too_far.append(f"{own.model.label}, {own.name}")
             for entry in (entry for group in timed for entry in group if entry.found):
                 print_details(entry, arguments)
             for entry in wave:
@@ -218,9 +227,12 @@ def main() -> None:
     print()
     for what, ratios in leads.items():
         contest.print_ratios(what, ratios)
+    if unchecked:
+        print(f"The error was not checked for: {unchecked}")
     failed = [f"{one.model.label}, {one.name}" for group in groups for one in group if not one.found]
     if too_far or failed:
-        sys.exit(f"failed: {failed}; over {ALLOWED_ERROR_RATIO} times the peer's error: {too_far}")
+        lists = {"failed": failed, f"over {ALLOWED_ERROR_RATIO} times the peer's error": too_far}
+        sys.exit("; ".join(f"{what}: {names}" for what, names in lists.items() if names))
 
 
 if __name__ == "__main__":
