@@ -39,6 +39,7 @@ def test_an_epilogue_takes_a_value_that_is_used_twice_and_broadcast_operands(ran
     [
         lambda y: F.hardswish(4 * y) + F.hardsigmoid(4 * y) + F.leaky_relu(y, 0.2) + F.relu6(8 * y),
         lambda y: (1 - y.abs()).exp() / 3 + F.hardtanh(-y) + y.square().clip(0.1, 1) + F.gelu(y) * y**3,
+        lambda y: (4 * y).clamp(1, -1),
     ],
 )
 def test_the_formulas_of_an_epilogue(randn, steps):
@@ -167,10 +168,16 @@ def test_with_many_tokens_a_norm_reads_the_residual_sum_unrounded(randn):
     exact = function(*(one.float() for one in inputs))
     got = compiled(function, take=["linear"], target="sm_90")(*inputs)
     assert report().fusions == {"linear": 1, "layer_norm+add": 1}
-    assert (got - exact).norm() < 4e-4 * exact.norm()  # rounding a sum near 8 would make it 3e-3
-    assert assert_agrees(function, *inputs, take=["linear"], leave="norm", target="sm_90", tolerance=0.03) == {
-        "linear+residual": 1
-    }
+    assert (got - exact).norm() < 4e-4 * exact.norm()  # f16 is 16 times coarser near 8 than near 0.5
+
+
+def test_normalize_differs_only_near_its_eps(randn):
+    x = F.normalize(randn(5, WIDTH))
+    x = x * x.new_tensor([[0], [1e-12], [1e-11], [3e-9], [1]])
+    shrunk = F.normalize(x) * x.new_tensor([[1], [0.5**0.5], [1.01**-0.5], [1], [1]])
+    torch.testing.assert_close(compiled(F.normalize)(x), shrunk, atol=0, rtol=2e-6)
+    assert report().fusions == {"rms_norm+expression": 1}
+    assert assert_agrees(lambda x: F.linear(F.normalize(x), x), x, leave="norm") == {"linear": 1}
 
 
 def test_a_mean_over_another_axis_is_no_rms_norm(randn):

@@ -66,6 +66,9 @@ def _formula(node: Node) -> tuple[str, dict[str, Any]] | None:
         return None
     given = arguments(node)
     given["x"] = given.pop("self")
+    for least, most in (("min", "max"), ("min_val", "max_val")):
+        if all(isinstance(given.get(name), int | float) for name in (least, most)):
+            given[least] = min(given[least], given[most])  # if they cross, PyTorch gives the upper bound
     return (_FORMULAS[node.target], given) if given.pop("alpha", 1) == 1 else None
 
 

@@ -85,6 +85,8 @@ def respell_normalize(graph: Graph) -> None:
             continue
         # The two differ only for vectors about as short as `least`, so that must be tiny.
         is_tiny = isinstance(least, float) and 1e-15 <= least <= 1e-12
+        if graph.why_not("norm", {"splits_kernel": False}, node):
+            continue
         if is_tiny and dtype(node) == dtype(x) == torch.float32 and graph.may_fuse([x, length, node], node):
             axis = given["dim"][0] % len(shape(x))
             order, cols = [*(one for one in range(len(shape(x))) if one != axis), axis], int(shape(x)[axis])
