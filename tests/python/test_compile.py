@@ -247,6 +247,30 @@ def test_batch_norm_stays_where_the_weights_outnumber_the_outputs(image):
     assert reasons() == ["batch_norm is not known to win with conv_is_taken=True, weights_per_output=2.0"]
 
 
+def test_frozen_weights_follow_training_that_raises_no_version(image, monkeypatch):
+    model, other = (conv_with_norm(3).to(image.device) for _ in range(2))
+    run = compiled(model, freeze=True)
+
+    def step(module):
+        for weight in module.parameters():
+            weight.grad = torch.ones_like(weight)
+        torch.optim.AdamW(module.parameters(), lr=0.1, fused=True).step()
+
+    def update_statistics(module):
+        module.train()(5 * image + 3)
+        module.eval()
+
+    for change in (update_statistics, step):
+        before = run(image)
+        change(model)
+        torch.testing.assert_close(run(image), model(image), atol=1e-4, rtol=1e-4)
+        assert not torch.allclose(run(image), before, atol=1e-2)
+    monkeypatch.delattr(FrozenWeights, "_computed")  # another model's training costs this one nothing
+    update_statistics(other)
+    step(other)
+    run(image)
+
+
 def test_kernels_are_compiled_while_inductor_works(mlp, monkeypatch):
     model, x = mlp
     monkeypatch.setattr(backend, "get_compile_threads", lambda: 2)

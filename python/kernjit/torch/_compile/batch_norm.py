@@ -69,6 +69,7 @@ def _drop(graph: Graph, node: Node, weight: Node, bias: Node) -> None:
 
 def _fold_once(graph: Graph, node: Node) -> None:
     graph.at = _conv_of(node)
+    arguments(node)["running_mean"].meta["is_running_mean"] = True  # for `freeze` to watch
     scale, shift = _scale_and_shift(graph, _terms_of(node), arguments(node)["eps"])
     _drop(graph, node, _scaled_weight(graph, node, scale), graph.cast(shift, dtype(node)))
 

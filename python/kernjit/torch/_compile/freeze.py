@@ -6,6 +6,7 @@ of the same class.
 
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from kernjit.torch._compile.calls import Call, call_at
 from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.ops import MAKING
 from kernjit.torch._compile.values import hint, is_view, value
+from kernjit.torch._compile.weight_watch import WeightWatch
 
 _PREPARING = ("stride", "padding", "dilation", "groups", "upsample", "tf32")
 
@@ -42,23 +44,40 @@ class _Preparer:
         return prepared.buffer
 
 
+@dataclass
+class _Frozen:
+    watch: WeightWatch
+    references: list[Any]  # weak ones, which drop this when a weight dies
+    stamp: object = None
+    results: list[Tensor] = field(default_factory=list)
+
+
 class FrozenWeights:
     """The extra inputs of a frozen graph, for each set of weights that it is called with."""
 
     def __init__(
-        self, recipe: GraphModule, places: list[int], finishers: list[Callable[[Tensor], Tensor]]
+        self,
+        recipe: GraphModule,
+        places: list[int],
+        running_means: list[int],
+        finishers: list[Callable[[Tensor], Tensor]],
     ) -> None:
+        """`places` are those of the recipe's inputs among the graph's, and `running_means` some of them."""
         self._recipe, self._places, self._finishers = recipe, places, finishers
-        self._known: dict[tuple[int, ...], tuple[Any, list[Tensor], Any]] = {}
+        self._running_means = running_means
+        self._known: dict[tuple[int, ...], _Frozen] = {}
 
     def __call__(self, inputs: Sequence[Any]) -> list[Tensor]:
         weights = [inputs[place] for place in self._places]
         key = tuple(map(id, weights))
-        stamp = [(one.data_ptr(), one.is_inference() or one._version) for one in weights]
-        if key not in self._known or self._known[key][0] != stamp:
-            watchers = [weakref.ref(one, lambda _: self._known.pop(key, None)) for one in weights]
-            self._known[key] = stamp, self._computed(weights), watchers
-        return self._known[key][1]
+        if key not in self._known:
+            watch = WeightWatch(weights, [inputs[place] for place in self._running_means])
+            references = [weakref.ref(one, lambda _: self._known.pop(key, None)) for one in weights]
+            self._known[key] = _Frozen(watch, references)
+        known = self._known[key]
+        if (stamp := known.watch.stamp(weights)) != known.stamp:
+            known.results, known.stamp = self._computed(weights), stamp
+        return known.results
 
     def _computed(self, weights: list[Tensor]) -> list[Tensor]:
         with torch.no_grad(), torch._C._DisableAutocast():
@@ -111,7 +130,9 @@ def freeze_weights(graph: Graph, inputs: Sequence[Any]) -> FrozenWeights | None:
         return None
     preparers = [_Preparer(call_at(node)) for node in convs]
     results = [*plain, *(call_at(node).tensors["weight"] for node in convs)]
-    frozen = FrozenWeights(*_recipe(graph, results), [*map(_finisher, plain), *preparers])
+    recipe, places = _recipe(graph, results)
+    running_means = [place for place in places if "is_running_mean" in graph.placeholders[place].meta]
+    frozen = FrozenWeights(recipe, places, running_means, [*map(_finisher, plain), *preparers])
     fake_mode = torch._guards.TracingContext.get().fake_mode
     last, added = graph.placeholders[-1], []
     for index, example in enumerate(frozen(inputs)):
