@@ -39,6 +39,7 @@ def test_an_epilogue_takes_a_value_that_is_used_twice_and_broadcast_operands(ran
     [
         lambda y: F.hardswish(4 * y) + F.hardsigmoid(4 * y) + F.leaky_relu(y, 0.2) + F.relu6(8 * y),
         lambda y: (1 - y.abs()).exp() / 3 + F.hardtanh(-y) + y.square().clip(0.1, 1) + F.gelu(y) * y**3,
+        lambda y: (4 * y).clamp(1, -1),
     ],
 )
 def test_the_formulas_of_an_epilogue(randn, steps):
@@ -157,6 +158,26 @@ def test_a_norm_writes_the_sum_only_for_those_who_come_later(randn):
     inputs = randn(6, WIDTH), randn(6, WIDTH)
     assert assert_agrees(late, *inputs) == {"rms_norm+add": 1}
     assert assert_agrees(early, *inputs) == {"rms_norm": 1}
+
+
+def test_with_many_tokens_a_norm_reads_the_residual_sum_unrounded(randn):
+    def function(x, weight, stream):
+        return F.layer_norm(stream + F.linear(x, weight), [WIDTH])
+
+    inputs = randn(64, WIDTH).half(), randn(WIDTH, WIDTH).half() / 8, randn(64, WIDTH).half() + 8
+    exact = function(*(one.float() for one in inputs))
+    got = compiled(function, take=["linear"], target="sm_90")(*inputs)
+    assert report().fusions == {"linear": 1, "layer_norm+add": 1}
+    assert (got - exact).norm() < 4e-4 * exact.norm()  # f16 is 16 times coarser near 8 than near 0.5
+
+
+def test_normalize_differs_only_near_its_eps(randn):
+    x = F.normalize(randn(5, WIDTH))
+    x = x * x.new_tensor([[0], [1e-12], [1e-11], [3e-9], [1]])
+    shrunk = F.normalize(x) * x.new_tensor([[1], [0.5**0.5], [1.01**-0.5], [1], [1]])
+    torch.testing.assert_close(compiled(F.normalize)(x), shrunk, atol=0, rtol=2e-6)
+    assert report().fusions == {"rms_norm+expression": 1}
+    assert assert_agrees(lambda x: F.linear(F.normalize(x), x), x, leave="norm") == {"linear": 1}
 
 
 def test_a_mean_over_another_axis_is_no_rms_norm(randn):
