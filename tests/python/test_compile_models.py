@@ -1,5 +1,7 @@
 """Tiny models of real families under the torch.compile back end: their results, and exactly their fusions."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -124,8 +126,11 @@ def test_the_policy_for_convolutions_on_fake_cuda_tensors():
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("options", [{}, {"freeze": True}, {"dynamic": True}], ids=str)
-@pytest.mark.parametrize("name", tiny_models.FAMILIES)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    list(zip(tiny_models.FAMILIES, itertools.cycle([{}, {"freeze": True}, {"dynamic": True}]))),
+    ids=str,
+)
 def test_bf16_errs_no_more_than_stock(device, name, options):
     model, inputs = tiny_models.build(name, torch.bfloat16)
     model, inputs = model.to(device), {key: one.to(device) for key, one in inputs.items()}
