@@ -78,6 +78,10 @@ class FillCall {
   void give_height(Call& call) {
     if (call.scalars[kUpsampleFactor].integer == 2)
       refuse("upsample: it is for images, and x has one spatial axis");
+    if (const kj_tensor* weight = call.tensors[kWeight]; weight != nullptr && weight->rank == 4) {
+      refuse("weight: shape {} has a height axis, and x has none; one image needs a batch axis of 1",
+             shape_text(*weight));
+    }
     for (size_t slot = 0; slot < kTensors; ++slot) {
       const kj_tensor* given = call.tensors[slot];
       if (given == nullptr || slot == kBias || slot == kAdd || slot == kStatisticsOutput) continue;

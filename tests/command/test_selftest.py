@@ -41,6 +41,12 @@ def test_what_the_budget_cuts_off_does_not_pass(machine):
     assert (report["passed"], report["not_run"]) == (0, 1)
 
 
+def test_an_empty_workload_does_not_pass(machine):
+    assert "no problems" in machine.error(
+        *SELFTEST, machine.write("none.json", {"format": 1, "problems": []})
+    )
+
+
 def test_the_grid_for_a_new_gpu_is_built_in(machine):
     shipped = machine.root / "cache/workloads/new-gpu-grid.json"
     words = ("warm", "--target", "gfx942", "--dry-run")

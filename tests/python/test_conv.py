@@ -47,6 +47,10 @@ def test_bad_arguments_are_refused_with_the_numbers(device):
         "stride": lambda: kernjit.conv2d(x, winograd, stride=2),
         "4096": lambda: kernjit.conv2d(x, cut),
         "less accurate than the default": lambda: kernjit.prepare_conv2d(weight, form="winograd_4x4"),
+        "one image needs a batch axis": lambda: kernjit.conv2d(
+            x[0, :, :1].expand(16, 16, 8), weight[:, :, :1]
+        ),
+        "it takes 4 axes": lambda: kt.conv2d(x[0], weight),
         "its height of 2 is 2 with the padding": lambda: kernjit.conv2d(x[:, :, :2].contiguous(), weight),
     }.items():
         with pytest.raises(kernjit.InvalidArgument, match=message):

@@ -201,3 +201,19 @@ def test_check_indices_names_a_bad_position_or_slot(machine):
         "rope: slots[0] and slots[2] are both 3",
         "padding is not checked",
     ]
+
+
+def test_check_indices_names_statistics_of_another_image(machine):
+    code = """
+        kernjit.configure(check_indices=True)
+        statistics, x = np.empty((1, 2, 4), "f4"), np.ones((1, 8, 4, 4), "f4")
+        hidden = kernjit.conv2d(x, np.ones((8, 8, 1, 1), "f4"), statistics=statistics)
+        kernjit.group_norm(hidden, 2, statistics=statistics)
+        try:
+            kernjit.group_norm(np.ones((1, 8, 5, 4), "f4"), 2, statistics=statistics)
+        except kernjit.InvalidArgument as error:
+            print(error)
+        """
+    assert (
+        machine.python(code) == "group_norm: statistics[0, 0] is of 64 elements, and that slice of x has 80"
+    )

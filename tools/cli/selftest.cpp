@@ -80,6 +80,7 @@ Report selftest_command(const Options& options) {
   const bool names_problems = !options.files.empty() || !options.models.empty() || options.grid;
   const Workload workload =
       names_problems ? workload_of(options).workload : shipped_workload("selftest.json");
+  if (workload.empty()) refuse("the workload has no problems, so nothing would be tested");
   const TunedDevice device = probe_device(device_id_of(options));
   Settings settings = settings_of(options);
   settings.on_miss = KJ_ON_MISS_COMPILE;

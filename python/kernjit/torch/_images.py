@@ -295,7 +295,8 @@ def conv2d(
     **options: Any,
 ) -> Tensor:
     """kernjit.conv2d, with gradients if the weights are plain."""
-    is_1d = x.dim() == 3 and options.get("upsample", 1) == 1
+    has_height = isinstance(weight, Tensor) and weight.dim() == 4
+    is_1d = x.dim() == 3 and not has_height and options.get("upsample", 1) == 1
     if is_1d:
         x, weight, residual = _with_height(x), _with_height(weight), _with_height(residual)
         if not isinstance(padding, str):

@@ -42,7 +42,7 @@ def convolution_wins(conv: Convolution, arch: str) -> bool:
 
 
 def attention_wins(dtype: torch.dtype, arch: str) -> bool:
-    """Without wgmma, FlashAttention-2 is ahead, and f32 gets no tensor cores."""
+    """No other GPU is measured, and f32 gets no tensor cores."""
     return arch.startswith("host") or (arch == "sm_90" and dtype != torch.float32)
 
 

@@ -1,6 +1,7 @@
 // From a call, or a description of one, to a problem.
 #include "ops/group_norm/group_norm.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "ops/registry.h"
@@ -172,6 +173,21 @@ void GroupNormOp::validate(CheckedCall& checked) const {
       .scaling = scaling_of(call),
       .statistics = data_of(call, kStatisticsInput),
       .group_slices = static_cast<uint32_t>(slices_in_group(checked, batch, channels, groups))};
+}
+
+// Statistics of an image of another size differ only in their counts, which are rounded sums.
+void GroupNormOp::check_indices(CheckedCall& checked, const ReadDevice& read) const {
+  const kj_tensor* statistics = checked.call.tensors[kStatisticsInput];
+  if (statistics == nullptr || element_count(*checked.call.tensors[kX]) == 0) return;
+  const int64_t slices = statistics->shape[1];
+  const int64_t count = checked.problem.compiled[kChannels] / slices * checked.problem.sizes[kPixels];
+  std::vector<std::array<float, 4>> given(statistics->shape[0] * slices);
+  read(given.data(), statistics->data, given.size() * sizeof given[0]);
+  for (int64_t i = 0; i < std::ssize(given); ++i) {
+    if (std::abs(given[i][0] / static_cast<double>(count) - 1) < 1e-4) continue;
+    refuse("statistics[{}, {}] is of {} elements, and that slice of x has {}", i / slices, i % slices,
+           given[i][0], count);
+  }
 }
 
 void GroupNormOp::complete(Problem& problem) const {

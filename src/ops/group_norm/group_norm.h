@@ -27,6 +27,7 @@ class GroupNormOp final : public Op {
   GroupNormOp();
 
   void validate(CheckedCall& checked) const override;
+  void check_indices(CheckedCall& checked, const ReadDevice& read) const override;
   void complete(Problem& problem) const override;
   [[nodiscard]] std::vector<ProblemRange> cover(const ProblemRange& stated) const override;
 
