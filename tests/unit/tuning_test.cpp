@@ -147,7 +147,7 @@ TEST_CASE("a hundred rules over three sizes reach what trying every size does, w
         bounds(), bounds(), bounds(), i % 2 * 2));
   }
   const Tuning tuning = UserTables().add(R"("arch": "any")", join(rules)).tuning();
-  const Target target = parse_target("sm_90");
+  const Target target = parse_target("sm_80");  // whose rules do not depend on waves
   const Problem smallest =
       problem(R"("op": "conv2d", "dtype": "f16", "in_channels": 64, "batch": 1, "height": 1, "width": 1)");
   ProblemRange range{smallest, smallest};
