@@ -13,4 +13,5 @@ def device(request, tmp_path_factory):
     is_worker = hasattr(request.config, "workerinput")  # xdist's workers share their parent's directory
     kernjit.configure(cache_dir=(base.parent if is_worker else base) / "kernels")
     torch.manual_seed(0)
+    torch._dynamo.utils.counters.clear()  # they are global, and would carry over from other tests
     return request.param
