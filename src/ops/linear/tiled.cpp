@@ -152,7 +152,8 @@ std::vector<Choice> tiled_recipes(const Problem& problem, const Target& target) 
     for (const auto& [block_m, rows] : {std::pair(64, 64), {64, 128}, {128, 64}, {128, 128}, {128, 256}}) {
       if (block_m > 64 && tokens <= 64) continue;
       recipes.push_back(recipe(Kind::tensor_core, {block_m, rows}));
-      recipes.emplace_back(recipe(Kind::tensor_core, {block_m, rows, kUnset, 3})).params[kStepBytes] = 128;
+      recipes.push_back(recipe(Kind::tensor_core, {block_m, rows, kUnset, 3}));
+      recipes.back().params[kStepBytes] = 128;
       if (rows <= 128 && (problem.compiled[kDtype] == KJ_F32 || !target.has_tensor_cores()))
         recipes.push_back(recipe(Kind::portable, {block_m, rows}));
     }
