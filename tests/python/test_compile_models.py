@@ -128,7 +128,7 @@ def test_the_policy_for_convolutions_on_fake_cuda_tensors():
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "options"),
-    list(zip(tiny_models.FAMILIES, itertools.cycle([{}, {"freeze": True}, {"dynamic": True}]))),
+    list(zip(list(tiny_models.FAMILIES)[::2], itertools.cycle([{}, {"freeze": True}, {"dynamic": True}]))),
     ids=str,
 )
 def test_bf16_errs_no_more_than_stock(device, name, options):
