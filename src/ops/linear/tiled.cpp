@@ -161,12 +161,13 @@ std::vector<Choice> tiled_recipes(const Problem& problem, const Target& target) 
   }
   for (const Tile tile : kHopperTiles) {
     if (!is_worth_trying(problem, tile)) continue;
-    Choice& choice = recipes.emplace_back(recipe(Kind::hopper, {tile.rows, tile.columns}));
+    const Choice alone = recipe(Kind::hopper, {tile.rows, tile.columns});
+    Choice& choice = recipes.emplace_back(alone);
     if (tile.rows == 64) continue;
     if (problem.compiled[kGrouped] == 0) {
       if (cluster_for(problem, tile) == 2) choice.params[kClusterM] = 2;
     } else {
-      recipes.emplace_back(Choice(choice)).params[kClusterN] = 2;
+      recipes.emplace_back(alone).params[kClusterN] = 2;
     }
   }
   return recipes;
