@@ -226,10 +226,11 @@ std::vector<ProblemRange> Tuning::with_companions(std::span<const ProblemRange> 
 }
 
 Explanation Tuning::explain(const Problem& problem, const Target& target) const {
+  Facts facts(problem);
   const std::vector<Route> candidates = routes(problem, target);
   Explanation explanation{
       *std::find_if(candidates.begin(), candidates.end(),
-                    [&](const Route& route) { return route.takes(problem, /*has_workspace=*/true); }),
+                    [&](const Route& route) { return route.takes(facts, /*has_workspace=*/true); }),
       {}};
   const auto value_for = [&](const Condition& condition) {
     return condition.field->value(problem, target.multiprocessors);

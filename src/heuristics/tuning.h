@@ -32,10 +32,6 @@ struct Route {
   bool prefers_workspace = false;  // a call with none passes over it
   int sms = 1;                     // of the GPU
 
-  [[nodiscard]] bool takes(const Problem& problem, bool has_workspace) const {
-    Facts facts(problem);
-    return takes(facts, has_workspace);
-  }
   [[nodiscard]] bool takes(Facts& facts, bool has_workspace) const {
     if (prefers_workspace && !has_workspace) return false;
     for (const Condition* condition : remaining) {

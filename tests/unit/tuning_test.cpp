@@ -124,7 +124,8 @@ TEST_CASE("warming a range covers the route of every call in it") {
         const std::vector<Route> routes = runtime().tuning().routes(call, target);
         for (const bool has_workspace : {true, false}) {
           const auto taken = std::find_if(routes.begin(), routes.end(), [&](const Route& route) {
-            return route.takes(call, has_workspace);
+            Facts facts(call);
+            return route.takes(facts, has_workspace);
           });
           kernels.add({call, taken->choice}, target, {call, call});
         }
@@ -158,7 +159,8 @@ TEST_CASE("a hundred rules over three sizes reach what trying every size does, w
   for (int64_t i = 0; i < 16 * 16 * 16; ++i) {
     Problem one = smallest;
     one.sizes = {1 + i / 256, 1 + i / 16 % 16, 1 + i % 16};
-    taken.insert(std::ranges::find_if(routes, [&](const Route& route) { return route.takes(one, true); }) -
+    Facts facts(one);
+    taken.insert(std::ranges::find_if(routes, [&](const Route& route) { return route.takes(facts, true); }) -
                  routes.begin());
   }
   CHECK(reachable_routes(routes, range) == std::vector(taken.begin(), taken.end()));

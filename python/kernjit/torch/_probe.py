@@ -25,9 +25,7 @@ class Finding(NamedTuple):
     result: Form | str  # or why it is no known norm
     operands: Operands
     attributes: tuple[tuple[str, Any], ...]  # of the module
-    code: tuple[
-        tuple[Any, str, Any], ...
-    ]  # functions and globals, by the class or Python module that has them
+    code: tuple[tuple[Any, str, Any], ...]  # functions and globals, by their class or Python module
 
 
 _findings: dict[type, tuple[Finding, ...]] = {}
