@@ -270,7 +270,9 @@ enum {
   KJ_RELU_AFTER_RESIDUAL = 1 << 18,
   /* Forward norms, quantize, linear and RoPE: an e4m3fnuz output saturates at 224 in place of 240, and its
    * dynamic scales are amax / 224, as in vLLM. With another dtype it changes nothing. */
-  KJ_FNUZ_224 = 1 << 19
+  KJ_FNUZ_224 = 1 << 19,
+  /* Linear with KJ_GATED: the ups come before their gates, as in diffusers' GEGLU. */
+  KJ_UP_FIRST = 1 << 20
 };
 
 #define KJ_DEFAULT_EPS 1e-5
@@ -634,7 +636,7 @@ static inline void kj_conv2d_weights_init(kj_conv2d_weights* weights) {
 
 /* Leaving out the steps whose tensors are null:
  *
- *   out = activation(convolution(upsample(x), weight) + bias + add) + residual
+ *   out = activation(convolution(upsample(x), weight) * scale + bias + add) + residual
  *
  * If x has no height axis, it is a 1D convolution: no other tensor has one, and the vertical settings are
  * ignored. It needs the workspace.
@@ -665,6 +667,7 @@ typedef struct kj_conv2d_args {
   /* Output, for kj_group_norm: f32, dense, [batch, slices, 4], at a multiple of 16. A slice is an equal share
    * of out's channels, and has its count, a pivot, and the sums of out - pivot and of its square. */
   const kj_tensor* statistics;
+  const kj_tensor* scale; /* [out_channels]; any float dtype. With bias, it is a BatchNorm. */
 } kj_conv2d_args;
 
 static inline void kj_conv2d_args_init(kj_conv2d_args* args) {
@@ -709,6 +712,7 @@ typedef struct kj_conv3d_args {
   int64_t padding[6];  /* front, top, left, back, bottom, right */
   int64_t groups;
   kj_activation activation;
+  const kj_tensor* scale;
 } kj_conv3d_args;
 
 static inline void kj_conv3d_args_init(kj_conv3d_args* args) {

@@ -119,7 +119,6 @@ struct Conv2dOptions {
   std::array<int64_t, 2> dilation{1, 1};
   std::array<int64_t, 4> padding{0, 0, 0, 0};
   kj_activation activation = KJ_ACTIVATION_NONE;
-  kj_options options = 0;
   const kj_expression* epilogue = nullptr;
   std::array<double, 8> epilogue_arguments{};
   std::array<std::optional<Tensor>, 4> epilogue_tensors{};
@@ -127,6 +126,8 @@ struct Conv2dOptions {
   int64_t upsample = 1;
   std::optional<Tensor> add{};
   std::optional<Tensor> statistics{};
+  std::optional<Tensor> scale{};
+  kj_options options = 0;
 };
 
 struct Conv3dOptions {
@@ -139,6 +140,7 @@ struct Conv3dOptions {
   std::array<int64_t, 6> padding{0, 0, 0, 0, 0, 0};
   int64_t groups = 1;
   kj_activation activation = KJ_ACTIVATION_NONE;
+  std::optional<Tensor> scale{};
   kj_options options = 0;
 };
 
@@ -410,6 +412,7 @@ inline kj_conv2d_args conv2d_args(const Queue& queue, const Tensor& x, const Con
   args.upsample = options.upsample;
   args.add = pointer(options.add);
   args.statistics = pointer(options.statistics);
+  args.scale = pointer(options.scale);
   return args;
 }
 
@@ -429,6 +432,7 @@ inline kj_conv3d_args conv3d_args(const Queue& queue, const Tensor& x, const Con
   std::copy(options.padding.begin(), options.padding.end(), args.padding);
   args.groups = options.groups;
   args.activation = options.activation;
+  args.scale = pointer(options.scale);
   return args;
 }
 

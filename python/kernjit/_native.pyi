@@ -315,6 +315,7 @@ def conv2d(
     statistics: _Tensor | None = None,
     relu_after_residual: bool = False,
     dependent_launch: bool = False,
+    scale: _Tensor | None = None,
 ) -> _T: ...
 def conv3d(
     x: _T,
@@ -333,6 +334,7 @@ def conv3d(
     tf32: bool = False,
     relu_after_residual: bool = False,
     dependent_launch: bool = False,
+    scale: _Tensor | None = None,
 ) -> _T: ...
 def quantize(
     x: _T,
@@ -374,6 +376,7 @@ def linear(
     epilogue_tensors: Mapping[str, _Tensor] | None = None,
     dependent_launch: bool = False,
     fnuz_224: bool = False,
+    up_first: bool = False,
 ) -> _T: ...
 def experts(
     x: _T,

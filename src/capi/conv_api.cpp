@@ -84,7 +84,8 @@ class FillCall {
     }
     for (size_t slot = 0; slot < kTensors; ++slot) {
       const kj_tensor* given = call.tensors[slot];
-      if (given == nullptr || slot == kBias || slot == kAdd || slot == kStatisticsOutput) continue;
+      if (given == nullptr || slot == kScale || slot == kBias || slot == kAdd || slot == kStatisticsOutput)
+        continue;
       // An epilogue's tensors broadcast, so they may lack the batch.
       if (given->rank != 3 && !(given->rank == 2 && slot >= kEpilogueTensors)) continue;
       kj_tensor& view = with_height_[slot] = *given;

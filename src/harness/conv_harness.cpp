@@ -139,8 +139,9 @@ class Reference {
       const int64_t at =
           ((plane * depth + frame % depth) * problem_.sizes[kHeight] + y) * problem_.sizes[kWidth] + x;
       const double* inputs = &around[channel / per_group(problem_, kOutChannels) * length];
-      double value = std::inner_product(inputs, inputs + length, &filter.values[channel * length],
-                                        has_[kBiasDtype] == kNoDtype ? 0.0 : values_[kBias][channel]);
+      double value = std::inner_product(inputs, inputs + length, &filter.values[channel * length], 0.0);
+      if (has_[kScaleDtype] != kNoDtype) value *= values_[kScale][channel];
+      if (has_[kBiasDtype] != kNoDtype) value += values_[kBias][channel];
       if (has_[kAddDtype] != kNoDtype) value += values_[kAdd][plane % values_[kAdd].size()];
       value = activated(static_cast<kj_activation>(has_[kActivation]), value);
       if (has_[kResidual] != 0) value += values_[kResidualInput][at];
@@ -282,6 +283,12 @@ Example ConvHarness::example(const Problem& problem, uint64_t seed) const {
   tensors[kWeight] = example_weight(problem, dice);
   if (has[kBiasDtype] != kNoDtype)
     tensors[kBias].emplace(dense_example(has[kBiasDtype], std::span(out).subspan(1, 1))).deviation = 0.3;
+  if (has[kScaleDtype] != kNoDtype) {
+    ExampleTensor& scale =
+        tensors[kScale].emplace(dense_example(has[kScaleDtype], std::span(out).subspan(1, 1)));
+    scale.mean = 1;
+    scale.deviation = 0.3;
+  }
   if (has[kResidual] != 0) tensors[kResidualInput] = images(out);
   const bool in_place = has[kResidual] != 0 && dice.sometimes();
   ExampleTensor& result = tensors[kOut].emplace(in_place ? tensors[kResidualInput].value() : images(out));

@@ -26,8 +26,9 @@ class Reference {
     for (int64_t token = 0; token < tokens; ++token) x.push_back(input(token));
     values_[kOut].resize(tokens * columns);
     for (int64_t column = 0; column < columns; ++column) {
-      const int64_t first = has_[kInterleaved] != 0 ? 2 * column : column;
-      const int64_t second = has_[kGated] == 0 ? first : first + (has_[kInterleaved] != 0 ? 1 : columns);
+      int64_t first = has_[kInterleaved] != 0 ? 2 * column : column;
+      int64_t second = has_[kGated] == 0 ? first : first + (has_[kInterleaved] != 0 ? 1 : columns);
+      if (has_[kUpFirst] != 0) std::swap(first, second);
       const std::array rows{weights_of(first), weights_of(second)};
       for (int64_t token = 0; token < tokens; ++token) {
         const auto sum = [&](int half, int64_t row) {

@@ -79,6 +79,7 @@ struct Output {
   Images images;
   const void* residual;  // laid out like each image
   i64 residual_stride;
+  const void* scale;
   const void* bias;
   const void* add;
   i64 add_stride;

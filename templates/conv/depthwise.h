@@ -67,8 +67,9 @@ class Depthwise {
   // Rows of the window that are in flight while one is multiplied.
   static constexpr int kRowsAhead = kLoops ? 1 : lesser(greater(96 / kRun / kWindowColumns, 1), kWindowRows);
 
-  // The accumulators start from the bias and the add, so that a thread reads them once.
+  // A thread reads these once: the scale goes into the weights, and the accumulators start from the others.
   struct LaterSteps : Config {
+    using Scale = none;
     using Bias = none;
     using Add = none;
   };
@@ -140,8 +141,12 @@ class Depthwise {
     const i64* strides = args.weights.strides;
     // Lanes go along the channels, as a prepared form has them, and a thread keeps its own.
     const u32 own = thread_index() % kChannels;
-    const auto* kernel = static_cast<const typename Config::Weight*>(args.weights.data) +
-                         lesser<int>(block_channel + own, args.output.channels - 1) * strides[0];
+    const int channel = lesser<int>(block_channel + own, args.output.channels - 1);
+    const auto* kernel =
+        static_cast<const typename Config::Weight*>(args.weights.data) + channel * strides[0];
+    float scale = 1.0F;
+    if constexpr (kPresent<typename Config::Scale>)
+      scale = value_at(static_cast<const typename Config::Scale*>(args.output.scale) + channel);
     KJ_UNROLL_BY_2
     for (u32 row = thread_index() / kChannels; row < Config::kKernelDepth * Config::kKernelHeight;
          row += kThreads / kChannels) {
@@ -149,7 +154,7 @@ class Depthwise {
       const auto* tap = kernel + z * strides[2] + (row - z * Config::kKernelHeight) * strides[3];
       KJ_UNROLL
       for (int x = 0; x < Config::kKernelWidth; ++x, tap += strides[4])
-        weights.of[own / kRun][row * Config::kKernelWidth + x].values[own % kRun] = value_at(tap);
+        weights.of[own / kRun][row * Config::kKernelWidth + x].values[own % kRun] = scale * value_at(tap);
     }
   }
 

@@ -1,5 +1,5 @@
-// From accumulators to the output: bias, add, activation, residual, ReLU and the user's step, in either
-// layout.
+// From accumulators to the output: scale, bias, add, activation, residual, ReLU and the user's step, in
+// either layout.
 #pragma once
 
 #include "conv/spots.h"
@@ -23,8 +23,9 @@ KJ_DEVICE Floats<4> read_run(const T* first, i64 stride, int count) {
 
 // The built-in steps, in their order. What Config lacks is not read.
 template <class Config, int N>
-KJ_DEVICE void apply_steps(Floats<N>& y, const Floats<N>& bias, const Floats<N>& add,
+KJ_DEVICE void apply_steps(Floats<N>& y, const Floats<N>& scale, const Floats<N>& bias, const Floats<N>& add,
                            const Floats<N>& residual) {
+  if constexpr (kPresent<typename Config::Scale>) epilogue::multiply(y, scale);
   if constexpr (kPresent<typename Config::Bias>) epilogue::add(y, bias);
   if constexpr (kPresent<typename Config::Add>) epilogue::add(y, add);
   epilogue::activate<Config::kActivation>(y);
@@ -42,6 +43,7 @@ template <class Config, int N, class CountOf>
 KJ_DEVICE void finish_runs(const Output& output, const Pixel& pixel, int first_channel, int step,
                            Floats<4> (&runs)[N], CountOf count_of) {
   using Out = typename Config::Out;
+  using Scale = typename Config::Scale;
   using Bias = typename Config::Bias;
   using Add = typename Config::Add;
   constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
@@ -50,7 +52,10 @@ KJ_DEVICE void finish_runs(const Output& output, const Pixel& pixel, int first_c
   KJ_UNROLL
   for (int run = 0; run < N; ++run) {
     const int channel = first_channel + run * step;
-    Floats<4> bias{}, add{}, residual{};
+    Floats<4> scale{}, bias{}, add{}, residual{};
+    if constexpr (kPresent<Scale>)
+      scale = read_run<Config::kVectors>(static_cast<const Scale*>(output.scale) + first_channel + run * step,
+                                         1, count_of(run));
     if constexpr (kPresent<Bias>)
       bias = read_run<Config::kVectors>(static_cast<const Bias*>(output.bias) + first_channel + run * step, 1,
                                         count_of(run));
@@ -64,7 +69,7 @@ KJ_DEVICE void finish_runs(const Output& output, const Pixel& pixel, int first_c
           static_cast<const Out*>(output.residual) + pixel.image * output.residual_stride + offset;
       residual = read_run<kPacked>(first + run * step * stride, stride, count_of(run));
     }
-    apply_steps<Config>(runs[run], bias, add, residual);
+    apply_steps<Config>(runs[run], scale, bias, add, residual);
     epilogue::apply_user<Config::kUserEpilogue>(runs[run], output.user, {{pixel.x, pixel.y, pixel.image}},
                                                 channel, count_of(run));
   }
@@ -138,7 +143,26 @@ struct Epilogue {
     return holds(args.output.images, pixel.y, pixel.x);
   }
 
-  // Likewise.
+  // Asks L2 for what store() will read of a row.
+  template <class WorkTile>
+  static KJ_DEVICE void prefetch(const GemmArgs& args, const WorkTile& work, int row) {
+    if constexpr (Config::kChannelsLast && (Config::kResidual || Config::kUserEpilogue)) {
+      const Output& output = args.output;
+      Pixel pixel;
+      if (!find_pixel(args, work, row, pixel)) return;
+      const int count = lesser(output.channels - work.first_channel, Config::kBlockN);
+      if constexpr (Config::kResidual) {
+        prefetch_run<Config::kBlockN>(
+            static_cast<const typename Config::Out*>(output.residual) + pixel.image * output.residual_stride +
+                offset_in_image(output.images, pixel.y, pixel.x) + work.first_channel,
+            count);
+      }
+      epilogue::UserOperands<Config::kUserEpilogue, Config::kBlockN>().prefetch(
+          output.user, {{pixel.x, pixel.y, pixel.image}}, work.first_channel, count);
+    }
+  }
+
+  // Returns whether the row is a pixel of the output.
   template <class WorkTile, int N>
   static KJ_DEVICE bool store(const GemmArgs& args, const WorkTile& work, int row, int column, int step,
                               Floats<4> (&runs)[N]) {

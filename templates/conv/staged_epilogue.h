@@ -8,12 +8,14 @@
 namespace kj::conv {
 
 template <class Config>
-class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
+class StagedEpilogue
+    : public Epilogue<Config, /*kOnlyPartials=*/!epilogue::kReadsTensors<Config::kUserEpilogue>> {
  public:
   using Ring = gemm::OutputRing<Config::kStagedChunks, Config::kChunkColumns>;
 
   static KJ_DEVICE bool stages(const HopperArgs& args) {
-    return !Config::kMaySplit || args.rest.partials.data == nullptr;
+    return (!Config::kMaySplit || args.rest.partials.data == nullptr) &&
+           (!epilogue::kReadsTensors<Config::kUserEpilogue> || args.rest.output.user.has_packed_pairs);
   }
 
   // A warp's 16 rows of each accumulator, from `first_row` of the tile and `pitch` apart. The whole warp must
@@ -66,9 +68,8 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
   // Of channels. A lane has one in every 8.
   static constexpr int kChunkPairs = Config::kChunkColumns / 8;
   // The largest tiles leave few registers for them.
-  static constexpr int kStepsAhead = Config::kUserEpilogue                           ? 2
-                                     : Config::kBlockM * Config::kBlockN > 256 * 128 ? 3
-                                                                                     : 6;
+  static constexpr int kStepsAhead =
+      epilogue::pairs_ahead<Config::kUserEpilogue>(Config::kBlockM * Config::kBlockN > 256 * 128 ? 3 : 6);
 
   // A step is one pair of one accumulator. They go through a chunk, then down, then across.
   template <int M>
@@ -104,6 +105,7 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
     }
   }
 
+  using Scale = typename Config::Scale;
   using Bias = typename Config::Bias;
   using Add = typename Config::Add;
 
@@ -130,12 +132,14 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
   // The operands of a pair of channels at a lane's two pixels. Loading is apart from using, so that it can
   // come early.
   struct Terms {
+    Vector<Scale, 2> scale;
     Vector<Bias, 2> bias;
     Vector<Add, 2> add[2];
     Vector<Out, 2> residual[2] = {};
     epilogue::UserOperands<Config::kUserEpilogue, 2> user[2];
 
     KJ_DEVICE void load(const Output& output, const Row* rows, int first_channel, u32 past_first) {
+      scale = pair_at(static_cast<const Scale*>(output.scale) + first_channel + past_first);
       bias = pair_at(static_cast<const Bias*>(output.bias) + first_channel + past_first);
       KJ_UNROLL
       for (int nth = 0; nth < 2; ++nth) {
@@ -148,12 +152,12 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
                               : Vector<Out, 2>::gather(first, channel_stride_of<Config>(output), 2);
         }
         if constexpr (Config::kUserEpilogue)
-          user[nth].load(output.user, {{pixel.x, pixel.y, pixel.image}}, first_channel + past_first);
+          user[nth].load_packed(output.user, {{pixel.x, pixel.y, pixel.image}}, first_channel + past_first);
       }
     }
 
     KJ_DEVICE u32 result(const Output& output, int nth, Floats<2> y) const {
-      apply_steps<Config>(y, bias.floats(), add[nth].floats(), residual[nth].floats());
+      apply_steps<Config>(y, scale.floats(), bias.floats(), add[nth].floats(), residual[nth].floats());
       if constexpr (Config::kUserEpilogue) user[nth].apply(output.user, y);
       return Vector<Out, 2>::round(y).words[0];
     }

@@ -192,6 +192,15 @@ KJ_DEVICE float value_at(const T* source) {
   }
 }
 
+// Asks L2 for the first `count` of N neighbouring elements.
+template <int N, class T>
+KJ_DEVICE void prefetch_run(const T* first, int count) {
+  KJ_UNROLL
+  for (int i = 0; i < N; i += 128 / sizeof(T)) {
+    if (i < count) prefetch_to_l2(first + i);
+  }
+}
+
 // An absent tensor takes no registers, and reads as zeros.
 template <int N>
 struct Vector<none, N> {

@@ -12,6 +12,13 @@ KJ_DEVICE void add(Floats<N>& y, const Floats<N>& addend) {
   for (int i = 0; i < N; ++i) y[i] += addend[i];
 }
 
+// A gate or a scale for each element.
+template <int N>
+KJ_DEVICE void multiply(Floats<N>& y, const Floats<N>& factor) {
+  KJ_UNROLL
+  for (int i = 0; i < N; ++i) y[i] *= factor[i];
+}
+
 // y = y * (offset + factor) + addend, without whichever tensor is absent.
 template <bool kOffset, int N, class Factor, class Addend>
 KJ_DEVICE void affine(Floats<N>& y, const Vector<Factor, N>& factor, float offset,

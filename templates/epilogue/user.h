@@ -58,10 +58,27 @@ struct UserOperands {
 
   // `count` of the columns exist, and at least one does.
   KJ_DEVICE void load(const UserInputs& inputs, const RowPosition& row, u32 column, int count = N) {
-    load(first, inputs.tensors[0], row, column, count);
-    load(second, inputs.tensors[1], row, column, count);
-    load(third, inputs.tensors[2], row, column, count);
-    load(fourth, inputs.tensors[3], row, column, count);
+    // Strides are not compiled in, so that one kernel serves every way to broadcast.
+    for_each_tensor(inputs, row, [&](auto& vector, const auto* start, i64 stride) {
+      const auto* source = start + column * stride;
+      const bool packed = stride == 1 && count >= N &&
+                          reinterpret_cast<u64>(source) % lesser<int>(N * sizeof *source, 16) == 0;
+      vector = packed ? vector.template load<N, Reuse::normal>(source) : vector.gather(source, stride, count);
+    });
+  }
+
+  // Under UserInputs::has_packed_pairs. It has no branch, so the loads of many pairs can be in flight.
+  KJ_DEVICE void load_packed(const UserInputs& inputs, const RowPosition& row, u32 column) {
+    for_each_tensor(inputs, row, [&](auto& vector, const auto* start, i64 /*stride*/) {
+      vector = vector.template load<2, Reuse::normal>(start + column);
+    });
+  }
+
+  // Only asks L2 for them.
+  KJ_DEVICE void prefetch(const UserInputs& inputs, const RowPosition& row, u32 column, int count) {
+    for_each_tensor(inputs, row, [&](auto& /*vector*/, const auto* start, i64 stride) {
+      if (stride == 1) prefetch_run<N>(start + column, count);
+    });
   }
 
   KJ_DEVICE void apply(const UserInputs& inputs, Floats<N>& y) const {
@@ -74,21 +91,36 @@ struct UserOperands {
   }
 
  private:
-  // Strides are not compiled in, so that one kernel serves every way to broadcast.
-  template <class T>
-  static KJ_DEVICE void load(Vector<T, N>& vector, const UserTensor& tensor, const RowPosition& row,
-                             u32 column, int count) {
+  // visit(vector, where the row starts, column stride)
+  template <class Visit>
+  KJ_DEVICE void for_each_tensor(const UserInputs& inputs, const RowPosition& row, Visit visit) {
+    if_present(first, inputs.tensors[0], row, visit);
+    if_present(second, inputs.tensors[1], row, visit);
+    if_present(third, inputs.tensors[2], row, visit);
+    if_present(fourth, inputs.tensors[3], row, visit);
+  }
+
+  template <class T, class Visit>
+  static KJ_DEVICE void if_present(Vector<T, N>& vector, const UserTensor& tensor, const RowPosition& row,
+                                   Visit visit) {
     if constexpr (kPresent<T>) {
-      const T* source = static_cast<const T*>(tensor.data) + column * tensor.column_stride;
+      const T* start = static_cast<const T*>(tensor.data);
       KJ_UNROLL
-      for (int axis = 0; axis < kRowAxes; ++axis) source += row.along[axis] * tensor.row_strides[axis];
-      const bool packed = tensor.column_stride == 1 && count >= N &&
-                          reinterpret_cast<u64>(source) % lesser<int>(N * sizeof(T), 16) == 0;
-      vector = packed ? Vector<T, N>::template load<N, Reuse::normal>(source)
-                      : Vector<T, N>::gather(source, tensor.column_stride, count);
+      for (int axis = 0; axis < kRowAxes; ++axis) start += row.along[axis] * tensor.row_strides[axis];
+      visit(vector, start, tensor.column_stride);
     }
   }
 };
+
+template <bool kGiven>
+inline constexpr bool kReadsTensors = UserOperands<kGiven, 2>::kWords != 0;
+
+// How many pairs of columns a GEMM's epilogue may load ahead, given the registers that the user's tensors
+// take.
+template <bool kGiven>
+KJ_DEVICE constexpr int pairs_ahead(int otherwise) {
+  return greater(2 * otherwise / greater(1 + UserOperands<kGiven, 2>::kWords, 2), 1);
+}
 
 // The whole step, for a kernel that gains nothing by loading early.
 template <bool kGiven, int N>

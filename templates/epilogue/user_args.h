@@ -20,6 +20,7 @@ struct UserInputs {
   float arguments[kMaxExpressionArguments];
   UserTensor tensors[kMaxExpressionTensors];
   Divisor extents[kRowAxes - 1];  // for an op that knows a row by its number alone
+  bool has_packed_pairs;          // in every tensor, columns 2i and 2i + 1 are one aligned access
 };
 
 }  // namespace kj::epilogue

@@ -9,7 +9,7 @@
 //                                       8 rows, and two MMAs of a consumer, lie
 //   prefetch(args), for_each_tile(args, visit)    the block's WorkTiles, whose `a_steps` fill whole barriers
 //   load_a, load_b                      start a stage's TMA
-// and whatever it changes of LoaderDefaults.
+// and whatever it changes of LoaderDefaults. The Epilogue also has prefetch(args, work_tile, row).
 #pragma once
 
 #include "device/cluster.h"
@@ -158,6 +158,9 @@ class WarpSpecialized {
     KJ_DEVICE void run() {
       Loader::for_each_tile(args_, [&](const WorkTile& work) {
         if (Loader::is_padding(work, first_mma_ * Atom::kM)) return sit_out(work);
+        // All blocks reach their epilogues at once, where they would queue for DRAM.
+        if (const int row = thread_index() % kWarpgroupSize; row < kMmaM * Atom::kM)
+          Epilogue::prefetch(args_.rest, work, first_mma_ * Atom::kM + row);
         if constexpr (Loader::kStepsPerScale != 0) {
           Accumulators promoted = {};
           multiply_scaled(promoted, work);

@@ -1,7 +1,8 @@
 // From sums to the output: scales, bias, activation or gate, residual, the user's step, and a static scale.
 //
-// Config has Out, Bias and Residual; kActivation, kGateTerms and kUserEpilogue; and kAlignedOut, if every run
-// of 4 columns is whole and aligned. A GEMM's also has kWholeTiles, if no tile reaches past the last column.
+// Config has Out, Bias and Residual; kActivation, kUpFirst, kGateTerms and kUserEpilogue; and kAlignedOut, if
+// every run of 4 columns is whole and aligned. A GEMM's also has kWholeTiles, if no tile reaches past the
+// last column.
 #pragma once
 
 #include "epilogue/quantize.h"
@@ -75,10 +76,13 @@ struct ElementTerms {
   Vector<Residual, N> residual;
   epilogue::UserOperands<Config::kUserEpilogue, N> user;
 
+  template <bool kPackedPairs = false>
   KJ_DEVICE void load(const GemmArgs& args, u32 token, Columns<Config, N> columns) {
     if constexpr (kPresent<Residual>)
       residual = columns.load(row_in<const Residual>(args.residual, token) + columns.first);
-    if constexpr (Config::kUserEpilogue)
+    if constexpr (Config::kUserEpilogue && kPackedPairs)
+      user.load_packed(args.user, epilogue::position_of(args.user, token), columns.first);
+    if constexpr (Config::kUserEpilogue && !kPackedPairs)
       user.load(args.user, epilogue::position_of(args.user, token), columns.first, columns.count());
   }
 };
@@ -105,9 +109,10 @@ KJ_DEVICE Vector<typename Config::Out, N> result_of(const GemmArgs& args,
     epilogue::affine<false>(y, columns.scales[half], 0.0F, columns.bias[half]);
     return y;
   };
-  Floats<N> y = biased(0);
+  constexpr int kFirst = Config::kUpFirst ? 1 : 0;
+  Floats<N> y = biased(kFirst);
   if constexpr (Config::kGated) {
-    y = gated<Config>(y, biased(1), args.gate);
+    y = gated<Config>(y, biased(1 - kFirst), args.gate);
   } else {
     epilogue::activate<Config::kActivation>(y);
   }
@@ -157,6 +162,20 @@ KJ_DEVICE float* partials_at(const GemmArgs& args, u32 split, u32 token, int hal
 template <class Config, bool kOnlyPartials = false>
 struct Epilogue {
   static constexpr bool kPrefersRowPairs = false;
+
+  // Asks L2 for what store() will read of a row.
+  template <class WorkTile>
+  static KJ_DEVICE void prefetch(const GemmArgs& args, const WorkTile& work, int row) {
+    using Residual = typename Config::Residual;
+    constexpr int kColumns = Config::kBlockN / kHalves<Config>;
+    if (row >= work.tokens) return;
+    const u32 token = work.first_token + row;
+    const int count = Config::kOutFeatures - work.first_column;
+    if constexpr (kPresent<Residual>)
+      prefetch_run<kColumns>(row_in<const Residual>(args.residual, token) + work.first_column, count);
+    epilogue::UserOperands<Config::kUserEpilogue, kColumns>().prefetch(
+        args.user, epilogue::position_of(args.user, token), work.first_column, count);
+  }
 
   template <class WorkTile, int N>
   static KJ_DEVICE void store(const GemmArgs& args, const WorkTile& work, u32 row, u32 n, u32 step,

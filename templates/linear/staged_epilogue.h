@@ -8,11 +8,15 @@
 namespace kj::linear {
 
 template <class Config>
-class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
+class StagedEpilogue
+    : public Epilogue<Config, /*kOnlyPartials=*/!epilogue::kReadsTensors<Config::kUserEpilogue>> {
  public:
   using Ring = gemm::OutputRing<Config::kStagedChunks, Config::kChunkColumns>;
 
-  static KJ_DEVICE bool stages(const HopperArgs& args) { return args.rest.partials == nullptr; }
+  static KJ_DEVICE bool stages(const HopperArgs& args) {
+    return args.rest.partials == nullptr &&
+           (!epilogue::kReadsTensors<Config::kUserEpilogue> || args.rest.user.has_packed_pairs);
+  }
 
   // A warp's 16 rows of each accumulator, from `first_row` of the tile and `pitch` apart. The whole warp must
   // call it.
@@ -29,7 +33,7 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
   // Of columns. A lane has one in every 8.
   static constexpr int kPairs = kColumns / 8;
   static constexpr int kChunkPairs = Config::kChunkColumns / 8;
-  static constexpr int kPairsAhead = lesser(Config::kUserEpilogue ? 2 : 8, kPairs);
+  static constexpr int kPairsAhead = lesser(epilogue::pairs_ahead<Config::kUserEpilogue>(8), kPairs);
 
   struct PairTerms {
     ColumnTerms<Config, 2> columns;
@@ -54,7 +58,8 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
                                                            : lesser<u32>(column, Config::kOutFeatures - 2)};
       terms[pair].columns.load(args, work.expert, columns);
       KJ_UNROLL
-      for (int nth = 0; nth < 2; ++nth) terms[pair].elements[nth].load(args, tokens[nth], columns);
+      for (int nth = 0; nth < 2; ++nth)
+        terms[pair].elements[nth].template load</*kPackedPairs=*/true>(args, tokens[nth], columns);
     };
     KJ_UNROLL
     for (int pair = 0; pair < kPairsAhead; ++pair) load(pair);

@@ -59,7 +59,7 @@ TEST_CASE("stems, groups, upsampling and video keep the bound in every variant" 
           doctest::test_suite("cases")) {
   check_direct_ways({
       R"("op": "conv2d", "dtype": "f16", "in_channels": 3, "out_channels": 20, "batch": 2, "height": 9, "width": 11, "kernel_height": 7, "kernel_width": 7, "stride_y": 2, "stride_x": 2, "form": "direct", "statistics": "channels")",
-      R"("op": "conv2d", "dtype": "bf16", "in_channels": 40, "groups": 40, "batch": 2, "height": 7, "width": 9, "layout": "nhwc", "stride_x": 2, "residual": true, "relu_after_residual": true, "statistics": "quads")",
+      R"("op": "conv2d", "dtype": "bf16", "in_channels": 40, "groups": 40, "batch": 2, "height": 7, "width": 9, "layout": "nhwc", "stride_x": 2, "scale_dtype": "f32", "residual": true, "relu_after_residual": true, "statistics": "quads")",
       R"("op": "conv2d", "dtype": "f16", "in_channels": 16, "out_channels": 24, "batch": 2, "height": 13, "width": 18, "layout": "nhwc", "upsample": true, "add_dtype": "f32", "statistics": "quads")",
       R"("op": "conv3d", "dtype": "f16", "in_channels": 12, "out_channels": 18, "groups": 2, "batch": 2, "depth": 3, "height": 5, "width": 6, "stride_z": 2, "add_dtype": "f16")",
   });
@@ -69,7 +69,7 @@ TEST_CASE("stems, groups, upsampling and video keep the bound in every variant" 
 TEST_CASE("flat tiles, planes and the chunks of a video keep the bound" * doctest::test_suite("large")) {
   check_direct_ways({
       R"("op": "conv2d", "dtype": "f16", "in_channels": 72, "out_channels": 200, "batch": 3, "height": 12, "width": 14, "kernel_height": 1, "kernel_width": 1, "residual": true)",
-      R"("op": "conv2d", "dtype": "bf16", "in_channels": 136, "out_channels": 40, "batch": 5, "height": 7, "width": 7, "kernel_height": 1, "kernel_width": 1, "layout": "nhwc", "add_dtype": "f32")",
+      R"("op": "conv2d", "dtype": "bf16", "in_channels": 136, "out_channels": 40, "batch": 5, "height": 7, "width": 7, "kernel_height": 1, "kernel_width": 1, "layout": "nhwc", "add_dtype": "f32", "scale_dtype": "f32", "residual": true)",
       R"("op": "conv2d", "dtype": "f32", "in_channels": 3, "out_channels": 48, "batch": 2, "height": 5, "width": 6, "kernel_height": 16, "kernel_width": 16, "stride_y": 16, "stride_x": 16, "form": "direct_split")",
       R"("op": "conv3d", "dtype": "f16", "in_channels": 96, "out_channels": 32, "batch": 2, "depth": 4, "height": 11, "width": 19, "layout": "nhwc", "statistics": "quads")",
   });

@@ -9,7 +9,7 @@ TEST_CASE("a long K conforms in each kind of weights" * doctest::test_suite("cas
   uint64_t seed = 0;
   for (const char* format_of_weights :
        {R"("dtype": "bf16", "form": "mxfp4", "gated": true, "interleaved": true)",
-        R"("dtype": "f16", "form": "int4_g64")",
+        R"("dtype": "f16", "form": "int4_g64", "gated": true, "up_first": true, "bias_dtype": "f16")",
         R"("dtype": "e4m3fn", "weight_scale": "block", "x_scale": "group")"}) {
     EveryVariant(format(R"("op": "linear", "in_features": 4416, "out_features": 136, "tokens": 3, {})",
                         format_of_weights),

@@ -118,7 +118,9 @@ def _tables(device, rows):
     group_norm["statistics"] = {
         "statistics": normal(rows, 2, 4).fill_(1) * normal(4).new_tensor([50, 0.5, 1, 60])
     }
-    per_channel = like(bias=(4,), add=(rows, 4), statistics=(rows, 2, 4)) | values(activation="silu")
+    per_channel = like(scale=(4,), bias=(4,), add=(rows, 4), statistics=(rows, 2, 4)) | values(
+        activation="silu"
+    )
     video = {"x": normal(rows, 4, 3, 4, 4), "weight": normal(4, 4, 2, 2, 2), "out": normal(rows, 4, 2, 3, 3)}
     conv3d = (
         per_channel
@@ -149,6 +151,7 @@ def _tables(device, rows):
     linear |= {
         "gated": gated,
         "interleaved": gated,
+        "up_first": gated,
         "weight_scale": fp8_weight,
         "x_scale": fp8_weight | fp8_x | {"out": normal(*row).bfloat16()},
         "norm_weight": normed,

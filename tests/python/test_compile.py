@@ -221,30 +221,20 @@ def image(device):
         yield torch.randn(2, 8, 6, 6, device=device)
 
 
-def test_batch_norm_is_folded_anew_at_each_call(image, monkeypatch):
-    calls, interpreted = [], backend._interpreted
-
-    def spy(graph):
-        calls.extend(node.meta["call"] for node in graph.fx.nodes if "call" in node.meta)
-        return interpreted(graph)
-
-    monkeypatch.setattr(backend, "_interpreted", spy)
+def test_batch_norm_is_computed_anew_at_each_call(image):
     layers = conv_with_norm(3, bias=False), conv_with_norm(1), conv_with_norm(1)
     model = nn.Sequential(*layers).to(image.device)
     run = compiled(model)
     for tensor in (layers[0][0].weight, layers[1][0].bias, layers[2][1].running_var):
         tensor.data.mul_(2)
         torch.testing.assert_close(run(image), model(image), atol=1e-4, rtol=1e-4)
-    assert report().fusions == {"conv2d+batch_norm+relu": 1, "linear+batch_norm+conv+relu": 2}
-    # Layers with and without a bias are folded apart, and the first to read each result must wait for it.
-    assert ["dependent_launch" in call.options for call in calls] == [False, False, True]
+    assert report().fusions == {"conv2d+scale+bias+relu": 3}
 
 
-def test_batch_norm_stays_where_the_weights_outnumber_the_outputs(image):
-    model = conv_with_norm(3).to(image.device)
-    assert assert_agrees(model, image, take=[], target="sm_90") == {"conv2d+batch_norm+relu": 1}
-    assert assert_agrees(model, image[:1], take=[], target="sm_90") == {"conv2d": 1}
-    assert reasons() == ["batch_norm is not known to win with conv_is_taken=True, weights_per_output=2.0"]
+def test_batch_norm_stays_with_a_convolution_that_does(image):
+    model = conv_with_norm(3, channels=2).to(image.device)
+    assert assert_agrees(model, image[:, :2], take=[], target="sm_90") == {}
+    assert "batch_norm is not known to win with conv_is_taken=False" in reasons()
 
 
 def test_frozen_weights_follow_training_that_raises_no_version(image, monkeypatch):

@@ -13,10 +13,6 @@ from compiling import compiled, reasons, report
 
 DECODER = "5 linear+norm, 2 linear+residual, 1 attention+gqa+mask"
 ENCODER = "3 layer_norm, 3 linear, 2 linear+residual"
-RESNET = (
-    "3 conv2d+batch_norm+relu, 2 linear+batch_norm+conv+relu, 1 conv2d+batch_norm, "
-    "2 conv2d+batch_norm+residual+relu"
-)
 FUSIONS = {
     "llama": f"{DECODER}, 1 rope, 1 linear+norm+silu+expression",
     "mistral": f"{DECODER}, 1 rope, 1 linear+norm+silu+expression",
@@ -31,11 +27,11 @@ FUSIONS = {
     "bert": f"{ENCODER}, 1 attention+mask, 1 linear+gelu, 1 linear+expression",
     "clip_text": f"{ENCODER}, 1 attention+mask, 1 linear+expression",
     "vit": f"{ENCODER}, 1 linear+conv, 1 attention, 1 linear+gelu, 1 linear+expression",
-    "resnet": RESNET,
+    "resnet": "5 conv2d+scale+bias+relu, 1 conv2d+scale+bias, 2 conv2d+scale+bias+residual+relu",
     "convnext": "3 layer_norm, 1 linear+conv, 1 conv2d, 1 linear+gelu, 1 linear+expression",
     "unet": "36 linear, 16 linear+residual, 12 layer_norm, 11 group_norm+statistics+silu, 8 attention, "
     "8 conv2d+add+statistics, 6 group_norm+silu, 5 conv2d+residual+statistics, 4 group_norm+statistics, "
-    "4 linear+gelu, 4 linear+expression, 4 linear+conv, 3 conv2d+residual, 2 linear+silu, "
+    "4 linear+gate, 4 linear+conv, 3 conv2d+residual, 2 linear+silu, "
     "2 conv2d+statistics, 1 conv2d+upsample, 1 conv2d",
     "flux": "15 linear, 5 layer_norm+modulation, 3 linear+expression, 2 linear+silu, 2 linear+concat, "
     "2 rope+norm+concat, 2 linear+gelu_tanh, 2 linear+expression+concat, 1 linear+residual+expression, "
@@ -47,7 +43,8 @@ FROZEN_FUSIONS = {
     "llama": "2 linear+residual, 1 linear+norm+merged, 1 rope, 1 attention+gqa+mask, "
     "1 linear+norm+merged+gate, 1 linear+norm",
     "gpt2": "3 layer_norm, 2 linear, 2 linear+residual, 1 attention+mask, 1 linear+expression",
-    "resnet": RESNET,
+    "resnet": "3 conv2d+batch_norm+relu, 2 linear+batch_norm+conv+relu, 1 conv2d+batch_norm, "
+    "2 conv2d+batch_norm+residual+relu",
 }
 
 
@@ -112,7 +109,7 @@ def test_the_policy_for_convolutions_on_fake_cuda_tensors():
             F.conv2d(x, depthwise, groups=32).relu(),
             F.conv2d(x, grouped, groups=2),
             F.conv2d(x, pointwise) * scale,
-            F.conv2d(x, pointwise, stride=2) * scale,
+            F.conv2d(x, pointwise, stride=2).relu() * scale,
             F.hardswish(F.conv2d(x, pointwise, stride=3)),
         )
 
@@ -121,8 +118,9 @@ def test_the_policy_for_convolutions_on_fake_cuda_tensors():
     with FakeTensorMode():
         inputs = [torch.empty(shape, dtype=torch.float16, device="cuda") for shape in shapes]
         compiled(layers, take=[], target="sm_90")(*inputs)
-    assert [one.fusion for one in report().taken] == ["conv2d", "conv2d+relu", "conv2d", "conv2d+expression"]
-    assert [one.op for one in report().left] == ["conv2d", "linear"]
+    steps = [(), ("relu",), ("scale",), ("relu", "expression"), ("expression",)]
+    assert [(one.op, one.steps) for one in report().taken] == [("conv2d", one) for one in steps]
+    assert [one.op for one in report().left] == ["conv2d"]
 
 
 @pytest.mark.sweep

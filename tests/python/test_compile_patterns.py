@@ -49,6 +49,33 @@ def test_the_formulas_of_an_epilogue(randn, steps):
     assert assert_agrees(function, randn(6, WIDTH), randn(WIDTH, WIDTH)) == {"linear+expression": 1}
 
 
+def test_a_scale_comes_only_before_a_bias(randn):
+    def function(x, weight, bias, scale):
+        return F.conv2d(x, weight) * scale + bias[:, None, None], F.conv2d(x, weight, bias) * scale
+
+    inputs = randn(2, 8, 5, 5), randn(8, 8, 3, 3), randn(8), randn(8, 2, 1)[:, 1:]
+    assert assert_agrees(function, *inputs) == {"conv2d+scale+bias": 1, "conv2d+expression": 1}
+
+
+@pytest.mark.parametrize("last", [lambda x, _: x.sum(0), torch.add])
+def test_a_residual_stream_keeps_what_f16_would_drop(randn, last):
+    def function(x, weight):
+        for _ in range(8):
+            x = x + F.linear(F.layer_norm(x, [WIDTH]), weight)
+        normalized = F.layer_norm(x, [WIDTH])
+        return normalized, last(x, F.linear(normalized, weight))
+
+    x, weight = (256 + 8 * randn(4, WIDTH)).half(), (randn(WIDTH, WIDTH) / 32).half()
+    wanted = function(x.double(), weight.double())
+    errors = []
+    for leave in (["residual_before_norm"], ["residual_before_norm", "f32_stream"]):
+        with torch.no_grad():
+            got = compiled(function, leave=leave)(x, weight)
+        torch.testing.assert_close(got[1], wanted[1].half(), atol=0, rtol=4e-3)
+        errors.append((got[0] - wanted[0]).norm())
+    assert 10 * errors[0] < errors[1]
+
+
 def test_a_step_stays_if_its_input_is_needed_elsewhere(randn):
     def function(x, weight):
         y = F.linear(x, weight)

@@ -1,19 +1,23 @@
 """Times whole models under CUDA graphs: stock, patched, and compiled by Inductor and by kernjit.
 
 Each contestant compiles in a process of its own, from cold caches. As many as fit the GPU's memory and the
-cores do that at once, and they are then timed in turns while the others wait.
+cores do that at once, and each is then timed in turns with its peer while the others are paused.
 """
 
 import argparse
+import contextlib
+import itertools
 import json
 import math
 import multiprocessing
 import os
 import re
+import signal
 import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from typing import Any
@@ -31,6 +35,7 @@ ALLOWED_ERROR_RATIO = 1.2
 # Each of kernjit's contestants, and the peer that it is timed beside.
 PEERS = {"kernjit": "compiled", "kernjit frozen": "compiled frozen", "patch": "stock"}
 CONTEXT_GIGABYTES = 0.8
+COMPILE_THREADS = 4  # of each process
 
 
 @dataclass(eq=False)
@@ -40,6 +45,7 @@ class Entry:
     options: str = "{}"
     process: Any = None
     pipe: Any = None
+    answered: bool = False
     found: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -64,6 +70,9 @@ class Entry:
             return None
 
 
+Group = list[Entry]  # those that are timed together
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for the models' labels")
@@ -85,50 +94,71 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def waves_of(groups: list[list[Entry]], gigabytes: float, jobs: int) -> list[list[Entry]]:
-    """First fit. A group stays together, and comes no earlier than its model's run in f32."""
-    waves: list[list[Entry]] = []
-    for group in groups:
+def start(entry: Entry, arguments: argparse.Namespace, directory: str) -> None:
+    context = multiprocessing.get_context("spawn")
+    options = ({"target": "sm_90"} if arguments.dry_run else {}) | json.loads(entry.options)
+    job = Job(
+        entry.model.label, entry.contestant, arguments.dry_run, options, tempfile.mkdtemp(dir=directory)
+    )
+    entry.pipe, theirs = context.Pipe()
+    entry.process = context.Process(target=serve, args=(job, theirs))
+    entry.process.start()
+    theirs.close()
+
+
+@contextlib.contextmanager
+def paused(entries: list[Entry]) -> Iterator[None]:
+    """Their compilers run on, but nothing of theirs reaches the GPU."""
+    processes = [entry.process for entry in entries if entry.process.is_alive()]
+    for process in processes:
+        os.kill(process.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            os.kill(process.pid, signal.SIGCONT)
+
+
+def prepared_groups(groups: list[Group], arguments: argparse.Namespace, directory: str) -> Iterator[Group]:
+    """Each as soon as it and its model's run in f32 are ready, with all other processes paused."""
+    gigabytes = math.inf if arguments.dry_run else torch.cuda.get_device_properties(0).total_memory / 1e9 - 4
+    pending, began = list(groups), time.monotonic()
+    running: list[Group] = []
+
+    def awaits_f32(group: Group, among: list[Group]) -> bool:
         exact = (group[0].model, EXACT)
-        first = next(
-            (i for i, wave in enumerate(waves) for one in wave if (one.model, one.contestant) == exact), 0
-        )
-        fitting = (
-            wave
-            for wave in waves[first:]
-            if len(wave + group) <= jobs and sum(entry.gigabytes for entry in wave + group) <= gigabytes
-        )
-        if (wave := next(fitting, None)) is None:
-            waves.append(wave := [])
-        wave += group
-    return waves
+        return any(other is not group and (other[0].model, other[0].contestant) == exact for other in among)
 
-
-def prepare(wave: list[Entry], arguments: argparse.Namespace, directory: str) -> None:
-    context, start = multiprocessing.get_context("spawn"), time.monotonic()
-    cores = len(os.sched_getaffinity(0))
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(min(cores, max(4, 4 * cores // len(wave))))
-    for entry in wave:
-        options = ({"target": "sm_90"} if arguments.dry_run else {}) | json.loads(entry.options)
-        job = Job(
-            entry.model.label, entry.contestant, arguments.dry_run, options, tempfile.mkdtemp(dir=directory)
-        )
-        entry.pipe, theirs = context.Pipe()
-        entry.process = context.Process(target=serve, args=(job, theirs))
-        entry.process.start()
-        theirs.close()
-    waiting = {entry.pipe: entry for entry in wave}
-    while waiting:
-        for pipe in wait(list(waiting)):
-            entry = waiting.pop(pipe)
-            entry.found = entry.ask() or {}
+    while pending or running:
+        for group in list(pending):
+            entries = [*itertools.chain(*running), *group]
+            fits = len(entries) <= arguments.jobs and sum(entry.gigabytes for entry in entries) <= gigabytes
+            if (fits or not running) and not awaits_f32(group, pending):
+                pending.remove(group)
+                running.append(group)
+                for entry in group:
+                    start(entry, arguments, directory)
+        ready = [
+            one for one in running if all(entry.answered for entry in one) and not awaits_f32(one, running)
+        ]
+        if not ready:
+            waiting = {entry.pipe: entry for entry in itertools.chain(*running) if not entry.answered}
+            entry = waiting[wait(list(waiting))[0]]
+            entry.found, entry.answered = entry.ask() or {}, True
             state = f"first call {entry.found['first_call']:.0f} s" if entry.found else "FAILED"
-            elapsed = time.monotonic() - start
             print(
-                f"[{elapsed:.0f} s] {entry.model.label}, {entry.name}: {state}",
+                f"[{time.monotonic() - began:.0f} s] {entry.model.label}, {entry.name}: {state}",
                 file=sys.stderr,
-                flush=True,
             )
+            continue
+        running.remove(group := ready[0])
+        if group[0].contestant != EXACT:
+            with paused(list(itertools.chain(*running))):
+                yield group
+        for entry in group:
+            entry.pipe.close()
+        for entry in group:
+            entry.process.join()
 
 
 def measure(entries: list[Entry], arguments: argparse.Namespace) -> None:
@@ -178,7 +208,7 @@ def print_row(
     return lead, ratios[1]
 
 
-def groups_of(models: list[Model], arguments: argparse.Namespace) -> list[list[Entry]]:
+def groups_of(models: list[Model], arguments: argparse.Namespace) -> list[Group]:
     """Each model's run in f32, and then each peer with the contestants that are timed beside it."""
     groups = [] if arguments.no_errors else [[Entry(model, EXACT)] for model in models]
     for own, peer in PEERS.items():
@@ -194,36 +224,30 @@ def main() -> None:
         sys.exit("this benchmark needs a GPU that PyTorch can use, or --dry-run")
     groups = groups_of([model for model in MODELS if re.search(arguments.only, model.label)], arguments)
     exact = {group[0].model: group[0] for group in groups if group[0].contestant == EXACT}
-    gigabytes = math.inf if arguments.dry_run else torch.cuda.get_device_properties(0).total_memory / 1e9 - 4
-    waves = waves_of(groups, gigabytes, arguments.jobs)
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault(
+        "TORCHINDUCTOR_COMPILE_THREADS", str(min(len(os.sched_getaffinity(0)), COMPILE_THREADS))
+    )
     device = "The CPU" if arguments.dry_run else torch.cuda.get_device_name()
-    print(f"{device}, PyTorch {torch.__version__}; processes in each wave: {[len(wave) for wave in waves]}\n")
+    print(f"{device}, PyTorch {torch.__version__}\n")
     contest.print_header("Model", "Contestants", "ms", "Lead", "Error against f32", "First call, s")
     leads: dict[str, list[float]] = {}
     too_far, unchecked = [], []
     with tempfile.TemporaryDirectory() as directory:
-        for wave in waves:
-            prepare(wave, arguments, directory)
-            timed = [group for group in groups if group[0] in wave and group[0].contestant != EXACT]
-            for group in timed:
-                measure([entry for entry in group if entry.found], arguments)
-                peer = None if group[0].contestant in PEERS else group[0]
-                owns: list[Entry | None] = [entry for entry in group if entry is not peer]
-                for own in owns or [None]:
-                    lead, error_ratio = print_row(own, peer, exact.get(group[0].model))
-                    if own and peer:
-                        leads.setdefault(f"{own.name} over {peer.name}", []).extend([lead] if lead else [])
-                        if error_ratio is None:
-                            unchecked.append(f"{own.model.label}, {own.name}")
-                        elif not error_ratio <= ALLOWED_ERROR_RATIO:  # NaN too
-                            too_far.append(f"{own.model.label}, {own.name}")
-            for entry in (entry for group in timed for entry in group if entry.found):
+        for group in prepared_groups(groups, arguments, directory):
+            measure([entry for entry in group if entry.found], arguments)
+            peer = None if group[0].contestant in PEERS else group[0]
+            owns: list[Entry | None] = [entry for entry in group if entry is not peer]
+            for own in owns or [None]:
+                lead, error_ratio = print_row(own, peer, exact.get(group[0].model))
+                if own and peer:
+                    leads.setdefault(f"{own.name} over {peer.name}", []).extend([lead] if lead else [])
+                    if error_ratio is None:
+                        unchecked.append(f"{own.model.label}, {own.name}")
+                    elif not error_ratio <= ALLOWED_ERROR_RATIO:  # NaN too
+                        too_far.append(f"{own.model.label}, {own.name}")
+            for entry in (entry for entry in group if entry.found):
                 print_details(entry, arguments)
-            for entry in wave:
-                entry.pipe.close()
-            for entry in wave:
-                entry.process.join()
     print()
     for what, ratios in leads.items():
         contest.print_ratios(what, ratios)

@@ -31,9 +31,21 @@ class Convolution(NamedTuple):
         return "stem" if self.group_channels <= 4 else "x".join(map(str, self.kernel))
 
 
+def _wins_on_hopper(conv: Convolution) -> bool:
+    """The kinds whose 16-bit kernels are well ahead of cuDNN's."""
+    if conv.kind == "depthwise":
+        is_plain = conv.out_channels == conv.groups and conv.stride == (1, 1)
+        return is_plain and conv.kernel in ((3, 3), (7, 7))
+    if conv.kind == "stem":
+        return conv.group_channels >= 3 and min(conv.kernel) >= 3
+    return conv.kernel == (3, 3, 3) and conv.kind == "3D" and conv.group_channels >= 16
+
+
 def convolution_wins(conv: Convolution, arch: str) -> bool:
     """With plain weights, which each call repacks."""
     if arch.startswith("host"):
+        return True
+    if arch == "sm_90" and conv.dtype != torch.float32 and _wins_on_hopper(conv):
         return True
     if not _has_tensor_cores(arch) or conv.kind != "3x3":
         return False

@@ -30,6 +30,7 @@ constexpr auto kSharedFields = std::to_array<Field>({
     flag_field("tf32", kTf32),
     Field{.name = "groups", .slot = kGroups, .max = kMaxChannels},
     dtype_field("add_dtype", kAddDtype),
+    dtype_field("scale_dtype", kScaleDtype),
     word_field("statistics", kStatistics, kStatisticsWords),
     derived_field("pixels", pixels_of),
     derived_field("outputs", outputs_of),
@@ -121,7 +122,8 @@ int64_t output_side(const Call& call, const Problem& problem, int axis) {
 bool is_aligned(const Call& call, const Problem& problem) {
   const kj_tensor& x = *call.tensors[kX];
   const bool reads_vectors = is_channels_last(problem) && problem.compiled[kInChannels] % 8 == 0;
-  uint64_t starts = start_bits(call.tensors[kBias]) | start_bits(call.tensors[kAdd]);
+  uint64_t starts =
+      start_bits(call.tensors[kScale]) | start_bits(call.tensors[kBias]) | start_bits(call.tensors[kAdd]);
   if (is_channels_last(problem))
     starts |= start_bits(call.tensors[kOut]) | start_bits(call.tensors[kResidualInput]);
   if (problem.compiled[kOutChannels] % 4 == 0 && starts % 4 != 0) return false;
@@ -207,6 +209,7 @@ void ConvOp::validate(CheckedCall& checked) const {
   }
   if (const int64_t factor = call.scalars[kUpsampleFactor].integer; factor != 0)
     has[kUpsample] = checked_setting("upsample", factor, 1, 2) - 1;
+  has[kScaleDtype] = dtype_of(call, kScale);
   has[kBiasDtype] = dtype_of(call, kBias);
   has[kAddDtype] = dtype_of(call, kAdd);
   has[kResidual] = static_cast<int32_t>(call.tensors[kResidualInput] != nullptr);
@@ -225,8 +228,10 @@ void ConvOp::validate(CheckedCall& checked) const {
         std::span(shape).first(x.rank));
     require_dtype_of(checked, operand, kX);
   }
-  require_shape(checked, kBias, "[out_channels]", std::span(shape).subspan(1, 1));
-  require_dense(checked, kBias);
+  for (const size_t operand : {kScale, kBias}) {
+    require_shape(checked, operand, "[out_channels]", std::span(shape).subspan(1, 1));
+    require_dense(checked, operand);
+  }
   require_channel_add(checked, kAdd, shape[0], shape[1]);
   has[kStatistics] = checked_statistics_output(checked, shape[0], shape[1]);
   has[kLayout] = static_cast<int32_t>(common_layout(checked, {kX, kOut, kResidualInput}, meant_layout(x)));

@@ -19,6 +19,7 @@ std::string name_of(const Problem& problem, std::string_view step) {
 void add_output(const Problem& problem, bool writes, int64_t channels, KernelSpec& spec) {
   const auto& has = problem.compiled;
   add_constants(spec, {{"Out", KernelSpec::ElementType{writes ? has[kDtype] : KJ_F32}},
+                       {"Scale", KernelSpec::ElementType{writes ? has[kScaleDtype] : kNoDtype}},
                        {"Bias", KernelSpec::ElementType{writes ? has[kBiasDtype] : kNoDtype}},
                        {"Add", KernelSpec::ElementType{writes ? has[kAddDtype] : kNoDtype}},
                        {"kActivation", writes ? has[kActivation] : KJ_ACTIVATION_NONE},

@@ -121,6 +121,7 @@ class Launcher {
     device::Output output{.images = images_of(kOut, origin),
                           .residual = residual.data,
                           .residual_stride = residual.image_stride,
+                          .scale = data_of(call_, kScale),
                           .bias = data_of(call_, kBias),
                           .channels = problem_.compiled[kOutChannels]};
     output.images.height = static_cast<int>(chunk.rows);

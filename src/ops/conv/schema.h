@@ -17,6 +17,7 @@ enum Tensor : uint8_t {
   kOut,
   kAdd,
   kStatisticsOutput,
+  kScale,
   kEpilogueTensors,
   kTensors = kEpilogueTensors + KJ_MAX_EXPRESSION_TENSORS
 };
@@ -66,6 +67,7 @@ enum Compiled : uint8_t {
   kAddDtype,
   kReluAfterResidual,
   kStatistics,
+  kScaleDtype,
   kCompiledFields
 };
 enum Size : uint8_t { kBatch, kHeight, kWidth, kDepth, kSizes };  // of the output
@@ -100,6 +102,7 @@ inline constexpr auto kLaterArguments = std::to_array<Argument>({
     {KJ_MEMBER(statistics), .slot = kStatisticsOutput, .access = write, .dtypes = {KJ_F32}},
     {KJ_OPTION(relu_after_residual, KJ_RELU_AFTER_RESIDUAL), .slot = kReluAfterResidual},
     kDependentLaunchRow,
+    {KJ_MEMBER(scale), .slot = kScale},
 });
 inline constexpr auto kArguments =
     join_rows(kOwnArguments, epilogue_rows<Args>(kEpilogueSlots), kLaterArguments);
@@ -125,11 +128,12 @@ inline constexpr auto kArguments = std::to_array<Argument>({
     {KJ_OPTION(tf32, KJ_TF32), .slot = kTf32},
     {KJ_OPTION(relu_after_residual, KJ_RELU_AFTER_RESIDUAL), .slot = kReluAfterResidual},
     kDependentLaunchRow,
+    {KJ_MEMBER(scale), .slot = kScale},
 });
 
 }  // namespace volume
 }  // namespace schema
 }  // namespace kjit::conv
 
-KJ_DEFINE_SCHEMA(conv2d, conv, kArguments, activation);
-KJ_DEFINE_SCHEMA(conv3d, conv, volume::kArguments, activation);
+KJ_DEFINE_SCHEMA(conv2d, conv, kArguments, scale);
+KJ_DEFINE_SCHEMA(conv3d, conv, volume::kArguments, scale);

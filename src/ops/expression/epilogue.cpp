@@ -50,11 +50,16 @@ void merge_row_axes(std::span<const kj_tensor* const> tensors, const kj_tensor& 
   }
 }
 
+bool has_packed_pairs(const kj::epilogue::UserTensor& tensor, int64_t element_size) {
+  return tensor.column_stride == 1 && reinterpret_cast<uintptr_t>(tensor.data) % (2 * element_size) == 0 &&
+         std::ranges::all_of(tensor.row_strides, [](int64_t stride) { return stride % 2 == 0; });
+}
+
 }  // namespace
 
 int32_t bind_epilogue(const Call& call, const ExpressionSlots& slots, const kj_tensor& out, OutputAxes axes,
                       kj::epilogue::UserInputs& inputs) {
-  inputs = {.extents = {kEndlessAxis, kEndlessAxis}};
+  inputs = {.extents = {kEndlessAxis, kEndlessAxis}, .has_packed_pairs = true};
   const kj_expression* expression = slots.expression_in(call);
   if (expression != nullptr) require_kind(*expression, /*epilogue=*/true);
   check_expression_inputs(call, slots, inputs.arguments);
@@ -70,6 +75,8 @@ int32_t bind_epilogue(const Call& call, const ExpressionSlots& slots, const kj_t
             : kj::epilogue::UserTensor{tensors[i]->data, {}, along(out.rank - 1)};
   }
   if (axes == OutputAxes::rows && element_count(out) != 0) merge_row_axes(tensors, out, inputs);
+  for (size_t i = 0; i < tensors.size(); ++i)
+    inputs.has_packed_pairs &= has_packed_pairs(inputs.tensors[i], dtype_size(tensors[i]->dtype));
   return expression->id;
 }
 

@@ -76,6 +76,7 @@ void require_norm(const Problem& problem) {
 void require_output(const Problem& problem) {
   const auto& has = problem.compiled;
   if (has[kGated] == 0 && has[kInterleaved] != 0) refuse("interleaved: the call is not gated");
+  if (has[kGated] == 0 && has[kUpFirst] != 0) refuse("up_first: the call is not gated");
   if (has[kGated] == 0 && has[kGateTerms] != 0)
     refuse("gate_limit, gate_alpha and up_offset: the call is not gated");
   const kj_dtype out = has[kOutDtype];

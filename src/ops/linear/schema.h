@@ -64,6 +64,7 @@ enum Compiled : uint8_t {
   kTf32,
   kBatchInvariant,
   kFnuz224,
+  kUpFirst,
   kGrouped,  // no field: only `experts` sets it
   kCompiledFields
 };
@@ -109,8 +110,10 @@ inline constexpr auto kOwnArguments = std::to_array<Argument>({
     {KJ_OPTION(tf32, KJ_TF32), .slot = kTf32},
     {KJ_OPTION(batch_invariant, KJ_BATCH_INVARIANT), .slot = kBatchInvariant},
 });
-inline constexpr auto kArguments = join_rows(kOwnArguments, epilogue_rows<Args>(kEpilogueSlots),
-                                             std::array{kDependentLaunchRow, fnuz_224_row(kFnuz224)});
+inline constexpr Argument kUpFirstRow{KJ_OPTION(up_first, KJ_UP_FIRST), .slot = kUpFirst};
+inline constexpr auto kArguments =
+    join_rows(kOwnArguments, epilogue_rows<Args>(kEpilogueSlots),
+              std::array{kDependentLaunchRow, fnuz_224_row(kFnuz224), kUpFirstRow});
 
 }  // namespace schema
 }  // namespace kjit::linear

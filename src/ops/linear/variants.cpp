@@ -88,6 +88,7 @@ void add_output(const Problem& problem, KernelSpec& spec) {
                                          {"kGated", has[kGated] != 0},
                                          {"kGrouped", has[kGrouped] != 0},
                                          {"kInterleaved", has[kInterleaved] != 0},
+                                         {"kUpFirst", has[kUpFirst] != 0},
                                          {"kGateTerms", has[kGateTerms] != 0},
                                          {"Residual", element_type(problem, kResidualDtype)}});
   add_epilogue(has[kEpilogue], spec);

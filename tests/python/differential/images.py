@@ -175,7 +175,9 @@ def _conv(axes, prepared, case):
     ends = [padding[end + axis] for axis in reversed(range(axes)) for end in (0, axes)]
     padded = F.pad(x.double().repeat_interleave(upsample, -1).repeat_interleave(upsample, -2), ends)
     convolve = F.conv2d if axes == 2 else F.conv3d
-    wanted = convolve(padded, weight.double(), exact(bias, None), stride, 0, dilation, groups)
+    scale = case.maybe(0.3, lambda: case.placed(case.normal((outs,)), case.pick(*FLOATS)))
+    scaled = weight.double() * (1 if scale is None else scale.double()[(..., *[None] * (axes + 1))])
+    wanted = convolve(padded, scaled, exact(bias, None), stride, 0, dilation, groups)
     wanted = _activated(wanted if add is None else wanted + add.double()[(..., *[None] * axes)], activation)
     residual = case.maybe(
         0.4, lambda: _images(case, wanted.shape, dtype, channels_last).copy_(case.normal(wanted.shape))
@@ -200,6 +202,7 @@ def _conv(axes, prepared, case):
         x,
         weight,
         bias,
+        scale=scale,
         add=add,
         activation=activation,
         residual=residual,

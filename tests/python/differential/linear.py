@@ -72,6 +72,8 @@ def _activate(case, sums, options):
         return activation(sums), 1.2
     options["interleaved"] = case.chance(0.4)
     gate, up = (sums[..., ::2], sums[..., 1::2]) if options["interleaved"] else sums.chunk(2, -1)
+    options["up_first"] = case.chance(0.3)
+    gate, up = (up, gate) if options["up_first"] else (gate, up)
     if case.chance(0.3):
         options.update(activation="silu", gate_limit=1.5, gate_alpha=1.702, up_offset=1.0)
         gate, up = gate.clamp(max=1.5), up.clamp(-1.5, 1.5) + 1

@@ -1,4 +1,4 @@
-"""BatchNorm after a convolution, folded into its weight and bias: once under `freeze`, or at each call."""
+"""BatchNorm after a convolution, as its scale and bias. Under `freeze` the scale goes into the weight."""
 
 import torch
 from torch.fx import Node
@@ -7,9 +7,7 @@ from kernjit.torch._compile.conv import CONVS, facts_of
 from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.limits import why_unfit
 from kernjit.torch._compile.ops import GATHER
-from kernjit.torch._compile.policy import Facts
 from kernjit.torch._compile.values import FLOATS, arguments, aten, calls, dtype, shape, sole_user, value
-from kernjit.torch._compile.views import channels_last_order, inverse
 
 _TERMS = ("weight", "bias", "running_mean", "running_var")
 
@@ -53,25 +51,22 @@ def _scale_and_shift(graph: Graph, terms: list[Node], eps: float) -> tuple[Node,
     return scale, graph.emit(aten.sub.Tensor, bias, graph.emit(aten.mul.Tensor, mean, scale))
 
 
-def _scaled_weight(graph: Graph, node: Node, scale: Node) -> Node:
-    weight = _weight_of(node)
-    by_row = graph.reshape(scale, [shape(weight)[0], *[1] * (len(shape(weight)) - 1)])
-    return graph.cast(graph.emit(aten.mul.Tensor, weight, by_row), dtype(node))
-
-
-def _drop(graph: Graph, node: Node, weight: Node, bias: Node) -> None:
+def _give_conv(node: Node, weight: Node, bias: Node | None) -> Node:
     conv = _conv_of(node)
     x, _, _, *geometry = arguments(conv).values()
     conv.args, conv.kwargs = (x, weight, bias, *geometry), {}
-    conv.meta["steps"] = ["batch_norm"]
-    graph.replace(node, conv)
+    return conv
 
 
-def _fold_once(graph: Graph, node: Node) -> None:
-    graph.at = _conv_of(node)
+def _fold_into_weight(graph: Graph, node: Node) -> None:
+    graph.at, weight = _conv_of(node), _weight_of(node)
     arguments(node)["running_mean"].meta["is_running_mean"] = True  # for `freeze` to watch
     scale, shift = _scale_and_shift(graph, _terms_of(node), arguments(node)["eps"])
-    _drop(graph, node, _scaled_weight(graph, node, scale), graph.cast(shift, dtype(node)))
+    by_row = graph.reshape(scale, [shape(weight)[0], *[1] * (len(shape(weight)) - 1)])
+    scaled = graph.emit(aten.mul.Tensor, weight, by_row)
+    conv = _give_conv(node, graph.cast(scaled, dtype(node)), graph.cast(shift, dtype(node)))
+    conv.meta["steps"] = ["batch_norm"]
+    graph.replace(node, conv)
 
 
 def _parts(graph: Graph, whole: Node, lengths: list[int]) -> list[Node]:
@@ -81,49 +76,30 @@ def _parts(graph: Graph, whole: Node, lengths: list[int]) -> list[Node]:
     return parts
 
 
-def _misaligns(node: Node) -> tuple[bool, bool]:
-    """Whether the next layer's bias would be off 16 bytes, and whether its weight would be off 256."""
-    weight = value(_weight_of(node))
-    return int(weight.shape[0]) % 8 != 0, int(weight.numel()) % 128 != 0
-
-
-def _fold_together(graph: Graph, nodes: list[Node]) -> None:
-    """A gather, a launch for all the biases and one for all the weights, where each layer would take two."""
+def _respell_together(graph: Graph, nodes: list[Node]) -> None:
+    """As conv * scale + shift. All the layers' scales and shifts take one gather and one launch."""
     graph.at = min(map(_conv_of, nodes), key=lambda conv: conv.meta["place"])
-    nodes = sorted(nodes, key=_misaligns)
-    sizes = [[int(size) for size in shape(_weight_of(node))] for node in nodes]
-    channels = [one[0] for one in sizes]
+    nodes = sorted(nodes, key=lambda node: int(shape(node)[1]) % 4 != 0)  # those would misalign the next
+    channels = [int(shape(node)[1]) for node in nodes]
     by_term = list(zip(*map(_terms_of, nodes), strict=True))
     gathered = graph.emit(GATHER, [term for terms in by_term for term in terms])
     terms = _parts(graph, gathered, [sum(channels)] * len(by_term))
-    scales, shifts = _scale_and_shift(graph, terms, arguments(nodes[0])["eps"])
-    orders = [channels_last_order(len(one)) for one in sizes]
-    flat = [
-        graph.emit(aten.reshape.default, graph.permute(_scaled_weight(graph, node, scale), order), [-1])
-        for node, scale, order in zip(nodes, _parts(graph, scales, channels), orders, strict=True)
-    ]
-    # Inductor makes one kernel of a foreach op and what feeds it, and has it write straight into the cat.
-    weights = graph.emit(aten.cat.default, graph.emit_each(aten._foreach_mul.Scalar, flat, 1))
-    weights.meta["folded"] = True
-    parts = _parts(graph, weights, [shape(one)[0] for one in flat])
-    biases = _parts(graph, graph.cast(shifts, dtype(weights)), channels)
-    for node, part, bias, size, order in zip(nodes, parts, biases, sizes, orders, strict=True):
-        weight = graph.permute(graph.reshape(part, [size[axis] for axis in order]), inverse(order))
-        _drop(graph, node, weight, bias)
+    scales, shifts = (
+        _parts(graph, whole, channels) for whole in _scale_and_shift(graph, terms, arguments(nodes[0])["eps"])
+    )
+    for node, *pair in zip(nodes, scales, shifts, strict=True):
+        graph.at = node
+        scale, shift = (graph.reshape(one, [shape(one)[0], *[1] * (len(shape(node)) - 2)]) for one in pair)
+        scaled = graph.emit(aten.mul.Tensor, _give_conv(node, _weight_of(node), None), scale)
+        graph.replace(node, graph.cast(graph.emit(aten.add.Tensor, scaled, shift), dtype(node)))
 
 
 def _why_not_at_each_call(graph: Graph, node: Node) -> str | None:
     conv = _conv_of(node)
-    if any(one.op != "placeholder" for one in (_weight_of(node), *_terms_of(node))):
-        return "the graph computes its convolution's weight or bias"
-    if reason := why_unfit("conv", conv):
-        return reason
-    sizes = facts_of(conv)
-    facts: Facts = {
-        "conv_is_taken": not graph.why_not("conv", sizes, conv),
-        "weights_per_output": round(int(sizes["patch_elements"]) / int(sizes["pixels"]), 2),
-    }
-    return graph.why_not("batch_norm", facts)
+    if any(term.op != "placeholder" for term in _terms_of(node)):
+        return "the graph computes its convolution's bias"
+    is_taken = not graph.why_not("conv", facts_of(conv), conv)
+    return why_unfit("conv", conv) or graph.why_not("batch_norm", {"conv_is_taken": is_taken})
 
 
 def fold_batch_norms(graph: Graph) -> None:
@@ -137,11 +113,11 @@ def fold_batch_norms(graph: Graph) -> None:
             continue
         terms = _terms_of(node)
         if all(map(graph.is_constant, (*terms, _weight_of(node)))):
-            _fold_once(graph, node)
+            _fold_into_weight(graph, node)
         elif reason := _why_not_at_each_call(graph, node):
             graph.leave(node, "batch_norm", reason)
         else:
             kind = arguments(node)["eps"], value(node).device, dtype(node), *map(dtype, terms)
             alike.setdefault(kind, []).append(node)
     for nodes in alike.values():
-        _fold_together(graph, nodes)
+        _respell_together(graph, nodes)

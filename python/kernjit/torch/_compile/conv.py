@@ -7,7 +7,7 @@ import torch
 from torch.fx import Node
 
 from kernjit.torch._compile.calls import Call
-from kernjit.torch._compile.fusion import Fusion
+from kernjit.torch._compile.fusion import Ahead, Fusion
 from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.limits import why_unfit
 from kernjit.torch._compile.linear import emit_linear
@@ -23,7 +23,6 @@ from kernjit.torch._compile.values import (
     has_unit_stride,
     hint,
     other_operand,
-    owner,
     same_shape,
     shape,
     shape_at_rank,
@@ -96,6 +95,21 @@ def _tiles_its_input(node: Node) -> bool:
     )
 
 
+def _for_each_channel(user: Node | None, target: Any, node: Node) -> Node | None:
+    """The other operand, if it is the same at every pixel."""
+    operand = other_operand(user, target, node)
+    if operand is None:
+        return None
+    _, channels, *sides = shape_at_rank(operand, len(shape(node)))
+    return operand if equal(channels, shape(node)[1]) and all(equal(side, 1) for side in sides) else None
+
+
+def _scale_after(node: Node) -> Node | None:
+    scale = _for_each_channel(sole_user(node), aten.mul.Tensor, node)
+    is_shared = scale is not None and equal(value(scale).numel(), shape(node)[1])
+    return scale if is_shared and arguments(node)["bias"] is None else None
+
+
 def _ends_residual_block(node: Node) -> bool:
     total = sole_user(node)
     residual = other_operand(total, aten.add.Tensor, node)
@@ -110,8 +124,10 @@ def convs_to_linear_layers(graph: Graph) -> None:
             continue
         if graph.why_not("conv_as_linear", facts_of(node)):
             continue
-        # Only a convolution has the ReLU after a residual built in.
-        if _ends_residual_block(node) and not graph.why_not("conv", facts_of(node), node):
+        # Only a convolution has a scale, and the ReLU after a residual, built in.
+        if (_scale_after(node) or _ends_residual_block(node)) and not graph.why_not(
+            "conv", facts_of(node), node
+        ):
             continue
         x, weight, bias = (arguments(node)[name] for name in ("input", "weight", "bias"))
         (batch, rows, *sides), (_, channels, *kernel) = shape(node), shape(weight)
@@ -173,23 +189,29 @@ def _take_upsample(call: Call) -> list[Node]:
     return [upsample, *([] if upsample.args[0] is small else [upsample.args[0]])]
 
 
+def _take_scale(fusion: Fusion, scale: Node) -> None:
+    if fusion.absorb(Ahead(fusion.tail, [], []), [sole_user(fusion.tail)], "scale"):
+        fusion.call.add(scale=fusion.graph.reshape(scale, fusion.shape[1:2]))
+
+
 def _take_channel_add(fusion: Fusion) -> None:
     ahead = fusion.ahead()
-    add = other_operand(ahead.user, aten.add.Tensor, ahead.node)
-    if add is None or ahead.views:
+    add = None if ahead.views else _for_each_channel(ahead.user, aten.add.Tensor, ahead.node)
+    if add is None:
         return
-    batch, channels, *sides = shape_at_rank(add, len(fusion.shape))
-    is_per_channel = equal(channels, fusion.shape[1]) and all(equal(side, 1) for side in sides)
-    if is_per_channel and fusion.absorb(ahead, [ahead.user], "add"):
-        fusion.call.add(add=fusion.graph.reshape(add, [batch, channels]))
+    batch, channels = shape_at_rank(add, len(fusion.shape))[:2]
+    name = "bias" if equal(batch, 1) and "bias" not in fusion.call.tensors else "add"
+    if fusion.absorb(ahead, [ahead.user], name):
+        fusion.call.add(
+            **{name: fusion.graph.reshape(add, [channels] if name == "bias" else [batch, channels])}
+        )
 
 
 def _use_weight_in_place(graph: Graph, call: Call) -> None:
     """A channels-last weight already has the bytes of the `direct` form, so no call needs to repack it."""
     weight = call.tensors["weight"]
     sizes, last = [hint(size) for size in shape(weight)], channels_last_order(len(shape(weight)))
-    has_fixed_strides = weight.op == "placeholder" or "folded" in owner(weight).meta
-    if not has_fixed_strides or dtype(weight).itemsize != 2 or sizes[1] % 8 != 0:
+    if weight.op != "placeholder" or dtype(weight).itemsize != 2 or sizes[1] % 8 != 0:
         return
     if is_dense(value(weight), last) and call.options["groups"] == 1 and "upsample" not in call.options:
         call.prepared = "direct", DTYPE_NAMES[dtype(weight)], sizes
@@ -219,6 +241,8 @@ def fuse_convs(graph: Graph) -> None:
             call.options["tf32"] = True
         inputs = _take_padding(call, padding) + _take_upsample(call)
         call.steps += node.meta.get("steps", ())
+        if scale := _scale_after(node):
+            _take_scale(fusion, scale)
         _take_channel_add(fusion)
         fusion.take_activation()
         if fusion.take_residual():

@@ -9,23 +9,15 @@ from kernjit.torch._compile.values import owner
 
 def allow_dependent_launches(graph: Graph) -> None:
     follows_call: set[Node] = set()
-    # For each node, the buffers of folded weights that a launch without PDL has read on the way to it.
-    complete: dict[Node, set[Node]] = {}
     for node in graph.find():
-        sources = node.all_input_nodes
-        is_later = any(source in follows_call for source in sources)
-        complete[node] = {buffer for source in sources for buffer in complete.get(source, ())}
+        is_later = any(source in follows_call for source in node.all_input_nodes)
         if is_later or node.target in CALLS:
             follows_call.add(node)
         if node.target not in CALLS:
             continue
         call = call_at(node)
-        weight = owner(call.tensors["weight"]) if "weight" in call.tensors else None
-        if weight is not None and "folded" in weight.meta:
-            if weight not in complete[node]:
-                complete[node].add(weight)
-                continue
-        elif weight is not None and call.op == "linear":
+        if call.op == "linear":
+            weight = owner(call.tensors["weight"])
             is_input = weight.op == "placeholder" or graph.is_frozen(weight)
             if not (is_later and is_input) or graph.is_written(weight):
                 continue

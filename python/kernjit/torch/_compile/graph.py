@@ -164,11 +164,6 @@ class Graph:
         self._classify(node)
         return node
 
-    def emit_each(self, target: Any, *args: Any) -> list[Node]:
-        """`emit` of an op that returns a list."""
-        node = self.emit(target, *args)
-        return [self.emit(operator.getitem, node, index) for index in range(len(value(node)))]
-
     def shared(self, target: Any, source: Node, *args: Any, **kwargs: Any) -> Node:
         """`emit` of a function of one tensor, once for all who ask and as early as it can be."""
         if self.is_written(source):

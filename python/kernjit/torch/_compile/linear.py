@@ -82,40 +82,15 @@ def _halves(node: Node) -> list[Node] | None:
     return halves if len(node.users) == 2 and width % 2 == 0 and None not in halves else None
 
 
-def reorder_late_gates(graph: Graph) -> None:
-    """The kernel wants the gates first, and diffusers' GEGLU has them second."""
-    for node in graph.find(aten.linear.default):
-        x, weight, bias = operands_of(node)
-        halves = _halves(node)
-        if why_unfit("linear", node) or not halves or not gate_product(*reversed(halves)):
-            continue
-        half, is_frozen = hint(shape(weight)[0]) // 2, graph.is_constant(weight) and graph.is_constant(bias)
-        facts = facts_of(node) | {"saves_pass": True, "epilogue_tensors": int(not is_frozen)}
-        if graph.why_not("linear" if is_frozen else "split_gate", facts) or not graph.may_fuse([node], node):
-            continue
-        ups, gates = (
-            [one and graph.emit(aten.slice.Tensor, one, 0, start, start + half) for one in (weight, bias)]
-            for start in (0, half)
-        )
-        if is_frozen:
-            swapped = [
-                gate and graph.emit(aten.cat.default, [gate, up]) for gate, up in zip(gates, ups, strict=True)
-            ]
-            whole = emit_linear(graph, node, x, *swapped)
-            gate, up = (graph.emit(aten.slice.Tensor, whole, -1, start, start + half) for start in (0, half))
-        else:
-            up, gate = (emit_linear(graph, node, x, *parameters) for parameters in (ups, gates))
-            up.meta["feeds_gate"] = True
-        graph.replace(halves[0], up)
-        graph.replace(halves[1], gate)
-
-
 def _take_gate(fusion: Fusion) -> bool:
     halves = _halves(fusion.tail)
-    nodes = gate_product(*halves) if halves else None
-    if not halves or not nodes or not fusion.absorb(Ahead(fusion.tail, [], []), [*halves, *nodes], "gate"):
+    if not halves:
         return False
-    fusion.call.options.update(gated=True, activation=activation_of(nodes[0]))
+    up_first = gate_product(*reversed(halves))
+    nodes = up_first or gate_product(*halves)
+    if not nodes or not fusion.absorb(Ahead(fusion.tail, [], []), [*halves, *nodes], "gate"):
+        return False
+    fusion.call.options.update(gated=True, up_first=bool(up_first), activation=activation_of(nodes[0]))
     fusion.shape = shape(fusion.tail)
     return True
 
@@ -139,7 +114,7 @@ def fuse_linear_layers(graph: Graph) -> None:
             fusion.take_activation()
         fusion.take_residual()
         fusion.take_expression()
-        saves_pass = bool(fusion.call.steps) or feeds_concat(fusion.tail) or "feeds_gate" in node.meta
+        saves_pass = bool(fusion.call.steps) or feeds_concat(fusion.tail)
         fusion.call.steps[:0] = node.meta.get("steps", ())
         facts: Facts = {"saves_pass": saves_pass, "epilogue_tensors": len(fusion.call.epilogue_tensors())}
         fusion.commit("linear", facts_of(node) | facts)

@@ -62,7 +62,7 @@ def _new_conv(name: str, given: Arguments, spec: Spec) -> Tensor:
 
 
 def _new_rows(name: str, given: Arguments, _spec: Spec) -> Tensor:
-    like = given[{"q_out": "q", "k_out": "k"}.get(name, "x")]
+    like = given[{"q_out": "q", "k_out": "k", "residual_out": "residual"}.get(name, "x")]
     return like.new_empty(like.shape)
 
 

@@ -5,16 +5,17 @@ A pattern is taken if all the conditions of one of its rows hold. A condition is
 
 | Pattern | Facts |
 |---|---|
-| linear, split_gate | bits, aligned, tokens, in_features, out_features, saves_pass, epilogue_tensors |
+| linear | bits, aligned, tokens, in_features, out_features, saves_pass, epilogue_tensors |
 | merge | The first five of those |
 | linear_norm | tokens, readers, out_features |
-| expression | op, on_conv, tensors |
+| expression | op, tensors |
 | conv, conv_as_linear | bits, grouped, depthwise, in_channels, out_channels, pixels; and the next row |
 | (their kernel) | kernel (as "3x3"), axes, taps, patch_elements, unit_steps (stride and dilation are 1) |
-| batch_norm | conv_is_taken, weights_per_output |
+| batch_norm | conv_is_taken |
 | conv_statistics | bytes, whole_quads |
 | group_norm | bytes |
 | norm | cols, rows, splits_kernel |
+| f32_stream | adds |
 | attention | bits, queries, keys, head_dim, mask |
 | rope, cache_write, residual_before_norm | tokens |
 | dependent_launch | op |
@@ -33,24 +34,23 @@ _SM_90: dict[str, list[Row]] = {
         {"bits": 16, "aligned": True, "tokens": (1, 32)},
         {"bits": 16, "aligned": True, "tokens": (512, inf), "saves_pass": True},
     ],
-    # Two GEMMs for a GEGLU whose gates are the weight's second half.
-    "split_gate": [{"bits": 16, "aligned": True, "tokens": (512, inf)}],
     # A linear layer adds the residual although a norm reads the sum, which rounds it once more.
     "residual_before_norm": [{"tokens": (1, 32)}],
+    # It costs bandwidth, and keeps a long stream's error below Inductor's.
+    "f32_stream": [{"adds": (8, inf)}],
     # The RMSNorm in the kernel of each linear layer that reads it.
     "linear_norm": [{"tokens": (1, 32), "readers": 1}],
     # Under `freeze`, one GEMM for the layers that read the same input.
     "merge": [{}],
-    # Steps that are not built into an op, as its epilogue. Tensors there double a convolution's time.
-    "expression": [{"on_conv": False}, {"tensors": 0}],
+    # Steps that are not built into an op, as its epilogue.
+    "expression": [{}],
     "conv": [
         {"grouped": False, "in_channels": (8, inf)},
         {"bits": 16, "grouped": False, "in_channels": (3, 4), "axes": 2, "taps": (9, inf)},  # stems
         {"bits": 16, "depthwise": True, "kernel": "3x3", "unit_steps": True},
         {"bits": 16, "depthwise": True, "kernel": "7x7", "unit_steps": True},
     ],
-    # Folding at each call is a pass over the weights, in place of one over the output.
-    "batch_norm": [{"conv_is_taken": True, "weights_per_output": (0, 1)}],
+    "batch_norm": [{"conv_is_taken": True}],
     # 1x1 convolutions and patch embeddings, as linear layers.
     "conv_as_linear": [{"bits": 16, "patch_elements": (16, inf)}],
     # Below this size GroupNorm reads its input once anyway.

@@ -15,13 +15,13 @@ from kernjit.torch._compile.layout import settle_layouts
 from kernjit.torch._compile.linear import (
     fuse_input_norms,
     fuse_linear_layers,
-    reorder_late_gates,
     respell_products,
 )
 from kernjit.torch._compile.merge import merge_linear_layers
 from kernjit.torch._compile.norm_forms import respell_normalize
 from kernjit.torch._compile.norms import fuse_norms, fuse_norms_of_residuals
 from kernjit.torch._compile.report import CompileReport, Left, Taken
+from kernjit.torch._compile.residual_stream import widen_residual_streams
 from kernjit.torch._compile.rope import fuse_rope
 from kernjit.torch._compile.tidy import tidy
 
@@ -34,7 +34,6 @@ _PASSES = (
     fold_batch_norms,
     convs_to_linear_layers,
     merge_linear_layers,
-    reorder_late_gates,
     fuse_rope,
     fuse_attention,
     fuse_convs,
@@ -43,6 +42,7 @@ _PASSES = (
     fuse_group_norms,
     fuse_norms,
     fuse_input_norms,
+    widen_residual_streams,
     settle_layouts,
     allow_dependent_launches,
     fuse_cache_writes,
