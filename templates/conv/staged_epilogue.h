@@ -8,14 +8,12 @@
 namespace kj::conv {
 
 template <class Config>
-class StagedEpilogue
-    : public Epilogue<Config, /*kOnlyPartials=*/!epilogue::kReadsTensors<Config::kUserEpilogue>> {
+class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
  public:
   using Ring = gemm::OutputRing<Config::kStagedChunks, Config::kChunkColumns>;
 
   static KJ_DEVICE bool stages(const HopperArgs& args) {
-    return (!Config::kMaySplit || args.rest.partials.data == nullptr) &&
-           (!epilogue::kReadsTensors<Config::kUserEpilogue> || args.rest.output.user.has_packed_pairs);
+    return !Config::kMaySplit || args.rest.partials.data == nullptr;
   }
 
   // A warp's 16 rows of each accumulator, from `first_row` of the tile and `pitch` apart. The whole warp must
@@ -68,8 +66,9 @@ class StagedEpilogue
   // Of channels. A lane has one in every 8.
   static constexpr int kChunkPairs = Config::kChunkColumns / 8;
   // The largest tiles leave few registers for them.
-  static constexpr int kStepsAhead =
-      epilogue::pairs_ahead<Config::kUserEpilogue>(Config::kBlockM * Config::kBlockN > 256 * 128 ? 3 : 6);
+  static constexpr int kStepsAhead = Config::kUserEpilogue                           ? 2
+                                     : Config::kBlockM * Config::kBlockN > 256 * 128 ? 3
+                                                                                     : 6;
 
   // A step is one pair of one accumulator. They go through a chunk, then down, then across.
   template <int M>
@@ -152,7 +151,7 @@ class StagedEpilogue
                               : Vector<Out, 2>::gather(first, channel_stride_of<Config>(output), 2);
         }
         if constexpr (Config::kUserEpilogue)
-          user[nth].load_packed(output.user, {{pixel.x, pixel.y, pixel.image}}, first_channel + past_first);
+          user[nth].load(output.user, {{pixel.x, pixel.y, pixel.image}}, first_channel + past_first);
       }
     }
 

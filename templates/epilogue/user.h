@@ -112,16 +112,6 @@ struct UserOperands {
   }
 };
 
-template <bool kGiven>
-inline constexpr bool kReadsTensors = UserOperands<kGiven, 2>::kWords != 0;
-
-// How many pairs of columns a GEMM's epilogue may load ahead, given the registers that the user's tensors
-// take.
-template <bool kGiven>
-KJ_DEVICE constexpr int pairs_ahead(int otherwise) {
-  return greater(2 * otherwise / greater(1 + UserOperands<kGiven, 2>::kWords, 2), 1);
-}
-
 // The whole step, for a kernel that gains nothing by loading early.
 template <bool kGiven, int N>
 KJ_DEVICE void apply_user(Floats<N>& y, const UserInputs& inputs, const RowPosition& row, u32 column,

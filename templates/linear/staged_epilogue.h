@@ -7,15 +7,18 @@
 
 namespace kj::linear {
 
+// Of a pair of columns in a row.
 template <class Config>
-class StagedEpilogue
-    : public Epilogue<Config, /*kOnlyPartials=*/!epilogue::kReadsTensors<Config::kUserEpilogue>> {
+inline constexpr int kUserWords = epilogue::UserOperands<Config::kUserEpilogue, 2>::kWords;
+
+// A user's tensors that are not packed take the unstaged way.
+template <class Config>
+class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/kUserWords<Config> == 0> {
  public:
   using Ring = gemm::OutputRing<Config::kStagedChunks, Config::kChunkColumns>;
 
   static KJ_DEVICE bool stages(const HopperArgs& args) {
-    return args.rest.partials == nullptr &&
-           (!epilogue::kReadsTensors<Config::kUserEpilogue> || args.rest.user.has_packed_pairs);
+    return args.rest.partials == nullptr && (kUserWords<Config> == 0 || args.rest.user.has_packed_pairs);
   }
 
   // A warp's 16 rows of each accumulator, from `first_row` of the tile and `pitch` apart. The whole warp must
@@ -33,7 +36,7 @@ class StagedEpilogue
   // Of columns. A lane has one in every 8.
   static constexpr int kPairs = kColumns / 8;
   static constexpr int kChunkPairs = Config::kChunkColumns / 8;
-  static constexpr int kPairsAhead = lesser(epilogue::pairs_ahead<Config::kUserEpilogue>(8), kPairs);
+  static constexpr int kPairsAhead = lesser(16 / greater(1 + kUserWords<Config>, 2), kPairs);
 
   struct PairTerms {
     ColumnTerms<Config, 2> columns;

@@ -118,7 +118,7 @@ def test_the_policy_for_convolutions_on_fake_cuda_tensors():
     with FakeTensorMode():
         inputs = [torch.empty(shape, dtype=torch.float16, device="cuda") for shape in shapes]
         compiled(layers, take=[], target="sm_90")(*inputs)
-    steps = [(), ("relu",), ("scale",), ("relu", "expression"), ("expression",)]
+    steps = [(), ("relu",), ("scale",), ("relu",), ("expression",)]
     assert [(one.op, one.steps) for one in report().taken] == [("conv2d", one) for one in steps]
     assert [one.op for one in report().left] == ["conv2d"]
 

@@ -1,4 +1,4 @@
-"""Epilogues over whole tiles, where `hopper` loads aligned tensors by another path than the rest."""
+"""Epilogues over whole tiles, where `hopper` prefetches their tensors, and loads packed ones by a path of their own."""
 
 import pytest
 import torch

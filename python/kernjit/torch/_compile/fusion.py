@@ -124,7 +124,11 @@ class Fusion:
         epilogue = epilogue_after(ahead.node, self.dtype, can_read)
         if epilogue is None:
             return
-        facts: Facts = {"op": self.call.op, "tensors": len(epilogue.tensors)}
+        facts: Facts = {
+            "op": self.call.op,
+            "on_conv": self.call.op == "conv2d",
+            "tensors": len(epilogue.tensors),
+        }
         tensors = {f"t{index}": operand for index, operand in enumerate(epilogue.tensors)}
         if not self.graph.why_not("expression", facts) and self.absorb(
             ahead, epilogue.nodes, "expression", **tensors

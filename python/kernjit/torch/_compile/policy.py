@@ -8,7 +8,7 @@ A pattern is taken if all the conditions of one of its rows hold. A condition is
 | linear | bits, aligned, tokens, in_features, out_features, saves_pass, epilogue_tensors |
 | merge | The first five of those |
 | linear_norm | tokens, readers, out_features |
-| expression | op, tensors |
+| expression | op, on_conv, tensors |
 | conv, conv_as_linear | bits, grouped, depthwise, in_channels, out_channels, pixels; and the next row |
 | (their kernel) | kernel (as "3x3"), axes, taps, patch_elements, unit_steps (stride and dilation are 1) |
 | batch_norm | conv_is_taken |
@@ -42,8 +42,8 @@ _SM_90: dict[str, list[Row]] = {
     "linear_norm": [{"tokens": (1, 32), "readers": 1}],
     # Under `freeze`, one GEMM for the layers that read the same input.
     "merge": [{}],
-    # Steps that are not built into an op, as its epilogue.
-    "expression": [{}],
+    # Steps that are not built into an op, as its epilogue. Tensors there slow a convolution too much.
+    "expression": [{"on_conv": False}, {"tensors": 0}],
     "conv": [
         {"grouped": False, "in_channels": (8, inf)},
         {"bits": 16, "grouped": False, "in_channels": (3, 4), "axes": 2, "taps": (9, inf)},  # stems
