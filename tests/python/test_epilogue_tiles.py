@@ -1,4 +1,4 @@
-"""Epilogues over whole tiles, where `hopper` prefetches their tensors, and loads packed ones by a path of their own."""
+"""Epilogues over whole tiles, where `hopper` prefetches their tensors and may load them packed."""
 
 import pytest
 import torch
