@@ -16,7 +16,7 @@ from graph_timer import Contestant, Inputs
 Times = dict[str, float]
 
 
-def start(description: str | None) -> re.Pattern[str]:
+def start(description: str | None, unit: str = "microseconds a call") -> re.Pattern[str]:
     """Returns the pattern that picks the cases."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", default="", help="a regular expression for the cases' labels")
@@ -25,7 +25,7 @@ def start(description: str | None) -> re.Pattern[str]:
         sys.exit("this benchmark needs a GPU that PyTorch can use")
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; microseconds a call\n")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; {unit}\n")
     return pattern
 
 

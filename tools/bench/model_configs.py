@@ -18,6 +18,12 @@ def llama_3_1_8b(layers: int = 32) -> Any:
     )
 
 
+def llama_3_2_1b() -> Any:
+    config = llama_3_1_8b(layers=16)
+    config.update({"hidden_size": 2048, "intermediate_size": 8192, "head_dim": 64})
+    return config
+
+
 def qwen3_30b_a3b(layers: int = 48) -> Any:
     return transformers.Qwen3MoeConfig(
         hidden_size=2048,
