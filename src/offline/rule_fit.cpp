@@ -13,7 +13,8 @@ namespace {
 // 2%.
 constexpr double kNoise = 0.01;
 constexpr double kRuleCost = 0.01;
-// A rule that reaches unmeasured problems must be right for several measured ones.
+// A rule that reaches unmeasured problems must be right for several measured ones: the more so, the more axes
+// there are to fit noise with.
 constexpr double kGeneralRuleCost = 0.06;
 // One that overrules a suggestion takes problems whose waves may be quite different.
 constexpr double kOverrulingCost = 1;
@@ -175,7 +176,8 @@ class Fitter {
       best = std::min(best,
                       cost(recipe, !generalize_   ? kRuleCost
                                    : has_fallback ? kOverrulingCost
-                                                  : kGeneralRuleCost),
+                                                  : kGeneralRuleCost *
+                                                        std::max(static_cast<double>(axes_.size()) - 1, 1.0)),
                       [](auto a, auto b) { return a.first < b.first; });
     }
     return best;
@@ -254,11 +256,24 @@ class Fitter {
     return bounds;
   }
 
+  // A choice may fall off a cliff past the width that it holds, so wider problems go on to later rules.
+  void stop_at_widest(const Points& points, Json& when) const {
+    for (const Field* axis : axes_) {
+      if (!axis->rounds_up) continue;
+      double own = 0;
+      for (const Point* point : points) own = std::max(own, axis->value(point->problem, sms_));
+      const auto is_wider = [&](const Point& point) { return axis->value(point.problem, sms_) > own; };
+      if (std::ranges::any_of(group_.points, is_wider))
+        when[std::string(axis->name)]["max"] = static_cast<int64_t>(own);
+    }
+  }
+
   double write_rule(const Points& points, const Json& when, std::vector<Json>& rules) const {
     const size_t recipe = best_recipe(points).second;
     if (recipe != kNoRule) {
       Json& rule = rules.emplace_back(Json{{"op", group_.op->name()}, {"when", when}});
       rule.update(choice_json(group_.recipes[recipe]));
+      if (generalize_) stop_at_widest(points, rule["when"]);
     }
     double loss = 0;
     for (const Point* point : points) loss += point->loss(recipe);

@@ -42,22 +42,33 @@ struct Merge {
   static KJ_DEVICE void run(const Args& args) {
     u32 sample = block_index();
     const u32 slice = take_axis(sample, args.slices);
+    const u32 parts = args.tallies.images / args.samples * args.tallies.parts;
+    const Moments* first = parts_of(args.tallies, slice * args.slice_runs, sample);
     pdl_wait();
     if (sample >= args.samples) return;
 
-    const u32 parts = args.tallies.images / args.samples * args.tallies.parts;
-    const Moments* first = parts_of(args.tallies, slice * args.slice_runs, sample);
-    // The first turn finds the mean. About that, the second adds up the squares with no cancellation.
-    Moments total = *first;
+    // One pass over memory, since each round trip is on the call's critical path.
+    constexpr int kAtOnce = 4;
+    Moments own = Moments::empty();
     KJ_NO_UNROLL
-    for (u32 turn = 0; turn < 2; ++turn) {
-      Moments own{0, total.pivot};
-      KJ_UNROLL_BY_4
-      for (u32 at = thread_index(); at < args.slice_runs * parts; at += kThreads)
-        own.absorb(first[u64{at / parts} * args.tallies.images * args.tallies.parts + at % parts]);
-      total = team_total<kThreads, 1, false>(own, turn);
-      total.centre(1.0F / total.count);
+    for (u32 start = thread_index(); start < args.slice_runs * parts; start += kAtOnce * kThreads) {
+      Moments loaded[kAtOnce];
+      KJ_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        u32 run = start + i * kThreads;
+        const u32 part = take_axis(run, parts);
+        loaded[i] = run < args.slice_runs ? first[u64{run} * args.tallies.images * args.tallies.parts + part]
+                                          : Moments::empty();
+      }
+      KJ_UNROLL
+      for (const Moments& other : loaded) {
+        if (other.count != 0) own.extend(other);
+      }
     }
+    // The first turn finds the mean. About that, the second adds up the squares with no cancellation.
+    Moments total = team_total<kThreads, 1, false>(own, 0);
+    own.move_pivot(fma(total.sum, approximate_reciprocal(total.count), total.pivot));
+    total = team_total<kThreads, 1, false>(own, 1);
     if (thread_index() != 0) return;
     Moments& stored = static_cast<Moments*>(args.statistics)[block_index()];
     if (args.continues != 0) total.extend(stored);

@@ -8,6 +8,7 @@
 
 #include "device/indexing.h"
 #include "mma/amd_instruction.h"
+#include "mma/slice.h"
 
 namespace kj::mma {
 
@@ -59,7 +60,8 @@ struct Amd {
 
   template <int kK, int kMmaM, int N, class A, class B>
   static KJ_DEVICE void gemm_ss(float (&acc)[kMmaM][N], const A& a_tile, const B& b_tile, int first_row) {
-    for_each_slice<kK>([&](auto atom, int k) { atom.add_ss(acc, a_tile, b_tile, first_row, k); });
+    for_each_slice<kK>(
+        [&](auto atom, int k) { add_slice<decltype(atom)>(acc, a_tile, b_tile, first_row, k); });
   }
 
   template <int kMmaM, int N, int K, class B>
@@ -145,21 +147,6 @@ struct Amd {
         const bool odd = (kTiles == 1 ? own_column(1) : t) % 2 != 0;
         b[t].words[word] = zip_halves(low.words[t / 2], high.words[t / 2], odd);
       }
-    }
-  }
-
-  template <int kMmaM, int N, class A, class B>
-  static KJ_DEVICE void add_ss(float (&acc)[kMmaM][N], const A& a_tile, const B& b_tile, int first_row,
-                               int k) {
-    Fragment a[kMmaM];
-    KJ_UNROLL
-    for (int m = 0; m < kMmaM; ++m) load_a(a[m], a_tile, first_row + m * Layout::kRows, k);
-    KJ_UNROLL
-    for (int n = 0; n < Layout::columns_in(N); n += kN) {
-      Fragment b;
-      load_b(b, b_tile, n, k);
-      KJ_UNROLL
-      for (int m = 0; m < kMmaM; ++m) mma(acc[m] + Layout::values_in(n), a[m].words, b);
     }
   }
 

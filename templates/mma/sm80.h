@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mma/m16n8.h"
+#include "mma/slice.h"
 
 namespace kj::mma {
 
@@ -128,18 +129,7 @@ struct Sm80 {
   template <int kK, int kMmaM, int N, class A, class B>
   static KJ_DEVICE void gemm_ss(float (&acc)[kMmaM][N], const A& a_tile, const B& b_tile, int first_row) {
     KJ_UNROLL
-    for (int k = 0; k < kK; k += 16) {
-      Fragment a[kMmaM];
-      KJ_UNROLL
-      for (int m = 0; m < kMmaM; ++m) load_a(a[m], a_tile, first_row + m * Layout::kRows, k);
-      KJ_UNROLL
-      for (int n = 0; n < Layout::columns_in(N); n += kN) {
-        Fragment b;
-        load_b(b, b_tile, n, k);
-        KJ_UNROLL
-        for (int m = 0; m < kMmaM; ++m) mma(acc[m] + Layout::values_in(n), a[m].words, b);
-      }
-    }
+    for (int k = 0; k < kK; k += 16) add_slice<Sm80>(acc, a_tile, b_tile, first_row, k);
   }
 
   // acc += A B, where A is an earlier accumulator, and B an N-major tile from `first_column` on.

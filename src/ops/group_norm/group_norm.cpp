@@ -16,17 +16,31 @@ double group_bytes(const Problem& problem) {
          static_cast<double>(element_size(problem));
 }
 
-// In bytes: the fewest groups of an image whose channels fill whole vectors.
+// The fewest groups of an image whose channels fill whole vectors.
+int64_t groups_in_panel(const Problem& problem) {
+  if (layout_of(problem) == Layout::nchw) return 1;
+  return kWidestAccess / std::gcd(kWidestAccess, group_channels(problem) * element_size(problem));
+}
+
+// In bytes, rounded up to what blocks' registers may hold: 2 or 3 times a power of two. No cluster wins past
+// the largest, so those all count alike.
 double panel_size(const Problem& problem) {
-  if (layout_of(problem) == Layout::nchw) return group_bytes(problem);
-  const int64_t groups =
-      kWidestAccess / std::gcd(kWidestAccess, group_channels(problem) * element_size(problem));
-  return group_bytes(problem) * static_cast<double>(groups);
+  constexpr double kLargest = 512 << 10;
+  const double exact =
+      std::min(group_bytes(problem) * static_cast<double>(groups_in_panel(problem)), kLargest);
+  const auto power = static_cast<double>(std::bit_ceil(static_cast<uint64_t>(exact)));
+  return exact <= 0.75 * power ? 0.75 * power : power;
+}
+
+double panels(const Problem& problem) {
+  return static_cast<double>(ceil_div(problem.compiled[kGroups], groups_in_panel(problem)));
 }
 
 double groups_in_batch(const Problem& problem) {
   return static_cast<double>(problem.sizes[kBatch] * problem.compiled[kGroups]);
 }
+
+double bytes(const Problem& problem) { return group_bytes(problem) * groups_in_batch(problem); }
 
 constexpr std::array kFields{
     kDtypeField,
@@ -43,13 +57,14 @@ constexpr std::array kFields{
     flag_field("statistics", kStatistics),
     derived_field("group_bytes", group_bytes),
     derived_field("groups_in_batch", groups_in_batch),
-    derived_field("bytes",
-                  [](const Problem& problem) { return group_bytes(problem) * groups_in_batch(problem); }),
+    derived_field("bytes", bytes),
     derived_field("panel_size", panel_size).rounding_up(),
+    derived_field("panels", panels),
     per_sm_field("groups_per_sm", groups_in_batch),
+    per_sm_field("bytes_per_sm", bytes),
 };
 
-constexpr std::array<std::string_view, 2> kGeneralAxes{"panel_size", "groups_per_sm"};
+constexpr std::array<std::string_view, 3> kGeneralAxes{"panel_size", "bytes_per_sm", "panels"};
 
 void require_groups_divide(int64_t groups, int64_t channels) {
   if (channels % groups != 0) refuse("groups: {} does not divide the {} channels", groups, channels);
