@@ -207,8 +207,9 @@ class Maker {
       };
     }
     if (!varied_) return;
-    // With whole tiles masked, and some where only one score is left.
-    mask.value_of = [keys, first = dice_.below(2)](int64_t position, double drawn) {
+    // With every other tile masked, but never the only one, and some where just one score is left.
+    mask.value_of = [keys, first = std::max<int64_t>(dice_.below(2), keys <= 128 ? 1 : 0)](int64_t position,
+                                                                                           double drawn) {
       return drawn < -0.5 || (position % keys / 128 % 2 == first && position % 9973 != 77) ? -HUGE_VAL
                                                                                            : drawn;
     };

@@ -15,6 +15,13 @@ constexpr int64_t kMostPairedBytes = 24 << 10;  // of a step
 // With less, a warp would wait for each chunk's store before it fills the next.
 constexpr int64_t kLeastRingBytes = 32 << 10;
 
+// Of one SM, and fitted to an H100's times.
+constexpr int64_t kTileCycles = 800;
+constexpr int64_t kChunkCycles = 270;
+constexpr int64_t kSecondKernelCycles = 4400;
+constexpr int64_t kL2BytesPerCycle = 36;
+constexpr int64_t kDramBytesPerCycle = 10;
+
 }  // namespace
 
 Stages::Stages(Tile tile, const Wishes& wishes) {
@@ -51,22 +58,34 @@ int64_t Gemm::splits(int64_t sms) const {
   return most > 1 && cycles(sms, most) < cycles(sms, 1) ? most : 1;
 }
 
-// The factors are fitted to an H100's times for the shipped grids.
-int64_t Gemm::cycles(int64_t sms, int64_t splits) const {
-  constexpr int64_t kTileCycles = 800;
-  constexpr int64_t kChunkCycles = 270;
-  constexpr int64_t kSecondKernelCycles = 4400;
+// Its MMAs, or its rows of 128 bytes through shared memory; and then those that come from L2.
+int64_t Gemm::step_cycles() const {
   const auto [rows, columns] = tile;
-  // A step's MMAs, or its rows of 128 bytes through shared memory; and then those that come from L2.
-  const int64_t mma = rows * columns / 32;
   const int64_t fetched = (halo_rows != 0 ? halo_rows : rows) + columns;
-  const int64_t step = std::max(mma, 3 * (rows + rows / kAtom.m * columns + fetched) / 4) + fetched;
-  const int64_t chunks =
-      ceil_div(rows, 2 * kAtom.m) * (columns >> std::min(std::countr_zero<uint64_t>(columns), 6));
-  const int64_t epilogue = store == Store::tma ? kChunkCycles * chunks : (store == Store::runs ? 2 : 4) * mma;
-  if (splits == 1) return ceil_div(tiles, sms) * (steps * step + kTileCycles + epilogue) + 2 * mma;
-  const int64_t partials = splits * tiles * rows * columns / sms;
-  return ceil_div(steps, splits) * step + kTileCycles + 2 * mma + kSecondKernelCycles + partials;
+  return std::max(mma_cycles(), 3 * (rows + rows / kAtom.m * columns + fetched) / 4) + fetched;
+}
+
+int64_t Gemm::tile_cycles() const {
+  const int64_t chunks = ceil_div(tile.rows, 2 * kAtom.m) *
+                         (tile.columns >> std::min(std::countr_zero<uint64_t>(tile.columns), 6));
+  const int64_t epilogue =
+      store == Store::tma ? kChunkCycles * chunks : (store == Store::runs ? 2 : 4) * mma_cycles();
+  return steps * step_cycles() + kTileCycles + epilogue;
+}
+
+int64_t Gemm::cycles(int64_t sms, int64_t splits) const {
+  if (splits == 1) return ceil_div(tiles, sms) * tile_cycles() + 2 * mma_cycles();
+  const int64_t partials = splits * tiles * tile.rows * tile.columns / sms;
+  return ceil_div(steps, splits) * step_cycles() + kTileCycles + 2 * mma_cycles() + kSecondKernelCycles +
+         partials;
+}
+
+// Small tiles fetch more from L2, but leave less work for after DRAM's last byte.
+int64_t Gemm::streaming_cycles(int64_t sms, int64_t bytes) const {
+  const int64_t fetched = tiles * steps * (tile.rows + tile.columns) / sms * kSwizzleBytes;
+  const int64_t on_chip = std::max(cycles(sms), fetched / kL2BytesPerCycle + kTileCycles + 2 * mma_cycles());
+  const int64_t off_chip = bytes / sms / kDramBytesPerCycle + tile_cycles() / 2;
+  return std::max(on_chip, off_chip) + std::min(on_chip, off_chip) / 4;
 }
 
 }  // namespace kjit::warp_specialized

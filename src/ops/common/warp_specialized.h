@@ -51,7 +51,13 @@ struct Gemm {
   [[nodiscard]] int64_t splits(int64_t sms) const;
   [[nodiscard]] int64_t cycles(int64_t sms) const { return cycles(sms, splits(sms)); }
 
+  // For operands and results of so many bytes that go to or from DRAM.
+  [[nodiscard]] int64_t streaming_cycles(int64_t sms, int64_t bytes) const;
+
  private:
+  [[nodiscard]] int64_t mma_cycles() const { return tile.rows * tile.columns / 32; }  // of a step
+  [[nodiscard]] int64_t step_cycles() const;
+  [[nodiscard]] int64_t tile_cycles() const;
   [[nodiscard]] int64_t cycles(int64_t sms, int64_t splits) const;
 };
 

@@ -42,6 +42,14 @@ Pick pick(const Problem& problem, int sms) {
     return boxes_in(grid, box_for(path.inner, grid, pixels, 1));
   };
 
+  // With one tap nothing is read twice, so the images' bytes count.
+  const auto& has = problem.compiled;
+  const int64_t streamed_bytes = joins && taps_of(problem) == 1
+                                     ? int64_t{grid.images} * grid.height * grid.width *
+                                           element_size(problem) *
+                                           (has[kInChannels] + (1 + has[kResidual]) * has[kOutChannels])
+                                     : 0;
+
   Pick best;
   for (const bool flat : {false, true}) {
     int64_t rows = 0;
@@ -58,8 +66,9 @@ Pick pick(const Problem& problem, int sms) {
       const int64_t measure = tally_run(problem) != 0 && flat
                                   ? kMeasureCycles + gemm.tiles * rows * gemm.tile.columns / 4 / sms
                                   : 0;
-      if (const int64_t cycles = gemm.cycles(sms) + measure; cycles < best.cycles)
-        best = {cycles, tile, flat};
+      const int64_t cycles =
+          measure + (streamed_bytes != 0 ? gemm.streaming_cycles(sms, streamed_bytes) : gemm.cycles(sms));
+      if (cycles < best.cycles) best = {cycles, tile, flat};
     }
   }
   return best;

@@ -52,6 +52,8 @@ int64_t usual_block_n(const Problem& problem, const Choice& choice) {
   constexpr int64_t kNormsTensors = 3;  // each block reads them all, and normalizes for itself
   const int64_t x_bits =
       choice.params[kBlockM] * 8 * element_size(problem) * (has_norm(problem) ? kNormsTensors : 1);
+  // Without MMAs a lane holds its converted weights as f32, and those of a second tile would spill.
+  if (choice.params[kMma] == 0 && converts_weights(problem)) return kTileRows;
   int64_t rows = kTileRows;
   while (rows * weight_bits < std::min<int64_t>(2 * x_bits, 512) && rows < 64 &&
          weight_rows_of(problem) >= 2 * rows * kBlocksToFill)
