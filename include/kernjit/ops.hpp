@@ -119,6 +119,7 @@ struct Conv2dOptions {
   std::array<int64_t, 2> dilation{1, 1};
   std::array<int64_t, 4> padding{0, 0, 0, 0};
   kj_activation activation = KJ_ACTIVATION_NONE;
+  kj_options options = 0;
   const kj_expression* epilogue = nullptr;
   std::array<double, 8> epilogue_arguments{};
   std::array<std::optional<Tensor>, 4> epilogue_tensors{};
@@ -127,7 +128,6 @@ struct Conv2dOptions {
   std::optional<Tensor> add{};
   std::optional<Tensor> statistics{};
   std::optional<Tensor> scale{};
-  kj_options options = 0;
 };
 
 struct Conv3dOptions {
@@ -140,8 +140,8 @@ struct Conv3dOptions {
   std::array<int64_t, 6> padding{0, 0, 0, 0, 0, 0};
   int64_t groups = 1;
   kj_activation activation = KJ_ACTIVATION_NONE;
-  std::optional<Tensor> scale{};
   kj_options options = 0;
+  std::optional<Tensor> scale{};
 };
 
 struct QuantizeOptions {

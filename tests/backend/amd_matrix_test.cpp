@@ -97,6 +97,14 @@ TEST_CASE("AMD's matrix kernels have the intended code" * doctest::test_suite("a
   }
 }
 
+TEST_CASE("4-bit weights for a few tokens fit RDNA's registers" * doctest::test_suite("amd_matrix_code")) {
+  const Target target = parse_target("gfx1100");
+  const Problem wanted = problem(R"("op": "linear", "dtype": "f16", "form": "int4_g128", "gated": true,
+                                    "in_features": 4096, "out_features": 14336, "tokens": 4)");
+  const KernelSpec kernel = wanted.op->kernels({wanted, choice_for(wanted, target)}).front();
+  CHECK(hip::read_resources(compile_for_amd(specialize(kernel, target))).scratch_bytes == 0);
+}
+
 TEST_CASE("the kernel that finds the peak repeats the matrix instruction" *
           doctest::test_suite("amd_matrix_code")) {
   for (const AmdArch& arch : kAmdArchs) {

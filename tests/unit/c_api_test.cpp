@@ -89,7 +89,7 @@ TEST_CASE_FIXTURE(Calls, "options that do not combine") {
   CHECK_CONTAINS(norm({.options = KJ_ROUND_SUM}), "round_sum: there is no residual");
   CHECK_CONTAINS(norm({.options = KJ_GATE_BEFORE_NORM}), "gate_before_norm: there is no gate");
   CHECK_CONTAINS(norm({.options = KJ_LOG_SOFTMAX}), "options: KJ_LOG_SOFTMAX is not an option of this op");
-  CHECK_CONTAINS(norm({.options = 1 << 20}), "options: bit 20 is not an option");
+  CHECK_CONTAINS(norm({.options = 1 << 30}), "options: bit 30 is not an option");
 }
 
 TEST_CASE_FIXTURE(Calls, "scales and masks of the wrong shape") {

@@ -135,5 +135,5 @@ inline constexpr auto kArguments = std::to_array<Argument>({
 }  // namespace schema
 }  // namespace kjit::conv
 
-KJ_DEFINE_SCHEMA(conv2d, conv, kArguments, scale);
-KJ_DEFINE_SCHEMA(conv3d, conv, volume::kArguments, scale);
+KJ_DEFINE_SCHEMA(conv2d, conv, kArguments, activation);
+KJ_DEFINE_SCHEMA(conv3d, conv, volume::kArguments, activation);
