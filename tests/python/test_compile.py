@@ -231,6 +231,18 @@ def test_batch_norm_is_computed_anew_at_each_call(image):
     assert report().fusions == {"conv2d+scale+bias+relu": 3}
 
 
+@pytest.mark.parametrize(("freeze", "steps"), [(False, "scale+bias"), (True, "batch_norm")])
+def test_batch_norm_joins_a_1d_convolution(image, freeze, steps):
+    model = nn.Sequential(nn.Conv1d(8, 8, 3), nn.BatchNorm1d(8), nn.ReLU()).eval().to(image.device)
+    nn.init.uniform_(model[1].running_var, 0.5, 2)
+    assert assert_agrees(model, image.flatten(2), freeze=freeze) == {f"conv2d+{steps}+relu": 1}
+
+
+def test_an_output_keeps_the_strides_of_its_axes_of_size_1(image):
+    for conv, x in (nn.Conv2d(8, 1, 3), image), (nn.Conv2d(8, 8, 1), image[..., :1, :1].contiguous()):
+        assert compiled(conv.to(x.device))(x).stride() == conv(x).stride()
+
+
 def test_batch_norm_stays_with_a_convolution_that_does(image):
     model = conv_with_norm(3, channels=2).to(image.device)
     assert assert_agrees(model, image[:, :2], take=[], target="sm_90") == {}

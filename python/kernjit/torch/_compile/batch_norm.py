@@ -7,22 +7,48 @@ from kernjit.torch._compile.conv import CONVS, facts_of
 from kernjit.torch._compile.graph import Graph
 from kernjit.torch._compile.limits import why_unfit
 from kernjit.torch._compile.ops import GATHER
-from kernjit.torch._compile.values import FLOATS, arguments, aten, calls, dtype, shape, sole_user, value
+from kernjit.torch._compile.values import (
+    FLOATS,
+    arguments,
+    aten,
+    calls,
+    dtype,
+    same_shape,
+    shape,
+    sole_user,
+    value,
+)
 
 _TERMS = ("weight", "bias", "running_mean", "running_var")
 
 
-def _follows_conv(graph: Graph, node: Node) -> bool:
+def _before_reshape(graph: Graph, node: Node) -> Node:
+    """A 1D convolution has become a 2D one and a reshape, which the norm may as well precede."""
+    view = _conv_of(node)
+    if not calls(node, node.target) or not calls(view, aten.reshape.default) or sole_user(view) is not node:
+        return node
+    conv = view.args[0]
+    if not calls(conv, *CONVS) or not same_shape(shape(conv)[:2], shape(view)[:2]):
+        return node
+    moved = graph.emit(node.target, conv, *list(arguments(node).values())[1:])
+    moved.meta["nn_module_stack"] = node.meta.get("nn_module_stack")
+    graph.replace(node, graph.reshape(moved, shape(node)))
+    return moved
+
+
+def _why_unfit(graph: Graph, node: Node) -> str | None:
     given = arguments(node)
     conv, terms = given["input"], [given[name] for name in _TERMS]
+    if given["training"]:
+        return "it uses the batch's own statistics"
+    if not calls(conv, *CONVS) or sole_user(conv) is not node:
+        return "it is not the only reader of a convolution"
+    if any(term is None or term.op != "placeholder" for term in terms):
+        return "it has no weight and bias, or the graph computes them"
+    if not (dtype(node) == dtype(conv) in FLOATS and isinstance(given["eps"], float)):
+        return "its dtype is not one of the convolution's, or its eps is dynamic"
     return (
-        calls(conv, *CONVS)
-        and sole_user(conv) is node
-        and dtype(node) == dtype(conv) in FLOATS
-        and not given["training"]
-        and isinstance(given["eps"], float)
-        and all(term is not None and term.op == "placeholder" for term in terms)
-        and not any(map(graph.is_written, (node, conv, *terms)))
+        "the graph writes its tensors in place" if any(map(graph.is_written, (node, conv, *terms))) else None
     )
 
 
@@ -105,11 +131,10 @@ def _why_not_at_each_call(graph: Graph, node: Node) -> str | None:
 def fold_batch_norms(graph: Graph) -> None:
     graph.survey()
     alike: dict[object, list[Node]] = {}
-    for node in graph.find(aten.batch_norm.default):
-        if not _follows_conv(graph, node):
-            graph.leave(
-                node, "batch_norm", "it is not an affine one in eval mode that alone reads a convolution"
-            )
+    for found in graph.find(aten.batch_norm.default):
+        node = _before_reshape(graph, found)
+        if reason := _why_unfit(graph, node):
+            graph.leave(node, "batch_norm", reason)
             continue
         terms = _terms_of(node)
         if all(map(graph.is_constant, (*terms, _weight_of(node)))):

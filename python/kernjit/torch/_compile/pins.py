@@ -12,7 +12,16 @@ from torch import Tensor
 from torch.fx import Node
 
 from kernjit.torch._compile.graph import Graph
-from kernjit.torch._compile.values import aten, has_strides, hint, is_tensor, is_view, storage, value
+from kernjit.torch._compile.values import (
+    aten,
+    has_strides,
+    hint,
+    is_tensor,
+    is_view,
+    same_shape,
+    storage,
+    value,
+)
 from kernjit.torch._compile.views import dense_in_order
 
 _SEE_STRIDES = ("as_strided", "view_as_complex", "sym_stride", "sym_storage_offset", "is_contiguous", "_")
@@ -60,6 +69,9 @@ def resolve_pin(graph: Graph, node: Node, owned: set[Any]) -> Node:
     if not has_strides(value(source), traced.stride()) or storage(source) in owned or _is_part(source):
         order = sorted(range(traced.dim()), key=lambda axis: -hint(traced.stride(axis)))
         source = dense_in_order(graph, source, order, always_copy=True)
+    if traced.dim() >= 4 and not same_shape(value(source).stride(), traced.stride()):
+        # PyTorch tells channels-last by the strides of axes of size 1 too.
+        source = graph.emit(aten.as_strided.default, source, list(traced.shape), list(traced.stride()))
     owned.add(storage(source))
     return source
 

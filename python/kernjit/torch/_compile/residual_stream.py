@@ -34,6 +34,7 @@ def _add_to(graph: Graph, node: Node, stream: Node) -> Node | None:
     call = call_at(node)
     branch = call.tensors["residual" if call.tensors["x"] is stream else "x"]
     call.add(x=branch, residual=graph.cast(stream, torch.float32))
+    call.steps.append("f32_stream")
     call.store(graph, node)
     node.meta["val"] = graph.evaluate(node)
     if "residual_out" not in call.outputs:
