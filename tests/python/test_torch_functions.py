@@ -119,7 +119,8 @@ def check_gradient(name, option, device):
             for sign in (1, -1)
         ]
     slope = sum((gradient * step).sum() for gradient, step in zip(gradients, steps.values(), strict=True))
-    torch.testing.assert_close(slope, ((ends[0] - ends[1]) * weights).sum() / 2, atol=1e-2, rtol=1e-2)
+    noise = 5e-2 if option == "tf32" else 1e-2  # its rounding is a twentieth of a step
+    torch.testing.assert_close(slope, ((ends[0] - ends[1]) * weights).sum() / 2, atol=noise, rtol=1e-2)
     return True
 
 

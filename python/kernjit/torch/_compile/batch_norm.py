@@ -25,7 +25,7 @@ _TERMS = ("weight", "bias", "running_mean", "running_var")
 def _before_reshape(graph: Graph, node: Node) -> Node:
     """A 1D convolution has become a 2D one and a reshape, which the norm may as well precede."""
     view = _conv_of(node)
-    if not calls(node, node.target) or not calls(view, aten.reshape.default) or sole_user(view) is not node:
+    if node.meta["touches_written"] or not (calls(view, aten.reshape.default) and len(view.users) == 1):
         return node
     conv = view.args[0]
     if not calls(conv, *CONVS) or not same_shape(shape(conv)[:2], shape(view)[:2]):
