@@ -124,8 +124,9 @@ def _why_not_at_each_call(graph: Graph, node: Node) -> str | None:
     conv = _conv_of(node)
     if any(term.op != "placeholder" for term in _terms_of(node)):
         return "the graph computes its convolution's bias"
-    is_taken = not graph.why_not("conv", facts_of(conv), conv)
-    return why_unfit("conv", conv) or graph.why_not("batch_norm", {"conv_is_taken": is_taken})
+    if reason := why_unfit("conv", conv):
+        return reason
+    return graph.why_not("batch_norm", {"conv_is_taken": not graph.why_not("conv", facts_of(conv), conv)})
 
 
 def fold_batch_norms(graph: Graph) -> None:

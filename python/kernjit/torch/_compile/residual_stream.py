@@ -29,30 +29,27 @@ def _next_norm(graph: Graph, node: Node) -> Node | None:
     return reader if _roles(reader, total) in (["x"], ["residual"]) else None
 
 
-def _add_to(graph: Graph, node: Node, stream: Node) -> Node | None:
-    """Makes `stream` the call's residual, in f32. Returns the new sum, if the call writes it."""
+def _add_to(graph: Graph, node: Node, stream: Node) -> None:
+    """Makes `stream` the call's residual, in f32."""
     call = call_at(node)
     branch = call.tensors["residual" if call.tensors["x"] is stream else "x"]
     call.add(x=branch, residual=graph.cast(stream, torch.float32))
     call.steps.append("f32_stream")
     call.store(graph, node)
     node.meta["val"] = graph.evaluate(node)
-    if "residual_out" not in call.outputs:
-        return None
-    total = output(graph, node, "residual_out")
-    total.meta["val"] = graph.evaluate(total)
-    return total
 
 
 def _widen(graph: Graph, norms: list[Node]) -> None:
     first = call_at(norms[0]).tensors
     narrow = dtype(first["x"])
-    stream: Node | None = first["residual" if producer(first["x"]) else "x"]
+    stream = first["residual" if producer(first["x"]) else "x"]
     for node in norms:
-        assert stream is not None
-        stream = _add_to(graph, node, stream)
-    for reader in list(stream.users) if stream else ():
-        assert stream is not None
+        _add_to(graph, node, stream)
+        if "residual_out" not in call_at(node).outputs:  # only the last may drop its sum
+            return
+        stream = output(graph, node, "residual_out")
+        stream.meta["val"] = graph.evaluate(stream)
+    for reader in list(stream.users):
         if not (has_target(reader, MAKING["linear"]) and _roles(reader, stream) == ["residual"]):
             reader.replace_input_with(stream, graph.cast(stream, narrow))
 
