@@ -20,7 +20,6 @@ inline constexpr int kPlanarRun = 64;     // the pixels in a box of an NCHW inpu
 inline constexpr int kTallyWarps = 8;     // of a `hopper` block, each with partial statistics of its own
 inline constexpr int kFoldRows = 4;       // that a thread of Fold has 8 channels of
 inline constexpr int kDepthwiseThreads = 128;
-inline constexpr int kLineBytes = 128;  // of L2
 
 // A thread of Prepare, Stage, Finish or Measure has one run of channels at one place. A block has `across`
 // runs.

@@ -38,17 +38,21 @@ KJ_DEVICE i64 channel_stride_of(const Output& output) {
   return Config::kChannelsLast ? 1 : output.images.channel_stride;
 }
 
+template <class Config>
+KJ_DEVICE const typename Config::Out* residual_at(const Output& output, const Pixel& pixel, int channel) {
+  return static_cast<const typename Config::Out*>(output.residual) + pixel.image * output.residual_stride +
+         offset_in_image(output.images, pixel.y, pixel.x) + channel * channel_stride_of<Config>(output);
+}
+
 // All the steps, on runs of four channels of one pixel, of which count_of(run) exist.
 template <class Config, int N, class CountOf>
 KJ_DEVICE void finish_runs(const Output& output, const Pixel& pixel, int first_channel, int step,
                            Floats<4> (&runs)[N], CountOf count_of) {
-  using Out = typename Config::Out;
   using Scale = typename Config::Scale;
   using Bias = typename Config::Bias;
   using Add = typename Config::Add;
   constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
   const i64 stride = channel_stride_of<Config>(output);
-  const i64 offset = offset_in_image(output.images, pixel.y, pixel.x) + first_channel * stride;
   KJ_UNROLL
   for (int run = 0; run < N; ++run) {
     const int channel = first_channel + run * step;
@@ -65,8 +69,7 @@ KJ_DEVICE void finish_runs(const Output& output, const Pixel& pixel, int first_c
       add = read_run<Config::kVectors>(first + run * step, 1, count_of(run));
     }
     if constexpr (Config::kResidual) {
-      const Out* first =
-          static_cast<const Out*>(output.residual) + pixel.image * output.residual_stride + offset;
+      const auto* first = residual_at<Config>(output, pixel, first_channel);
       residual = read_run<kPacked>(first + run * step * stride, stride, count_of(run));
     }
     apply_steps<Config>(runs[run], scale, bias, add, residual);
@@ -151,12 +154,8 @@ struct Epilogue {
       Pixel pixel;
       if (!find_pixel(args, work, row, pixel)) return;
       const int count = lesser(output.channels - work.first_channel, Config::kBlockN);
-      if constexpr (Config::kResidual) {
-        prefetch_run<Config::kBlockN>(
-            static_cast<const typename Config::Out*>(output.residual) + pixel.image * output.residual_stride +
-                offset_in_image(output.images, pixel.y, pixel.x) + work.first_channel,
-            count);
-      }
+      if constexpr (Config::kResidual)
+        prefetch_run<Config::kBlockN>(residual_at<Config>(output, pixel, work.first_channel), count);
       epilogue::UserOperands<Config::kUserEpilogue, Config::kBlockN>().prefetch(
           output.user, {{pixel.x, pixel.y, pixel.image}}, work.first_channel, count);
     }

@@ -116,9 +116,7 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
 
     static KJ_DEVICE Row at(const Output& output, const Pixel& pixel, int channel) {
       return {pixel, static_cast<const Add*>(output.add) + pixel.image * output.add_stride + channel,
-              static_cast<const Out*>(output.residual) + pixel.image * output.residual_stride +
-                  offset_in_image(output.images, pixel.y, pixel.x) +
-                  channel * channel_stride_of<Config>(output)};
+              residual_at<Config>(output, pixel, channel)};
     }
   };
 

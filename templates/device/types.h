@@ -82,6 +82,8 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+inline constexpr int kLineBytes = 128;  // of L2
+
 // What the caches should expect of an access. A back end may ignore it.
 enum class Reuse {
   normal,

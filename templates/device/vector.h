@@ -196,7 +196,7 @@ KJ_DEVICE float value_at(const T* source) {
 template <int N, class T>
 KJ_DEVICE void prefetch_run(const T* first, int count) {
   KJ_UNROLL
-  for (int i = 0; i < N; i += 128 / sizeof(T)) {
+  for (int i = 0; i < N; i += kLineBytes / sizeof(T)) {
     if (i < count) prefetch_to_l2(first + i);
   }
 }

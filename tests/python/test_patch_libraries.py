@@ -161,6 +161,14 @@ def test_a_video_models_layer_keeps_its_values_and_its_gradient(device, make, la
         torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize(("rank", "count"), [(5, 1), (6, 0)])
+def test_a_norm_of_the_model_runs_only_on_ranks_that_were_sampled(device, rank, count):
+    norm, x = FP32LayerNorm(32), torch.randn(*[2] * (rank - 1), 32)
+    wanted = norm(x)
+    kernjit.torch.patch(norm)
+    assert launches_of(lambda: assert_close(norm(x), wanted)) == count
+
+
 def test_the_report_names_every_norm_that_is_left(device):
     class ScaleNorm2(nn.BatchNorm1d):
         pass

@@ -12,11 +12,9 @@ from kernjit._native import plain_rows
 from kernjit.torch._norm_swaps import layer_norm_directly
 from kernjit.torch._probe import finding_of, form_of
 from kernjit.torch._rows import layer_norm, rms_norm
-from kernjit.torch._sample import Form
+from kernjit.torch._sample import MAX_SAMPLED_RANK, Form
 from kernjit.torch._shortcut import ABSENT, Shortcut, fits, shortcut_for
 from kernjit.torch._swap import ForwardSwap, eps_obstacle
-
-_MAX_SAMPLED_RANK = 4
 
 
 def _over_channels(norm: Any, x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
@@ -45,7 +43,7 @@ class _OwnLayerNorm(_OwnNorm):
     op = "layer_norm"
 
     def run(self, module: Any, stock: Any, x: Tensor) -> Tensor | None:
-        if self.obstacle(module, stock) or not 2 <= x.dim() <= _MAX_SAMPLED_RANK:
+        if self.obstacle(module, stock) or not 2 <= x.dim() <= MAX_SAMPLED_RANK:
             return None
         if x.shape[-1:] != module.normalized_shape:
             return None
@@ -57,7 +55,7 @@ class _OwnLayerNorm(_OwnNorm):
         def run(x: Tensor, parameters: dict[str, Any], grad_enabled: bool) -> Tensor | None:
             return (
                 layer_norm_directly(cols, eps, x, parameters, grad_enabled)
-                if 2 <= x.dim() <= _MAX_SAMPLED_RANK
+                if 2 <= x.dim() <= MAX_SAMPLED_RANK
                 else None
             )
 

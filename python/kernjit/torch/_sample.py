@@ -17,6 +17,7 @@ NORMALIZE_EPS = 1e-24
 _UNKNOWN = "it does not compute an RMSNorm over the last axis in a known rounding order"
 _FREE_WIDTHS = (64, 200)  # for a norm with no weight to tell its own
 _OUTER_AXES = ((64,), (2, 32), (2, 5, 7), (2, 3, 2, 5))  # a norm may pick its axis by the input's rank
+MAX_SAMPLED_RANK = len(_OUTER_AXES[-1]) + 1
 # A norm's arithmetic, casts and views. No sample is sure to show what a clamp or a comparison does.
 _SMOOTH = re.compile(
     r"[ri]?(add|sub|mul|div|truediv|pow)|neg|square|r?sqrt|reciprocal|mean|sum|var"

@@ -196,9 +196,8 @@ class Launcher {
     const int64_t image = int64_t{x.height} * x.width * chunk.output.channels;
     const bool is_dense = !is_volume(problem_) && (grid.images == 1 || x.image_stride == image);
     const int64_t lines =
-        is_dense
-            ? std::min<int64_t>(grid.images * image * element_size(problem_) / device::kLineBytes, INT32_MAX)
-            : 0;
+        is_dense ? std::min<int64_t>(grid.images * image * element_size(problem_) / kj::kLineBytes, INT32_MAX)
+                 : 0;
     submit(
         0,
         device::DepthwiseArgs{chunk.input, grid, strided_weights(), chunk.output,
