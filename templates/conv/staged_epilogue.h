@@ -4,6 +4,7 @@
 #pragma once
 
 #include "conv/deferred_tally.h"
+#include "conv/staged_residual.h"
 
 namespace kj::conv {
 
@@ -14,6 +15,12 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
 
   static KJ_DEVICE bool stages(const HopperArgs& args) {
     return !Config::kMaySplit || args.rest.partials.data == nullptr;
+  }
+
+  template <class WorkTile>
+  static KJ_DEVICE void preload(const HopperArgs& all, const WorkTile& work, u32 first_row, u32 pitch,
+                                Ring& ring) {
+    if (stages(all)) copy_residual<Config>(all.rest, work, first_row, pitch, ring);
   }
 
   // A warp's 16 rows of each accumulator, from `first_row` of the tile and `pitch` apart. The whole warp must
@@ -40,22 +47,34 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
     KJ_UNROLL
     for (int step = 0; step < lesser(kStepsAhead, kSteps<M>); ++step) load(step);
 
+    if constexpr (kStagesResidual<Config>) {
+      cp_async_wait_all();
+      sync_warp();
+    }
+
     typename Ring::Words words;
     KJ_UNROLL
     for (int step = 0; step < kSteps<M>; ++step) {
       if (step + kStepsAhead < kSteps<M>) load(step + kStepsAhead);
       const auto [m, pair] = place_of<M>(step);
+      if (kStagesResidual<Config> && step % kChunkPairs == 0) ring.peek(words);
       KJ_UNROLL
       for (int nth = 0; nth < 2; ++nth) {
+        u32& word = words[pair % kChunkPairs * 2 + nth];
+        if constexpr (kStagesResidual<Config>) terms[step].residual[nth] = {{word}};
         const float* sums = acc[m] + Layout::values_in(8 * pair) + 2 * nth;
-        words[pair % kChunkPairs * 2 + nth] = terms[step].result(args.output, nth, {{sums[0], sums[1]}});
+        word = terms[step].result(args.output, nth, {{sums[0], sums[1]}});
       }
-      // A box past a flat tile's rows would be another tile's. The tally counts on every chunk's place.
+      if ((step + 1) % kChunkPairs != 0) continue;
+      // A box past a flat tile's rows would be another tile's. The tally and the residual count on every
+      // chunk's place.
       const u32 row = first_row + m * pitch;
-      if ((step + 1) % kChunkPairs == 0 && (Config::kTallyRun != 0 || work.has_row(args, row))) {
+      if (Config::kTallyRun != 0 || work.has_row(args, row)) {
         send<WorkTile::kBoxWidth>(all, ring.template fill<!Config::kChannelsLast>(words),
                                   work.box_corner(row),
                                   work.first_channel + pair / kChunkPairs * Config::kChunkColumns);
+      } else if constexpr (kStagesResidual<Config>) {
+        ring.skip();
       }
     }
   }
@@ -142,7 +161,7 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
       for (int nth = 0; nth < 2; ++nth) {
         const auto& [pixel, adds, residuals] = rows[nth];
         add[nth] = pair_at(adds + past_first);
-        if constexpr (Config::kResidual) {
+        if constexpr (Config::kResidual && !kStagesResidual<Config>) {
           const Out* first = residuals + past_first * channel_stride_of<Config>(output);
           residual[nth] = Config::kChannelsLast
                               ? pair_at(first)
@@ -167,6 +186,9 @@ namespace kj::gemm {
 
 template <class Config>
 inline constexpr bool kStagesOutput<conv::StagedEpilogue<Config>> = true;
+
+template <class Config>
+inline constexpr bool kPreloads<conv::StagedEpilogue<Config>> = conv::kStagesResidual<Config>;
 
 template <class Config>
 struct Tally<conv::StagedEpilogue<Config>> : Tally<conv::Epilogue<Config>> {

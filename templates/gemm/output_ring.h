@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/tma.h"
+#include "mma/sm80.h"
 #include "mma/sm90.h"
 
 namespace kj::gemm {
@@ -28,6 +29,20 @@ class OutputRing {
 
   explicit KJ_DEVICE OutputRing(Chunk* chunks) : chunks_(chunks) {}
 
+  KJ_DEVICE Chunk& chunk(int nth) const { return chunks_[nth]; }
+
+  // What the next fill() will replace, if its box has the columns first.
+  KJ_DEVICE void peek(Words& words) const {
+    const u32 lane = lane_index();
+    KJ_UNROLL
+    for (int i = 0; i < kColumns / 4; i += 4) {
+      u32 loaded[4];
+      mma::ldmatrix<false>(loaded, chunks_[next_.stage].address_of(lane % 16, 4 * i + lane / 16 * 8));
+      KJ_UNROLL
+      for (int j = 0; j < 4; ++j) words[i + j] = loaded[j];
+    }
+  }
+
   // The next chunk, as a box that has the columns first, or else the rows. The whole warp must call it, and
   // then send().
   template <bool kRowsFirst = false>
@@ -50,11 +65,14 @@ class OutputRing {
     return chunk;
   }
 
+  // Only if the ring is drained before it comes round.
+  KJ_DEVICE void skip() { next_.advance(); }
+
   static KJ_DEVICE void send(const Chunk& chunk, const TensorMap& map, int x, int y, int z = 0, int w = 0) {
     if (lane_index() == 0) tma_store(&chunk, map, x, y, z, w);
   }
 
-  // Before the block ends, and its shared memory with it.
+  // Before the chunks go to another use, or the block ends.
   KJ_DEVICE void drain() const {
     if (lane_index() == 0) tma_store_wait<0>();
   }
@@ -67,6 +85,10 @@ class OutputRing {
 // Such an Epilogue takes whole accumulators through stage(), whenever stages(args).
 template <class Epilogue>
 inline constexpr bool kStagesOutput = false;
+
+// Such an Epilogue has preload(), which may fill the ring with its operands under a tile's last MMAs.
+template <class Epilogue>
+inline constexpr bool kPreloads = false;
 
 // An Epilogue specializes this to read a tile's results back from the chunks, under the next tile's MMAs.
 template <class Epilogue>

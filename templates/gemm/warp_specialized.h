@@ -169,13 +169,13 @@ class WarpSpecialized {
           Accumulators promoted = {};
           KJ_NO_UNROLL
           for (int step = work.a_steps.begin; step < work.a_steps.end; step += kSteps) {
-            multiply({step, lesser(work.a_steps.end, step + kSteps)});
+            multiply(work, {step, lesser(work.a_steps.end, step + kSteps)});
             KJ_UNROLL
             for (int m = 0; m < kMmaM; ++m) promote(promoted[m], acc_[m]);
           }
           store(work, promoted);
         } else {
-          multiply(work.a_steps);
+          multiply(work, work.a_steps);
           store(work, acc_);
         }
       });
@@ -283,7 +283,7 @@ class WarpSpecialized {
     }
 
     // Each step's stages are released while the next step's MMAs run.
-    KJ_DEVICE void multiply(Steps steps) {
+    KJ_DEVICE void multiply(const WorkTile& work, Steps steps) {
       auto oldest_halo = halo_state_;
       auto oldest = state_;
       int first_short = steps.end;
@@ -305,7 +305,7 @@ class WarpSpecialized {
           if constexpr (kHasHalo) {
             if (!first && step == 0) storage_.halo_pipeline.release(oldest_halo);
           }
-          if (step == 0) tally_.go_on(args_, (steps.end - a_step) / kAtOnce);
+          if (step == 0) meanwhile(work, (steps.end - a_step) / kAtOnce);
         }
       }
       Atom::template wait<0>();
@@ -313,6 +313,14 @@ class WarpSpecialized {
       if constexpr (kHasHalo) storage_.halo_pipeline.release(oldest_halo);
       KJ_UNROLL
       for (int m = 0; m < kMmaM; ++m) Atom::fence_operand(acc_[m]);
+    }
+
+    // The epilogue's work under the MMAs. `calls` are left in the tile, this one included.
+    KJ_DEVICE void meanwhile(const WorkTile& work, int calls) {
+      tally_.go_on(args_, calls);
+      if constexpr (kPreloads<Epilogue>) {
+        if (calls == 1) Epilogue::preload(args_, work, first_row(), Atom::kM, ring_);
+      }
     }
 
     template <int kOwnSlices>
@@ -337,8 +345,13 @@ class WarpSpecialized {
       Atom::commit();
     }
 
+    // Of this warp, in a tile.
+    KJ_DEVICE int first_row() const {
+      return first_mma_ * Atom::kM + uniform(wave_index()) % kWarpgroupWarps * Layout::kRows;
+    }
+
     KJ_DEVICE void store(const WorkTile& work, const Accumulators& acc) {
-      const int first_row = first_mma_ * Atom::kM + uniform(wave_index()) % kWarpgroupWarps * Layout::kRows;
+      const int first_row = this->first_row();
       if constexpr (kStagesOutput<Epilogue>) {
         if (!Epilogue::stages(args_)) return store_runs(work, acc);
         Epilogue::stage(args_, work, first_row, Atom::kM, acc, ring_);

@@ -72,6 +72,7 @@ TEST_CASE("flat tiles, planes and the chunks of a video keep the bound" * doctes
       R"("op": "conv2d", "dtype": "bf16", "in_channels": 136, "out_channels": 40, "batch": 5, "height": 7, "width": 7, "kernel_height": 1, "kernel_width": 1, "layout": "nhwc", "add_dtype": "f32", "scale_dtype": "f32", "residual": true)",
       R"("op": "conv2d", "dtype": "f32", "in_channels": 3, "out_channels": 48, "batch": 2, "height": 5, "width": 6, "kernel_height": 16, "kernel_width": 16, "stride_y": 16, "stride_x": 16, "form": "direct_split")",
       R"("op": "conv3d", "dtype": "f16", "in_channels": 96, "out_channels": 32, "batch": 2, "depth": 4, "height": 11, "width": 19, "layout": "nhwc", "statistics": "quads")",
+      R"("op": "conv2d", "dtype": "f16", "in_channels": 64, "out_channels": 104, "batch": 40, "height": 23, "width": 27, "kernel_height": 1, "kernel_width": 1, "layout": "nhwc", "residual": true)",
   });
 }
 
@@ -84,13 +85,15 @@ TEST_CASE("statistics that a block carries from tile to tile keep the bound" * d
 }
 
 // TMA cannot store it.
-TEST_CASE("an output that is aligned to only 8 bytes keeps the bound" * doctest::test_suite("cases")) {
+TEST_CASE("an output and a residual that are aligned to only 8 bytes keep the bound" *
+          doctest::test_suite("cases")) {
   for (const int side : {1, 3}) {
     const Problem wanted = conv_with(format(
-        R"("dtype": "f16", "in_channels": 16, "out_channels": 40, "batch": 2, "height": 9, "width": 19, "layout": "nhwc", "kernel_height": {0}, "kernel_width": {0})",
+        R"("dtype": "f16", "in_channels": 16, "out_channels": 40, "batch": 2, "height": 9, "width": 19, "layout": "nhwc", "kernel_height": {0}, "kernel_width": {0}, "residual": true)",
         side));
     Example example = example_of(wanted);
-    example.tensors[conv::kOut].value().misalignment = 8;
+    for (const size_t operand : {conv::kOut, conv::kResidualInput})
+      example.tensors[operand].value().misalignment = 8;
     for (const Case& one : every_way(wanted, example)) check_case(one);
   }
 }

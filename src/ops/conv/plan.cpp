@@ -134,12 +134,18 @@ Tiling tiling_of(const Path& path, const Choice& choice, bool planar) {
   const int64_t steps = ceil_div(channel_bytes, kSwizzleBytes);
   if (steps <= 5 && steps * kSwizzleBytes - channel_bytes >= kSwizzleBytes / 2) tiling.short_slices = 2;
   const bool tallies = tallies_in_gemm(problem, choice, path);
-  tiling.hopper = warp_specialized::Stages(
-      {pixels, channels},
-      {.ring_columns = tiling.stores_by_tma || tallies ? channels : 0,
-       .holds_tile = tallies,
-       .halo_bytes = halo ? round_up(tiling.patch_height * tiling.patch_width, 8) * kSwizzleBytes : 0,
-       .may_pair_steps = tiling.short_slices == 4 && !path.form.bf16x3 && steps * taps_of(problem) > 1});
+  const auto stages = [&](bool holds_tile) {
+    return warp_specialized::Stages(
+        {pixels, channels},
+        {.ring_columns = tiling.stores_by_tma || tallies ? channels : 0,
+         .holds_tile = holds_tile,
+         .halo_bytes = halo ? round_up(tiling.patch_height * tiling.patch_width, 8) * kSwizzleBytes : 0,
+         .may_pair_steps = tiling.short_slices == 4 && !path.form.bf16x3 && steps * taps_of(problem) > 1});
+  };
+  // See staged_residual.h. Without a halo, the whole tile would cost one of the few stages that there are.
+  const bool stages_residual =
+      halo && tiling.stores_by_tma && problem.compiled[kResidual] != 0 && stages(true).b >= 3;
+  tiling.hopper = stages(tallies || stages_residual);
   tiling.threads = tiling.hopper.threads;
   tiling.stages = tiling.hopper.b;
   tiling.shared_bytes = tiling.hopper.shared_bytes;
