@@ -47,13 +47,11 @@ class DeferredTally {
     sync_warp();
   }
 
-  // The two consumers take turns, so that one's MMAs go on while the other adds.
   KJ_DEVICE void go_on(const HopperArgs& all, int calls) {
-    if (calls > 1 && calls % 2 != wave_index() / kWarpgroupWarps % 2) return;
     KJ_NO_UNROLL
     while (next_ < kChunksAcross) {
       add_column(all.rest, next_++);
-      if (2 * (kChunksAcross - next_) < calls) break;
+      if (kChunksAcross - next_ < calls) break;
     }
   }
 
@@ -99,16 +97,16 @@ class DeferredTally {
       own[i] = {static_cast<float>(kRun * __popc(pixels_)), first[i * kRun]};
     }
     const u32 top = lane_index() / kLanesAcross;
-    KJ_UNROLL_BY_4
+    KJ_UNROLL
     for (u32 down = 0; down < kRows; down += kWaveSize / kLanesAcross) {
       const Floats<4> values = values_in(top + down);
-      const bool is_pixel = (pixels_ >> (top + down) & 1) != 0;
+      const bool is_pixel = (pixels_ >> top & 1U << down) != 0;
       KJ_UNROLL
       for (int i = 0; i < kOwn; ++i) {
         Moments& moments = own[i / kRun];
-        const float deviation = is_pixel ? values[i] - moments.pivot : 0.0F;
-        moments.sum += deviation;
-        moments.squares = fma(deviation, deviation, moments.squares);
+        const float deviation = values[i] - moments.pivot;
+        if (is_pixel) moments.sum += deviation;
+        if (is_pixel) moments.squares = fma(deviation, deviation, moments.squares);
       }
     }
     KJ_UNROLL

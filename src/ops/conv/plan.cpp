@@ -7,6 +7,7 @@ namespace {
 
 constexpr int64_t kMaxHaloTaps = 25;  // they are unrolled, and bf16x3 promotes only between patches
 constexpr int64_t kMaxHaloSpan = 7;
+constexpr int64_t kShortK = 8;  // steps
 
 bool may_read_planes(const Problem& problem, const Choice& choice, const Path& path) {
   const auto& has = problem.compiled;
@@ -142,9 +143,9 @@ Tiling tiling_of(const Path& path, const Choice& choice, bool planar) {
          .halo_bytes = halo ? round_up(tiling.patch_height * tiling.patch_width, 8) * kSwizzleBytes : 0,
          .may_pair_steps = tiling.short_slices == 4 && !path.form.bf16x3 && steps * taps_of(problem) > 1});
   };
-  // See staged_residual.h. Without a halo, the whole tile would cost one of the few stages that there are.
-  const bool stages_residual =
-      halo && tiling.stores_by_tma && problem.compiled[kResidual] != 0 && stages(true).b >= 3;
+  // See staged_residual.h. Holding the tile takes room from the stages, which a halo or a short K can spare.
+  const bool stages_residual = problem.compiled[kResidual] != 0 && tiling.stores_by_tma && !planar &&
+                               (halo || steps * taps_of(problem) <= kShortK) && stages(true).b >= 3;
   tiling.hopper = stages(tallies || stages_residual);
   tiling.threads = tiling.hopper.threads;
   tiling.stages = tiling.hopper.b;
