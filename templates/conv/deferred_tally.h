@@ -57,7 +57,7 @@ class DeferredTally {
 
  private:
   static constexpr int kRun = Config::kTallyRun;
-  static constexpr int kRows = Config::kBlockM / kTallyWarps;
+  static constexpr int kRows = kWarpRows<Config>;
   static constexpr int kColumns = Config::kChunkColumns;
   static constexpr int kChunksAcross = Config::kBlockN / kColumns;
   static constexpr int kOwn = greater(kRun, kColumns / kWaveSize);  // a lane's channels

@@ -122,6 +122,10 @@ KJ_DEVICE float* address_in(const Partials& partials, i64 plane, u32 place, int 
   return partials.data + (plane * partials.places + place) * partials.channels + channel;
 }
 
+// A `hopper` warp's share of a tile.
+template <class Config>
+inline constexpr int kWarpRows = greater(Config::kBlockM / kTallyWarps, 16);
+
 // The Epilogue of the mainloops in gemm/. Under split-K or Winograd it leaves the runs to Finish.
 template <class Config, bool kOnlyPartials = false>
 struct Epilogue {

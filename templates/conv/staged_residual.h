@@ -8,10 +8,6 @@
 
 namespace kj::conv {
 
-// A warp's share of a tile.
-template <class Config>
-inline constexpr int kWarpRows = greater(Config::kBlockM / kTallyWarps, 16);
-
 template <class Config>
 inline constexpr bool kStagesResidual =
     Config::kResidual && Config::kChannelsLast &&
