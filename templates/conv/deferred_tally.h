@@ -33,11 +33,8 @@ class DeferredTally {
   template <class WorkTile>
   KJ_DEVICE void begin(const HopperArgs& all, const WorkTile& work, u32 first_row, u32 pitch) {
     const GemmArgs& args = all.rest;
-    const u32 lane = lane_index();
     Pixel pixel;
-    pixels_ =
-        __ballot_sync(~0U, lane < kRows && Epilogue<Config>::find_pixel(
-                                               args, work, first_row + lane / 16 * pitch + lane % 16, pixel));
+    pixels_ = __ballot_sync(~0U, Epilogue<Config>::find_lane_pixel(args, work, first_row, pitch, pixel));
     u32 earlier_tiles = work.tile_in_image;
     const u32 tile = take_axis(earlier_tiles, args.tallies.parts / kTallyWarps);
     part_ = work.image() * args.tallies.parts + tile * kTallyWarps + wave_index() % kTallyWarps;

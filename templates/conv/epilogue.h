@@ -150,6 +150,15 @@ struct Epilogue {
     return holds(args.output.images, pixel.y, pixel.x);
   }
 
+  // The same for a lane's own row among a `hopper` warp's, which come in runs of 16 that are `pitch` apart.
+  template <class WorkTile>
+  static KJ_DEVICE bool find_lane_pixel(const GemmArgs& args, const WorkTile& work, u32 first_row, u32 pitch,
+                                        Pixel& pixel) {
+    const u32 lane = lane_index();
+    return lane < kWarpRows<Config> &&
+           find_pixel(args, work, first_row + lane / 16 * pitch + lane % 16, pixel);
+  }
+
   // Asks L2 for what store() will read of a row.
   template <class WorkTile>
   static KJ_DEVICE void prefetch(const GemmArgs& args, const WorkTile& work, int row) {

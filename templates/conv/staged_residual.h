@@ -23,9 +23,7 @@ KJ_DEVICE void copy_residual(const GemmArgs& args, const WorkTile& work, u32 fir
   constexpr int kLanesAcross = kColumns / 8;
   const u32 lane = lane_index();
   Pixel pixel;
-  const bool is_pixel =
-      lane < kWarpRows<Config> &&
-      Epilogue<Config>::find_pixel(args, work, first_row + lane / 16 * pitch + lane % 16, pixel);
+  const bool is_pixel = Epilogue<Config>::find_lane_pixel(args, work, first_row, pitch, pixel);
   const u64 own =
       is_pixel ? reinterpret_cast<u64>(residual_at<Config>(args.output, pixel, work.first_channel)) : 0;
   const int column = lane % kLanesAcross * 8;
