@@ -72,6 +72,7 @@ class Depthwise {
     using Scale = none;
     using Bias = none;
     using Add = none;
+    static constexpr bool kVectors = Config::kVectors && kRun == 4;
   };
 
   struct alignas(4 * kRun) Run {
@@ -119,7 +120,7 @@ class Depthwise {
         write_output<LaterSteps>(output, pixel, channel, output.channels, 0, runs);
       } else {
         Floats<4> runs[] = {{{row[x][0]}}};
-        finish_runs<LaterSteps>(output, pixel, channel, 0, runs, [](int /*run*/) { return 1; });
+        finish_runs<LaterSteps>(output, pixel, channel, 1, 0, runs);
         along[x] = runs[0][0];
       }
     }

@@ -10,15 +10,21 @@
 
 namespace kj::conv {
 
-// Four channels, of which `count` exist. If they are packed, that is all or none.
+// Four channels, of which `count` exist: all if they are packed, and else at least one. The others repeat the
+// last, since a load behind a branch could not overlap the next.
 template <bool kPacked, class T>
 KJ_DEVICE Floats<4> read_run(const T* first, i64 stride, int count) {
   struct alignas(4 * sizeof(T)) Packed {
     Vector<T, 4> vector;
   };
-  if constexpr (kPacked)
-    return (count > 0 ? *reinterpret_cast<const Packed*>(first) : Packed{}).vector.floats();
-  return read_channels<4>(first, stride, count);
+  if constexpr (kPacked) return Packed(*reinterpret_cast<const Packed*>(first)).vector.floats();
+  Floats<4> values;
+  KJ_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    values[i] = value_at(first);
+    if (i + 1 < count) first += stride;
+  }
+  return values;
 }
 
 // The built-in steps, in their order. What Config lacks is not read.
@@ -44,78 +50,61 @@ KJ_DEVICE const typename Config::Out* residual_at(const Output& output, const Pi
          offset_in_image(output.images, pixel.y, pixel.x) + channel * channel_stride_of<Config>(output);
 }
 
-// All the steps, on runs of four channels of one pixel, of which count_of(run) exist.
-template <class Config, int N, class CountOf>
-KJ_DEVICE void finish_runs(const Output& output, const Pixel& pixel, int first_channel, int step,
-                           Floats<4> (&runs)[N], CountOf count_of) {
+// All the steps, on runs of four channels of one pixel, `step` channels apart. `channels_left` exist from the
+// first on, and at least one does.
+template <class Config, int N>
+KJ_DEVICE void finish_runs(const Output& output, const Pixel& pixel, int first_channel, int channels_left,
+                           int step, Floats<4> (&runs)[N]) {
   using Scale = typename Config::Scale;
   using Bias = typename Config::Bias;
   using Add = typename Config::Add;
   constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
   const i64 stride = channel_stride_of<Config>(output);
+  const Scale* scales = static_cast<const Scale*>(output.scale) + first_channel;
+  const Bias* biases = static_cast<const Bias*>(output.bias) + first_channel;
+  const Add* adds = static_cast<const Add*>(output.add) + pixel.image * output.add_stride + first_channel;
+  const auto* residuals = residual_at<Config>(output, pixel, first_channel);
   KJ_UNROLL
   for (int run = 0; run < N; ++run) {
-    const int channel = first_channel + run * step;
+    // A run that does not exist reads the first one's operands.
+    const u32 past_first = run * step < channels_left ? run * step : 0;
+    const int count = Config::kVectors ? 4 : channels_left - past_first;
     Floats<4> scale{}, bias{}, add{}, residual{};
-    if constexpr (kPresent<Scale>)
-      scale = read_run<Config::kVectors>(static_cast<const Scale*>(output.scale) + first_channel + run * step,
-                                         1, count_of(run));
-    if constexpr (kPresent<Bias>)
-      bias = read_run<Config::kVectors>(static_cast<const Bias*>(output.bias) + first_channel + run * step, 1,
-                                        count_of(run));
-    if constexpr (kPresent<Add>) {
-      const Add* first =
-          static_cast<const Add*>(output.add) + pixel.image * output.add_stride + first_channel;
-      add = read_run<Config::kVectors>(first + run * step, 1, count_of(run));
-    }
-    if constexpr (Config::kResidual) {
-      const auto* first = residual_at<Config>(output, pixel, first_channel);
-      residual = read_run<kPacked>(first + run * step * stride, stride, count_of(run));
-    }
+    if constexpr (kPresent<Scale>) scale = read_run<Config::kVectors>(scales + past_first, 1, count);
+    if constexpr (kPresent<Bias>) bias = read_run<Config::kVectors>(biases + past_first, 1, count);
+    if constexpr (kPresent<Add>) add = read_run<Config::kVectors>(adds + past_first, 1, count);
+    if constexpr (Config::kResidual)
+      residual = read_run<kPacked>(residuals + past_first * stride, stride, count);
     apply_steps<Config>(runs[run], scale, bias, add, residual);
     epilogue::apply_user<Config::kUserEpilogue>(runs[run], output.user, {{pixel.x, pixel.y, pixel.image}},
-                                                channel, count_of(run));
+                                                first_channel + past_first, count);
   }
 }
 
-// All loads come before the first store. kWhole says that every channel exists.
-template <class Config, bool kWhole, int N>
-KJ_DEVICE void write_runs(const Output& output, const Pixel& pixel, int first_channel, const int& end_channel,
-                          int step, Floats<4> (&runs)[N]) {
+// Finishes and stores such runs, which keep the results. All loads come before the first store.
+template <class Config, int N>
+KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_channel, int end_channel,
+                            int step, Floats<4> (&runs)[N]) {
   using Out = typename Config::Out;
-  constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
+  const int channels_left = end_channel - first_channel;
+  if (channels_left <= 0) return;
+  finish_runs<Config>(output, pixel, first_channel, channels_left, step, runs);
+
   const Images& images = output.images;
   const i64 stride = channel_stride_of<Config>(output);
-  const i64 offset = offset_in_image(images, pixel.y, pixel.x) + first_channel * stride;
-  const auto count_of = [&](int run) {
-    const int left = end_channel - first_channel - run * step;
-    return kWhole ? 4 : left;
-  };
-  finish_runs<Config>(output, pixel, first_channel, step, runs, count_of);
-
+  Out* first = static_cast<Out*>(images.data) + pixel.image * images.image_stride +
+               offset_in_image(images, pixel.y, pixel.x) + first_channel * stride;
   KJ_UNROLL
-  for (int run = 0; run < N; ++run) {
-    Out* out =
-        static_cast<Out*>(images.data) + pixel.image * images.image_stride + offset + run * step * stride;
-    if constexpr (kPacked) {
-      if (count_of(run) > 0) Vector<Out, 4>::round(runs[run]).template store<4, Reuse::normal>(out);
+  for (int run = 0; run < N; ++run, first += step * stride) {
+    const int count = channels_left - run * step;
+    if (count <= 0) continue;
+    const auto rounded = Vector<Out, 4>::round(runs[run]);
+    if constexpr (Config::kVectors && Config::kChannelsLast) {
+      rounded.template store<4, Reuse::normal>(first);
     } else {
-      KJ_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        if (i < count_of(run))
-          Vector<Out, 1>::round({{runs[run][i]}}).template store<1, Reuse::normal>(out + i * stride);
-      }
+      rounded.scatter(first, stride, Config::kVectors ? 4 : count);
     }
   }
-}
-
-// Runs of four channels of one pixel, `step` channels apart. They keep the results.
-template <class Config, int N>
-KJ_DEVICE void write_output(const Output& output, const Pixel& pixel, int first_channel,
-                            const int& end_channel, int step, Floats<4> (&runs)[N]) {
-  if (first_channel + (N - 1) * step + 4 <= end_channel)
-    return write_runs<Config, true>(output, pixel, first_channel, end_channel, step, runs);
-  write_runs<Config, false>(output, pixel, first_channel, end_channel, step, runs);
 }
 
 KJ_DEVICE float* address_in(const Partials& partials, i64 plane, u32 place, int channel) {

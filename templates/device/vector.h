@@ -105,11 +105,14 @@ struct Vector {
   }
 
   // The first `count` elements, one by one.
-  KJ_DEVICE void store_first(T* destination, int count) const {
+  KJ_DEVICE void store_first(T* destination, int count) const { scatter(destination, 1, count); }
+
+  // The same, `stride` apart.
+  KJ_DEVICE void scatter(T* destination, i64 stride, int count) const {
     KJ_UNROLL
-    for (int i = 0; i < N; ++i) {
+    for (int i = 0; i < N; ++i, destination += stride) {
       const u32 piece = words[i / kPerWord] >> i % kPerWord * 8 * sizeof(T);
-      if (i < count) store_words<sizeof(T), Reuse::normal>(destination + i, &piece);
+      if (i < count) store_words<sizeof(T), Reuse::normal>(destination, &piece);
     }
   }
 

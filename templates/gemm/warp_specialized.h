@@ -177,6 +177,7 @@ class WarpSpecialized {
         } else {
           multiply(work, work.a_steps);
           store(work, acc_);
+          if constexpr (!kStagesOutput<Epilogue> && kRegisters > kSmallTileRegisters) free_accumulators();
         }
       });
       tally_.go_on(args_, 1);
@@ -190,6 +191,10 @@ class WarpSpecialized {
     static constexpr int kSlices = kRowBytes / Atom::kKBytes;  // of K, in a step
     using Descriptor = typename Atom::Descriptor;
     using Accumulators = float[kMmaM][kValues];
+    static constexpr int kRegisters = kMmaM * kValues;
+    static constexpr int kSmallTileRegisters = 64;
+    // A small tile's steps are too short to hide a loop. A large tile's take seconds to compile without one.
+    static constexpr int kUnrolledSteps = kStepsPerA * kRegisters <= 9 * kSmallTileRegisters ? kStepsPerA : 1;
     // Under kStepsPerScale a tile goes in parts, so that a large tile needs only one small second
     // accumulator.
     static constexpr int kPartsN = Config::kBlockN > 192 ? 2 : 1;
@@ -291,7 +296,7 @@ class WarpSpecialized {
       KJ_NO_UNROLL
       for (int a_step = steps.begin; a_step < steps.end; a_step += kAtOnce, halo_state_.advance()) {
         if constexpr (kHasHalo) storage_.halo_pipeline.wait_full(halo_state_);
-        KJ_UNROLL
+#pragma unroll kUnrolledSteps
         for (int step = 0; step < kStepsPerA; ++step, state_.advance()) {
           storage_.pipeline.wait_full(state_);
           const bool first = a_step == steps.begin && step == 0;
@@ -313,6 +318,13 @@ class WarpSpecialized {
       if constexpr (kHasHalo) storage_.halo_pipeline.release(oldest_halo);
       KJ_UNROLL
       for (int m = 0; m < kMmaM; ++m) Atom::fence_operand(acc_[m]);
+    }
+
+    // To the compiler, the next tile's first MMA reads them. Unless they are overwritten, store_runs() cannot
+    // reuse their registers, and has too few to keep its loads in flight.
+    KJ_DEVICE void free_accumulators() {
+      KJ_UNROLL
+      for (int i = 0; i < kRegisters; ++i) acc_[i / kValues][i % kValues] = 0;
     }
 
     // The epilogue's work under the MMAs. `calls` are left in the tile, this one included.

@@ -3,6 +3,7 @@
 #include "offline/peak.h"
 #include "offline/process_pool.h"
 #include "ops/attention/variants.h"
+#include "ops/conv/plan.h"
 #include "support/random_cases.h"
 #include "support/support.h"
 
@@ -168,6 +169,17 @@ TEST_CASE("the H100's kernels for common widths spill nothing") {
     CHECK(used.registers >= 16);
     CHECK(used.scratch_bytes == 0);
   }
+}
+
+// The compile time follows the size of the code.
+TEST_CASE("a convolution's largest tile has little code, whatever its taps") {
+  const Target target = parse_target("sm_90");
+  const Solution solution = table_solution(
+      R"("op": "conv2d", "dtype": "f16", "in_channels": 320, "batch": 2, "height": 128, "width": 128, "kernel_height": 5, "kernel_width": 5, "residual": true)",
+      target);
+  REQUIRE(solution.choice.params[conv::kBlockM] * solution.choice.params[conv::kBlockN] == 256 * 160);
+  const Source source = specialize(solution.problem.op->kernels(solution).front(), target);
+  CHECK(nvrtc().compile(source).code.size() < 100'000);
 }
 
 TEST_CASE("a compile error points into the template") {

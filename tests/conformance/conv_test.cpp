@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "ops/conv/plan.h"
 #include "support/variants.h"
 
 namespace kjit::test {
@@ -63,6 +64,34 @@ TEST_CASE("stems, groups, upsampling and video keep the bound in every variant" 
       R"("op": "conv2d", "dtype": "f16", "in_channels": 16, "out_channels": 24, "batch": 2, "height": 13, "width": 18, "layout": "nhwc", "upsample": true, "add_dtype": "f32", "statistics": "quads")",
       R"("op": "conv3d", "dtype": "f16", "in_channels": 12, "out_channels": 18, "groups": 2, "batch": 2, "depth": 3, "height": 5, "width": 6, "stride_z": 2, "add_dtype": "f16")",
   });
+}
+
+TEST_CASE("every step keeps its bound in a planar tile that reaches past the last channel" *
+          doctest::test_suite("cases")) {
+  check_direct_ways({
+      R"("op": "conv2d", "dtype": "f16", "in_channels": 8, "out_channels": 20, "batch": 2, "height": 3, "width": 5, "scale_dtype": "f32", "add_dtype": "f16", "residual": true)",
+      R"("op": "conv2d", "dtype": "f16", "in_channels": 8, "out_channels": 21, "batch": 2, "height": 3, "width": 5, "scale_dtype": "f32", "add_dtype": "f16", "residual": true)",
+      R"("op": "conv2d", "dtype": "f16", "in_channels": 8, "groups": 8, "batch": 2, "height": 3, "width": 5, "residual": true)",
+  });
+}
+
+// Large tiles loop over the taps, and small ones unroll them. The last problem has more tiles than SMs.
+TEST_CASE("every tile of a halo keeps the bound" * doctest::test_suite("large")) {
+  std::vector<Case> cases;
+  for (
+      const char* members : {
+          R"("dtype": "f16", "in_channels": 72, "out_channels": 316, "batch": 1, "height": 17, "width": 19, "residual": true, "statistics": "quads")",
+          R"("dtype": "bf16", "in_channels": 96, "out_channels": 320, "batch": 1, "height": 17, "width": 19, "layout": "nhwc", "residual": true, "statistics": "channels")",
+          R"("dtype": "f16", "in_channels": 8, "out_channels": 250, "batch": 70, "height": 2, "width": 18, "kernel_height": 5, "kernel_width": 4, "dilation_x": 2)",
+      }) {
+    const Problem wanted = conv_with(members);
+    for (const Choice& choice : wanted.op->choices(wanted, device().target())) {
+      if (choice.params[conv::kWinograd] == 0 && choice.params[conv::kFlat] != 1)
+        cases.push_back({wanted, example_of(wanted), {wanted, choice}});
+    }
+  }
+  compile_all(cases, device().target());
+  for (const Case& one : cases) check_case(one);
 }
 
 // `hopper` runs only on a GPU, where these reach each of its loaders.

@@ -5,7 +5,7 @@
 namespace kjit::conv {
 namespace {
 
-constexpr int64_t kMaxHaloTaps = 25;  // they are unrolled, and bf16x3 promotes only between patches
+constexpr int64_t kMaxHaloTaps = 25;  // bf16x3 promotes only between patches
 constexpr int64_t kMaxHaloSpan = 7;
 constexpr int64_t kShortK = 8;  // steps
 
