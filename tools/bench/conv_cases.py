@@ -59,6 +59,8 @@ BEFORE_NORM = [
     square(1, 256, 256, 512),
     square(1, 128, 128, 1024),
 ]
+# Each kind of kernel, and the largest tiles, which take longest to compile.
+ONE_OF_EACH = [*TABLE, DEPTHWISE[-1], VIDEO[-1], *BEFORE_NORM[:2], square(2, 320, 320, 128, 5)]
 
 
 def _resnet(dice: random.Random) -> Layer:

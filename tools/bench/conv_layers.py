@@ -1,9 +1,12 @@
 """Times the convolutions of image and video models in f16, beside cuDNN and torch.compile. Needs a GPU.
 
-A label starts with its set: table, seeded, depthwise, video, upsample or statistics.
+A label starts with its set: table, seeded, depthwise, video, upsample, statistics or cold.
 """
 
+import functools
 import math
+import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -31,9 +34,9 @@ Ratios = dict[str, float]
 class Operands:
     def __init__(self, layer: Layer, layout: str) -> None:
         def normal(*shape: int) -> Any:
-            tensor = torch.randn(shape, dtype=torch.float16, device="cuda")
-            return tensor.contiguous(memory_format=CHANNELS_LAST[len(shape)]) if layout == "NHWC" else tensor
+            return self.in_layout(torch.randn(shape, dtype=torch.float16, device="cuda"))
 
+        self.layout = layout
         axes, pixels = len(layer.sides), layer.batch * math.prod(layer.sides)
         self.bytes_moved = 2 * pixels * (layer.ins + layer.outs / layer.stride**axes)
         count = min(input_sets_for(self.bytes_moved), MAX_INPUT_SETS)
@@ -46,6 +49,11 @@ class Operands:
             "padding": layer.padding,
             "groups": layer.groups,
         }
+
+    def in_layout(self, tensor: Any) -> Any:
+        return (
+            tensor.contiguous(memory_format=CHANNELS_LAST[tensor.dim()]) if self.layout == "NHWC" else tensor
+        )
 
     def stock(self, x: Any) -> Any:
         return getattr(F, f"conv{x.dim() - 2}d")(x, self.weight.to(x.dtype), **self.options)
@@ -129,6 +137,41 @@ def with_statistics(label: str, layer: Layer, layout: str) -> Ratios:
     }
 
 
+def first_call_seconds(label: str, call: Contestant, x: Any, wanted: Any) -> float:
+    with tempfile.TemporaryDirectory() as empty:
+        kernjit.configure(cache_dir=empty)
+        kernjit.rms_norm(x.new_ones(1, 64))  # a process loads NVRTC only once
+        start = time.perf_counter()
+        call(x)
+        seconds = time.perf_counter() - start
+        contest.right_ones(label, {"kernjit": call}, (x,), wanted, MAX_RELATIVE_ERROR)
+        kernjit.configure()
+    return seconds
+
+
+def from_cold(label: str, layer: Layer, layout: str) -> Ratios:
+    """A first call with plain weights and a bias, alone and with a residual and statistics."""
+    given = Operands(layer, layout)
+    wanted = given.stock(given.x.float()).double()
+    convolve = functools.partial(
+        getattr(kernjit, f"conv{len(layer.sides)}d"),
+        weight=given.weight,
+        bias=given.x.new_zeros(layer.outs),
+        **given.options,
+    )
+    fused = functools.partial(
+        convolve,
+        residual=given.in_layout(given.x.new_zeros(wanted.shape)),
+        statistics=torch.empty(layer.batch, GROUPS, 4, device="cuda"),
+    )
+    seconds = {
+        f"seconds {name}": first_call_seconds(label, call, given.x, wanted)
+        for name, call in (("alone", convolve), ("fused", fused))
+    }
+    contest.print_row(label, {}, COLUMNS, ", ".join(f"{one:.2f} s" for one in seconds.values()))
+    return seconds
+
+
 SETS: dict[str, tuple[list[Layer], Callable[[str, Layer, str], Ratios]]] = {
     "table": (conv_cases.TABLE, against_cudnn),
     "seeded": (conv_cases.seeded_layers(40), against_cudnn),
@@ -136,6 +179,7 @@ SETS: dict[str, tuple[list[Layer], Callable[[str, Layer, str], Ratios]]] = {
     "video": (conv_cases.VIDEO, against_best_layout),
     "upsample": (conv_cases.UPSAMPLED, against_compile),
     "statistics": (conv_cases.BEFORE_NORM, with_statistics),
+    "cold": (conv_cases.ONE_OF_EACH, from_cold),
 }
 
 
