@@ -1,6 +1,7 @@
 #include "runtime/kernel_store.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 #include "runtime/busy_scope.h"
@@ -36,32 +37,72 @@ std::shared_ptr<const Binary> KernelStore::find_cached(const Source& source, con
   return std::make_shared<const Binary>(std::move(hit->binary));
 }
 
-std::shared_ptr<const Binary> KernelStore::compile(const Source& source) {
+// The caller holds another cell, so it must not wait for this one.
+bool KernelStore::is_missing(const Source& source) {
+  Cell& cell = cell_of(source);
+  const std::unique_lock lock(cell.mutex, std::try_to_lock);
+  return lock && !cell.binary &&
+         !cache_.find(source, compiler(source.backend).identity(), [](const Binary&) { return true; });
+}
+
+KernelStore::Compiled KernelStore::timed_compile(const Compiler& compiler, const Source& source) {
+  const TraceRange range("kernjit compile " + source.name);
+  const auto start = std::chrono::steady_clock::now();
+  return {compiler.compile(source), std::chrono::steady_clock::now() - start};
+}
+
+// The other threads only run the compiler, and end before anything is logged. So this thread's scopes cover
+// them against fork and exit.
+std::shared_ptr<const Binary> KernelStore::compile(const Source& source, std::span<const Source> later) {
   if (source.backend != KJ_BACKEND_HOST && exit_has_overtaken_us()) {
     fail(KJ_ERROR_UNAVAILABLE, "cannot compile {}: the process is exiting", source.name);
   }
-  const TraceRange range("kernjit compile " + source.name);
-  const auto start = std::chrono::steady_clock::now();
-  std::shared_ptr<const Binary> binary;
+  std::vector<std::pair<const Source&, std::future<Compiled>>> jobs;
+  for (const Source& other : later) {
+    if (other.key != source.key && is_missing(other)) jobs.emplace_back(other, std::future<Compiled>());
+  }
+  Compiled own;
   try {
     const Compiler& opened = compiler(source.backend).open();
     precede_exit_handlers();
-    binary = std::make_shared<const Binary>(opened.compile(source));
+    for (auto& [other, job] : jobs) job = std::async(timed_compile, std::cref(opened), std::cref(other));
+    own = timed_compile(opened, source);
+    for (const auto& [other, job] : jobs) job.wait();
     precede_exit_handlers();
   } catch (const Error&) {
     counters_.add(&kj_counters::compile_failures);
     throw;
   }
-  const std::chrono::nanoseconds took = std::chrono::steady_clock::now() - start;
+  std::shared_ptr<const Binary> binary = keep(source, std::move(own));
+  for (auto& [other, job] : jobs) keep_for_later(other, std::move(job));
+  return binary;
+}
+
+std::shared_ptr<const Binary> KernelStore::keep(const Source& source, Compiled compiled) {
+  const auto binary = std::make_shared<const Binary>(std::move(compiled.binary));
   counters_.add(&kj_counters::compiles);
-  counters_.add(&kj_counters::compile_nanoseconds, took.count());
-  log_(KJ_LOG_INFO, "compiled {} for {} in {} ms", source.name, source.arch, took.count() / 1'000'000);
+  counters_.add(&kj_counters::compile_nanoseconds, compiled.took.count());
+  log_(KJ_LOG_INFO, "compiled {} for {} in {} ms", source.name, source.arch,
+       compiled.took.count() / 1'000'000);
   for (const std::string& remark : binary->remarks) log_(KJ_LOG_WARN, "{}: {}", binary->compiler, remark);
   cache_.store(source, compiler(source.backend).identity(), *binary);
   return binary;
 }
 
+void KernelStore::keep_for_later(const Source& source, std::future<Compiled> job) {
+  Cell& cell = cell_of(source);
+  const std::unique_lock lock(cell.mutex, std::try_to_lock);
+  if (!lock || cell.binary) return;  // another call got there first
+  try {
+    cell.binary = keep(source, job.get());
+    cell.compiled_ahead = true;
+  } catch (const Error& error) {
+    log_(KJ_LOG_DEBUG, "{} will be compiled again in its turn: {}", source.name, error.what());
+  }
+}
+
 KernelStore::Obtained KernelStore::obtain(const Source& source, bool may_compile,
+                                          std::span<const Source> later,
                                           const std::vector<std::string>& refused) {
   const Cache::Usable usable = [&](const Binary& binary) {
     return std::find(refused.begin(), refused.end(), binary.code) == refused.end();
@@ -70,6 +111,7 @@ KernelStore::Obtained KernelStore::obtain(const Source& source, bool may_compile
   Cell& cell = cell_of(source);
   const std::scoped_lock lock(cell.mutex);
   if (cell.binary && usable(*cell.binary)) {
+    if (std::exchange(cell.compiled_ahead, false)) return {cell.binary, true};
     counters_.add(&kj_counters::memory_hits);
     return {cell.binary};
   }
@@ -78,7 +120,7 @@ KernelStore::Obtained KernelStore::obtain(const Source& source, bool may_compile
   if (!obtained.binary && may_compile && compiler(source.backend).exists()) {
     cache_.while_locked(source, [&] {
       obtained.binary = find_cached(source, usable);  // the lock's last holder may have just made it
-      if (!obtained.binary) obtained = {compile(source), true};
+      if (!obtained.binary) obtained = {compile(source, later), true};
     });
   }
   cell.binary = obtained.binary;
@@ -92,13 +134,14 @@ KernelHandle KernelStore::find_loaded(Device& device, const Source& source) {
   return found == loaded_.end() ? nullptr : found->second;
 }
 
-KernelHandle KernelStore::load(Device& device, const Source& source, bool may_compile) {
+KernelHandle KernelStore::load(Device& device, const Source& source, bool may_compile,
+                               std::span<const Source> later) {
   const BusyScope busy;
   if (KernelHandle kernel = find_loaded(device, source)) return kernel;
 
   std::vector<std::string> refused;
   while (true) {
-    const auto [binary, compiled] = obtain(source, may_compile, refused);
+    const auto [binary, compiled] = obtain(source, may_compile, later, refused);
     if (!binary) return nullptr;
     try {
       const TraceRange range("kernjit load " + source.name);

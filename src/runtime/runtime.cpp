@@ -200,10 +200,13 @@ Slot& Runtime::require(Slot& slot, const Problem& problem) {
 }
 
 std::optional<Kernels> Runtime::try_load(Device& device, const Solution& solution) {
+  std::vector<Source> sources;
+  for (const KernelSpec& spec : solution.problem.op->kernels(solution))
+    sources.push_back(specialize(spec, device.target()));
   Kernels kernels;
-  for (const KernelSpec& spec : solution.problem.op->kernels(solution)) {
-    kernels.push_back(
-        store_.load(device, specialize(spec, device.target()), settings_.on_miss != KJ_ON_MISS_NEVER));
+  for (const Source& source : sources) {
+    const auto later = std::span(sources).subspan(kernels.size() + 1);
+    kernels.push_back(store_.load(device, source, settings_.on_miss != KJ_ON_MISS_NEVER, later));
     if (kernels.back() == nullptr) return std::nullopt;
   }
   return kernels;

@@ -40,6 +40,50 @@ TEST_CASE("a slow compile blocks no call to another kernel") {
   CHECK(hip_double().stalled_compiles == 1);
 }
 
+// Its kernels are the GEMM, and those that finish, stage and prepare.
+constexpr int kConvKernels = 4;
+std::string conv2d(Engine& engine, kj_activation activation = KJ_ACTIVATION_NONE) {
+  kernjit::Queue queue = engine.queue;
+  queue.workspace = fake_address(8);
+  queue.workspace_size = size_t{1} << 30;
+  return engine.outcome([&] {
+    engine->conv2d(queue, {fake_address(1), KJ_F16, {1, 16, 10, 10}},
+                   kernjit::Tensor(fake_address(2), KJ_F16, {16, 16, 3, 3}),
+                   {fake_address(3), KJ_F16, {1, 16, 8, 8}}, {.activation = activation});
+  });
+}
+
+TEST_CASE("a call's kernels compile at the same time, and each only once") {
+  Engine engine;
+  const int before = hip_double().compiles;
+  std::jthread callers;
+  {
+    const Stall stall("conv2d");
+    callers = std::jthread([&] { on_threads(3, [&](int) { conv2d(engine); }); });
+    CHECK(eventually([] { return hip_double().stalled_compiles == kConvKernels; }));
+  }
+  callers.join();
+  CHECK(hip_double().compiles == before + kConvKernels);
+  CHECK(engine->counters().compiles == kConvKernels);
+
+  // Only the GEMM and the kernel that finishes have the activation.
+  engine.restart();
+  conv2d(engine, KJ_ACTIVATION_RELU);
+  CHECK(hip_double().compiles == before + kConvKernels + 2);
+  CHECK(engine->counters().directory_hits == kConvKernels - 2);
+  CHECK(engine->counters().memory_hits == 0);
+}
+
+TEST_CASE("a call whose kernels fail to compile counts one failure, and the next works") {
+  Engine engine;
+  hip_double().compile_status = 6;
+  CHECK_CONTAINS(conv2d(engine), "the double was told to fail");
+  hip_double().compile_status = 0;
+  CHECK(engine->counters().compile_failures == 1);
+  CHECK(conv2d(engine).starts_with("conv2d_"));
+  CHECK(engine->counters().compiles == kConvKernels);
+}
+
 TEST_CASE("destroying a runtime waits for the compile in flight, and drops those queued") {
   Engine engine(KJ_ON_MISS_BACKGROUND);
   engine->preload(engine.workload("3072"), engine.queue.device);

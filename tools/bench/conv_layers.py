@@ -5,6 +5,7 @@ A label starts with its set: table, seeded, depthwise, video, upsample, statisti
 
 import functools
 import math
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -139,11 +140,13 @@ def with_statistics(label: str, layer: Layer, layout: str) -> Ratios:
 
 def first_call_seconds(label: str, call: Contestant, x: Any, wanted: Any) -> float:
     with tempfile.TemporaryDirectory() as empty:
-        kernjit.configure(cache_dir=empty)
+        kernjit.configure(cache_dir=empty, cache_layers=empty)
         kernjit.rms_norm(x.new_ones(1, 64))  # a process loads NVRTC only once
         start = time.perf_counter()
         call(x)
         seconds = time.perf_counter() - start
+        if (counters := kernjit.counters())["compiles"] != counters["loaded_kernels"]:
+            sys.exit(f"a cache was not cold on {label}: {counters}")
         contest.right_ones(label, {"kernjit": call}, (x,), wanted, MAX_RELATIVE_ERROR)
         kernjit.configure()
     return seconds
