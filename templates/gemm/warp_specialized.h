@@ -177,7 +177,7 @@ class WarpSpecialized {
         } else {
           multiply(work, work.a_steps);
           store(work, acc_);
-          if constexpr (!kStagesOutput<Epilogue> && kRegisters > kSmallTileRegisters) free_accumulators();
+          if constexpr (!kStagesOutput<Epilogue> && kIsLarge) free_accumulators();
         }
       });
       tally_.go_on(args_, 1);
@@ -192,9 +192,9 @@ class WarpSpecialized {
     using Descriptor = typename Atom::Descriptor;
     using Accumulators = float[kMmaM][kValues];
     static constexpr int kRegisters = kMmaM * kValues;
-    static constexpr int kSmallTileRegisters = 64;
+    static constexpr bool kIsLarge = kRegisters > 64;
     // A small tile's steps are too short to hide a loop. A large tile's take seconds to compile without one.
-    static constexpr int kUnrolledSteps = kStepsPerA * kRegisters <= 9 * kSmallTileRegisters ? kStepsPerA : 1;
+    static constexpr int kUnrolledSteps = kIsLarge || kStepsPerA > 9 ? 1 : kStepsPerA;
     // Under kStepsPerScale a tile goes in parts, so that a large tile needs only one small second
     // accumulator.
     static constexpr int kPartsN = Config::kBlockN > 192 ? 2 : 1;
