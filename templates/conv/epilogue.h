@@ -50,6 +50,12 @@ KJ_DEVICE const typename Config::Out* residual_at(const Output& output, const Pi
          offset_in_image(output.images, pixel.y, pixel.x) + channel * channel_stride_of<Config>(output);
 }
 
+// Of an operand that may be absent.
+template <class T>
+KJ_DEVICE const T* operand_at(const void* data, i64 row_start, int channel) {
+  return kPresent<T> ? static_cast<const T*>(data) + row_start + channel : nullptr;
+}
+
 // All the steps, on runs of four channels of one pixel, `step` channels apart. `channels_left` exist from the
 // first on, and at least one does.
 template <class Config, int N>
@@ -60,10 +66,10 @@ KJ_DEVICE void finish_runs(const Output& output, const Pixel& pixel, int first_c
   using Add = typename Config::Add;
   constexpr bool kPacked = Config::kVectors && Config::kChannelsLast;
   const i64 stride = channel_stride_of<Config>(output);
-  const Scale* scales = static_cast<const Scale*>(output.scale) + first_channel;
-  const Bias* biases = static_cast<const Bias*>(output.bias) + first_channel;
-  const Add* adds = static_cast<const Add*>(output.add) + pixel.image * output.add_stride + first_channel;
-  const auto* residuals = residual_at<Config>(output, pixel, first_channel);
+  const Scale* scales = operand_at<Scale>(output.scale, 0, first_channel);
+  const Bias* biases = operand_at<Bias>(output.bias, 0, first_channel);
+  const Add* adds = operand_at<Add>(output.add, pixel.image * output.add_stride, first_channel);
+  const auto* residuals = Config::kResidual ? residual_at<Config>(output, pixel, first_channel) : nullptr;
   KJ_UNROLL
   for (int run = 0; run < N; ++run) {
     // A run that does not exist reads the first one's operands.
