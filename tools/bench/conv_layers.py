@@ -155,21 +155,17 @@ def first_call_seconds(label: str, call: Contestant, x: Any, wanted: Any) -> flo
 def from_cold(label: str, layer: Layer, layout: str) -> Ratios:
     """A first call with plain weights and a bias, alone and with a residual and statistics."""
     given = Operands(layer, layout)
-    wanted = given.stock(given.x.float()).double()
+    bias = given.x.new_empty(layer.outs).normal_()
+    wanted = given.stock(given.x.float()).double() + bias.view(-1, *[1] * len(layer.sides))
+    residual = given.in_layout(torch.randn_like(wanted, dtype=bias.dtype))
     convolve = functools.partial(
-        getattr(kernjit, f"conv{len(layer.sides)}d"),
-        weight=given.weight,
-        bias=given.x.new_zeros(layer.outs),
-        **given.options,
+        getattr(kernjit, f"conv{len(layer.sides)}d"), weight=given.weight, bias=bias, **given.options
     )
-    fused = functools.partial(
-        convolve,
-        residual=given.in_layout(given.x.new_zeros(wanted.shape)),
-        statistics=torch.empty(layer.batch, GROUPS, 4, device="cuda"),
-    )
+    statistics = torch.empty(layer.batch, GROUPS, 4, device="cuda")
+    fused = functools.partial(convolve, residual=residual, statistics=statistics)
     seconds = {
-        f"seconds {name}": first_call_seconds(label, call, given.x, wanted)
-        for name, call in (("alone", convolve), ("fused", fused))
+        "seconds alone": first_call_seconds(label, convolve, given.x, wanted),
+        "seconds fused": first_call_seconds(label, fused, given.x, wanted + residual),
     }
     contest.print_row(label, {}, COLUMNS, ", ".join(f"{one:.2f} s" for one in seconds.values()))
     return seconds
