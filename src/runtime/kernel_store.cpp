@@ -61,6 +61,7 @@ std::shared_ptr<const Binary> KernelStore::compile(const Source& source, std::sp
   for (const Source& other : later) {
     if (other.key != source.key && is_missing(other)) jobs.emplace_back(other, std::future<Compiled>());
   }
+  const auto start = std::chrono::steady_clock::now();
   Compiled own;
   try {
     const Compiler& opened = compiler(source.backend).open();
@@ -73,6 +74,8 @@ std::shared_ptr<const Binary> KernelStore::compile(const Source& source, std::sp
     counters_.add(&kj_counters::compile_failures);
     throw;
   }
+  const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start;
+  counters_.add(&kj_counters::compile_nanoseconds, waited.count());
   std::shared_ptr<const Binary> binary = keep(source, std::move(own));
   for (auto& [other, job] : jobs) keep_for_later(other, std::move(job));
   return binary;
@@ -81,7 +84,6 @@ std::shared_ptr<const Binary> KernelStore::compile(const Source& source, std::sp
 std::shared_ptr<const Binary> KernelStore::keep(const Source& source, Compiled compiled) {
   const auto binary = std::make_shared<const Binary>(std::move(compiled.binary));
   counters_.add(&kj_counters::compiles);
-  counters_.add(&kj_counters::compile_nanoseconds, compiled.took.count());
   log_(KJ_LOG_INFO, "compiled {} for {} in {} ms", source.name, source.arch,
        compiled.took.count() / 1'000'000);
   for (const std::string& remark : binary->remarks) log_(KJ_LOG_WARN, "{}: {}", binary->compiler, remark);
@@ -90,11 +92,12 @@ std::shared_ptr<const Binary> KernelStore::keep(const Source& source, Compiled c
 }
 
 void KernelStore::keep_for_later(const Source& source, std::future<Compiled> job) {
-  Cell& cell = cell_of(source);
-  const std::unique_lock lock(cell.mutex, std::try_to_lock);
-  if (!lock || cell.binary) return;  // another call got there first
   try {
-    cell.binary = keep(source, job.get());
+    std::shared_ptr<const Binary> binary = keep(source, job.get());
+    Cell& cell = cell_of(source);
+    const std::unique_lock lock(cell.mutex, std::try_to_lock);
+    if (!lock || cell.binary) return;  // another call got there first
+    cell.binary = std::move(binary);
     cell.compiled_ahead = true;
   } catch (const Error& error) {
     log_(KJ_LOG_DEBUG, "{} will be compiled again in its turn: {}", source.name, error.what());

@@ -10,7 +10,7 @@
 
 namespace kjit {
 
-// Threads wait for one another only over the same source, and never over a load.
+// Threads wait for one another only over the same source and those compiled with it, and never over a load.
 class KernelStore {
  public:
   KernelStore(const Settings& settings, Counters& counters);

@@ -74,6 +74,26 @@ TEST_CASE("a call's kernels compile at the same time, and each only once") {
   CHECK(engine->counters().memory_hits == 0);
 }
 
+TEST_CASE("different calls that miss together count every compile, and overlapping time once") {
+  Engine engine;
+  const int before = hip_double().compiles;
+  const auto start = std::chrono::steady_clock::now();
+  std::jthread callers;
+  {
+    const Stall stall("conv2d");
+    callers = std::jthread([&] {
+      on_threads(2, [&](int nth) { conv2d(engine, nth == 0 ? KJ_ACTIVATION_NONE : KJ_ACTIVATION_RELU); });
+    });
+    CHECK(eventually([] { return hip_double().stalled_compiles >= kConvKernels + 2; }));
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  callers.join();
+  CHECK(engine->counters().compiles == hip_double().compiles - before);
+  CHECK(engine->counters().loaded_kernels == kConvKernels + 2);
+  CHECK(std::chrono::nanoseconds(engine->counters().compile_nanoseconds) <=
+        2 * (std::chrono::steady_clock::now() - start));
+}
+
 TEST_CASE("a call whose kernels fail to compile counts one failure, and the next works") {
   Engine engine;
   hip_double().compile_status = 6;
