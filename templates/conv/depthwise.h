@@ -101,7 +101,7 @@ class Depthwise {
     if constexpr (kPresent<Bias>)
       sum = read_channels<kRun>(static_cast<const Bias*>(output.bias) + channel, 1, count);
     if constexpr (kPresent<Add>) {
-      const Add* add = static_cast<const Add*>(output.add) + image * output.add_stride + channel;
+      const Add* add = operand_at<Add>(output.add, image * output.add_stride, channel);
       epilogue::add(sum, read_channels<kRun>(add, 1, count));
     }
     return sum;

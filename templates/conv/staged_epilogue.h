@@ -134,7 +134,7 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
     const Out* residual;
 
     static KJ_DEVICE Row at(const Output& output, const Pixel& pixel, int channel) {
-      return {pixel, static_cast<const Add*>(output.add) + pixel.image * output.add_stride + channel,
+      return {pixel, operand_at<Add>(output.add, pixel.image * output.add_stride, channel),
               residual_at<Config>(output, pixel, channel)};
     }
   };
