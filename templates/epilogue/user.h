@@ -112,12 +112,11 @@ struct UserOperands {
   }
 };
 
-// The whole step, for a kernel that gains nothing by loading early.
+// The whole step, for a kernel that gains nothing by loading early. At least one column exists.
 template <bool kGiven, int N>
 KJ_DEVICE void apply_user(Floats<N>& y, const UserInputs& inputs, const RowPosition& row, u32 column,
                           int count) {
   if constexpr (kGiven) {
-    if (count <= 0) return;
     UserOperands<kGiven, N> operands;
     operands.load(inputs, row, column, count);
     operands.apply(inputs, y);
