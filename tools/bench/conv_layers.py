@@ -67,10 +67,14 @@ class Operands:
             "kernjit plain": lambda x: getattr(kernjit, name)(x, self.weight, **options),
         }
 
+    def reference(self, stock: Contestant) -> Any:
+        """In f32. cuDNN's search for its fastest kernel would take longer than the timing."""
+        with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+            return stock(self.x.float()).double()
+
     def race(self, label: str, contestants: dict[str, Contestant], stock: Contestant) -> contest.Times:
-        """`stock` in f32 is the reference."""
         right = contest.right_ones(
-            label, contestants, self.sets[0], stock(self.x.float()).double(), MAX_RELATIVE_ERROR
+            label, contestants, self.sets[0], self.reference(stock), MAX_RELATIVE_ERROR
         )
         replays = {name: Replay(one, self.sets, self.bytes_moved) for name, one in right.items()}
         return median_microseconds(replays, ROUNDS)
@@ -156,7 +160,7 @@ def from_cold(label: str, layer: Layer, layout: str) -> Ratios:
     """A first call with plain weights and a bias, alone and with a residual and statistics."""
     given = Operands(layer, layout)
     bias = given.x.new_empty(layer.outs).normal_()
-    wanted = given.stock(given.x.float()).double() + bias.view(-1, *[1] * len(layer.sides))
+    wanted = given.reference(given.stock) + bias.view(-1, *[1] * len(layer.sides))
     residual = given.in_layout(torch.randn_like(wanted, dtype=bias.dtype))
     convolve = functools.partial(
         getattr(kernjit, f"conv{len(layer.sides)}d"), weight=given.weight, bias=bias, **given.options
@@ -185,7 +189,6 @@ SETS: dict[str, tuple[list[Layer], Callable[[str, Layer, str], Ratios]]] = {
 def main() -> None:
     only = contest.start(__doc__)
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
     contest.print_header("Batch, in, out, sides, kernel, stride", "Peer", "Prepared", "Plain", "Lead")
     ratios = defaultdict(list)
     for name, (layers, measure) in SETS.items():
