@@ -69,30 +69,24 @@ class PersistentScheduler {
     return {first, lesser(first + each, Config::kConsumers)};
   }
 
-  static KJ_DEVICE u32 take_divided(u32& index, const Divisor& extent) {
-    const u32 whole = index;
-    index = quotient(whole, extent.reciprocal);
-    return whole - index * extent.value;
-  }
-
   // Groups run down and up the M blocks in turn, so that the cost of causal tiles changes smoothly and ends
   // at its least.
   KJ_DEVICE Tile unplanned(u32 index) const {
     const Schedule& schedule = args_.schedule;
     const TileOrder& order = schedule.order;
     u32 split = 0;
-    if (const u32 unsplit = schedule.unsplit_sequences * order.sequence_packs.value;
+    if (const u32 unsplit = schedule.unsplit_sequences * order.sequence_packs;
         schedule.splits > 1 && index >= unsplit) {
       index -= unsplit;
       split = take_axis(index, schedule.splits);
       index += unsplit;
     }
-    u32 nth_block = take_divided(index, order.group_tiles);
+    u32 nth_block = take_axis(index, order.group_tiles);
     const u32 in_group =
-        take_divided(nth_block, index == order.last_group ? order.last_group_packs : order.group_packs);
+        take_axis(nth_block, index == order.last_group ? order.last_group_packs : order.group_packs);
     const u32 m_block = (order.last_group - index) % 2 == 0 ? schedule.m_blocks - 1 - nth_block : nth_block;
-    u32 batch = index * order.group_packs.value + in_group;
-    const u32 pack = take_divided(batch, order.sequence_packs);
+    u32 batch = index * order.group_packs + in_group;
+    const u32 pack = take_axis(batch, order.sequence_packs);
     return Tile::unplanned(args_, batch, pack, m_block, split);
   }
 

@@ -4,7 +4,7 @@
 // query heads of one KV head, whose rows are interleaved query by query (packed GQA).
 #pragma once
 
-#include "device/types.h"
+#include "device/divisor.h"
 
 namespace kj::attention {
 
@@ -81,19 +81,13 @@ struct MaskTiles {
   u32 tile_rows, pack, tile_keys;
 };
 
-// With what quotient() takes to divide by it.
-struct Divisor {
-  u64 reciprocal;
-  u32 value;
-};
-
 // The order of a persistent grid's work tiles where there is no plan: by L2 swizzle group, then by M block,
 // then by pack.
 struct TileOrder {
-  Divisor group_tiles;
-  Divisor group_packs;  // over the batch
-  Divisor last_group_packs;
-  Divisor sequence_packs;
+  Divisor32 group_tiles;
+  Divisor32 group_packs;  // over the batch
+  Divisor32 last_group_packs;
+  Divisor32 sequence_packs;
   u32 last_group;
   // Those after these, too few for a round of the grid, are each cut into `parts` for fewer consumers.
   u32 whole_tiles;

@@ -70,8 +70,8 @@ struct StridedWeights {
 // The pixels, or Winograd's tiles, that a launch covers.
 struct Grid {
   u32 images;
-  u32 height;
-  u32 width;
+  Divisor32 height;
+  Divisor32 width;
 };
 
 struct Output {
@@ -99,7 +99,7 @@ struct Partials {
 struct Tallies {
   void* data;
   u32 images;
-  u32 parts;
+  Divisor32 parts;
 };
 
 struct PrepareArgs {
@@ -126,9 +126,10 @@ struct StageArgs {
 // Fold takes weights for one video per output channel.
 struct FoldJob {
   StridedWeights source;
-  int extents[3];  // z, y and x
-  int before[3];   // the padding
-  u32 frames;      // of the grid's images, for each video
+  int extents[3];    // z, y and x
+  int before[3];     // the padding
+  Divisor32 frames;  // of the grid's images, for each video
+  Divisor32 bands;   // of kFoldRows rows, in an image
   Grid grid;
   void* folded;  // [places][padded channels]
   u32 threads;
@@ -141,26 +142,29 @@ struct FoldArgs {
 
 // For Winograd, each position is an image, which has weights of its own and a kernel of one tap.
 struct GemmArgs {
+  u32 work_tiles;
+  Divisor32 channel_tiles;  // of one group
+  Divisor32 split_k;
+  int padded_channels;  // of one group
   Input input;
   Grid grid;
   const void* weights;
-  int padded_channels;  // of one group
   Output output;
   Partials partials;  // null where the GEMM writes the output itself
-  u32 split_k;
-  u32 work_tiles;
   int groups;
   int group_channels;  // of the output
   int phase_shift[2];  // the first phase of the grid's first pixel lies so far before the output's, 0 or 1
   Tallies tallies;
 };
 
+// What the first load needs lies together, since each line of the constant cache is a miss.
 struct HopperArgs {
   TensorMap input, weights, output;
+  Grid box;    // with `flat`, a tile
+  Grid tiles;  // of the view; in NCHW's planes, its runs of kPlanarRun
+  bool has_output_map;
   GemmArgs rest;
   Grid view;  // the grid's pixels in the shape that is cut into tiles
-  Grid box;   // with `flat`, a tile
-  bool has_output_map;
 };
 
 struct DepthwiseArgs {
@@ -189,7 +193,8 @@ struct MergeArgs {
   Tallies tallies;
   void* statistics;  // Moments of [samples][slices]
   u32 samples;       // the images, or 1 for the frames of a video
-  u32 slices;
+  Divisor32 sample_parts;
+  Divisor32 slices;
   u32 slice_runs;
   u32 continues;  // whether an earlier chunk has left its statistics
 };

@@ -35,10 +35,9 @@ class DeferredTally {
     const GemmArgs& args = all.rest;
     Pixel pixel;
     pixels_ = __ballot_sync(~0U, Epilogue<Config>::find_lane_pixel(args, work, first_row, pitch, pixel));
-    u32 earlier_tiles = work.tile_in_image;
-    const u32 tile = take_axis(earlier_tiles, args.tallies.parts / kTallyWarps);
-    part_ = work.image() * args.tallies.parts + tile * kTallyWarps + wave_index() % kTallyWarps;
-    continues_ = earlier_tiles != 0;
+    u32 turn = work.tile_in_image * kTallyWarps + wave_index() % kTallyWarps;
+    part_ = work.image() * args.tallies.parts + take_axis(turn, args.tallies.parts);
+    continues_ = turn != 0;
     first_channel_ = work.first_channel;
     next_ = 0;
     sync_warp();

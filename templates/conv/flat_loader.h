@@ -62,9 +62,11 @@ class BoxLoader : public FlatLoader<Config> {
   template <class Visit>
   static KJ_DEVICE void for_each_tile(const HopperArgs& all, Visit visit) {
     Base::for_each_index(all.rest, [&](const typename Base::Columns& columns, u32 index) {
-      const int x = take_axis(index, ceil_div(all.view.width, all.box.width)) * all.box.width;
-      const int y = take_axis(index, ceil_div(all.view.height, all.box.height)) * all.box.height;
-      visit(WorkTile{columns, {static_cast<int>(index * all.box.images), y, x}, all});
+      Pixel corner = pixel_at(all.tiles, index);
+      corner.image *= all.box.images;
+      corner.y *= all.box.height;
+      corner.x *= all.box.width;
+      visit(WorkTile{columns, corner, all});
     });
   }
 
@@ -86,23 +88,23 @@ class PlanarLoader : public FlatLoader<Config> {
 
   struct WorkTile : Base::Columns {
     u32 first_box;
-    u32 pixels;
+    const HopperArgs& all;
 
     KJ_DEVICE Pixel pixel_of(const GemmArgs& args, u32 row) const {
       const Pixel pixel = in_view(row);
-      return pixel_at(args.grid, pixel.image * pixels + pixel.x);
+      return pixel_at(args.grid, pixel.image * all.view.width + pixel.x);
     }
 
     KJ_DEVICE bool has_row(const GemmArgs& args, u32 row) const {
       const Pixel pixel = in_view(row);
-      return static_cast<u32>(pixel.image) < args.grid.images && static_cast<u32>(pixel.x) < pixels;
+      return static_cast<u32>(pixel.image) < args.grid.images && static_cast<u32>(pixel.x) < all.view.width;
     }
 
     KJ_DEVICE Pixel box_corner(u32 row) const { return in_view(row); }
 
     KJ_DEVICE Pixel in_view(u32 row) const {
       u32 image = first_box + row / kPlanarRun;
-      const int x = take_axis(image, ceil_div(pixels, kPlanarRun)) * kPlanarRun + row % kPlanarRun;
+      const int x = take_axis(image, all.tiles.width) * kPlanarRun + row % kPlanarRun;
       return {static_cast<int>(image), 0, x};
     }
   };
@@ -110,7 +112,7 @@ class PlanarLoader : public FlatLoader<Config> {
   template <class Visit>
   static KJ_DEVICE void for_each_tile(const HopperArgs& all, Visit visit) {
     Base::for_each_index(all.rest, [&](const typename Base::Columns& columns, u32 index) {
-      visit(WorkTile{columns, index * kBoxes, all.view.width});
+      visit(WorkTile{columns, index * kBoxes, all});
     });
   }
 

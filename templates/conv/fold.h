@@ -31,7 +31,7 @@ struct Fold {
     if (index >= job.threads) return;
     const int first = take_axis(index, Config::kPaddedChannels / kRun) * kRun;
     const u32 x = take_axis(index, job.grid.width);
-    const u32 first_y = take_axis(index, ceil_div(job.grid.height, kFoldRows)) * kFoldRows;
+    const u32 first_y = take_axis(index, job.bands) * kFoldRows;
     const u32 first_place = (index * job.grid.height + first_y) * job.grid.width + x;
     const int z = static_cast<int>(take_axis(index, job.frames)) - job.before[0];
     const int top = first_y * Config::kStrideY - job.before[1];

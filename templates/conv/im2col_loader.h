@@ -19,7 +19,7 @@ class Im2colLoader {
   explicit KJ_DEVICE Im2colLoader(const Args& args) : args_(args) {
     u32 index = block_index();
     const int across = Config::kGrouped ? args.group_channels : args.output.channels;
-    first_channel = take_axis(index, ceil_div(across, Config::kBlockN)) * Config::kBlockN;
+    first_channel = take_axis(index, args.channel_tiles) * Config::kBlockN;
     group_ = Config::kGrouped ? take_axis(index, args.groups) : 0;
     first_channel += group_ * across;
     end_channel = (group_ + 1) * across;

@@ -42,7 +42,7 @@ struct Merge {
   static KJ_DEVICE void run(const Args& args) {
     u32 sample = block_index();
     const u32 slice = take_axis(sample, args.slices);
-    const u32 parts = args.tallies.images / args.samples * args.tallies.parts;
+    const Divisor32& parts = args.sample_parts;
     const Moments* first = parts_of(args.tallies, slice * args.slice_runs, sample);
     pdl_wait();
     if (sample >= args.samples) return;

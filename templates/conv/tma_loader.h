@@ -43,15 +43,11 @@ class TmaLoader : public TmaSteps<Config, Config::kHalo ? kFrameTaps<Config> : 1
 
   template <class Visit>
   static KJ_DEVICE void for_each_tile(const HopperArgs& all, Visit visit) {
-    const Grid& grid = all.rest.grid;
     Base::for_each_index(all.rest, [&](const typename Base::Columns& columns, u32 index) {
-      const u32 across = ceil_div(grid.width, kTileWidth);
-      const u32 x = take_axis(index, across);
-      const u32 y = take_axis(index, ceil_div(grid.height, kTileHeight));
-      visit(WorkTile{
-          columns,
-          {static_cast<int>(index), static_cast<int>(y * kTileHeight), static_cast<int>(x * kTileWidth)},
-          (y * across + x) * kPhasesOf<Config> + columns.phase});
+      const auto [image, y, x] = pixel_at(all.tiles, index);
+      visit(WorkTile{columns,
+                     {image, y * kTileHeight, x * kTileWidth},
+                     (y * all.tiles.width + x) * kPhasesOf<Config> + columns.phase});
     });
   }
 

@@ -53,11 +53,11 @@ class TmaSteps : public gemm::LoaderDefaults {
     KJ_NO_UNROLL
     for (u32 first = block_x(); first < args.work_tiles; first += gridDim.x) {
       u32 index = first;
-      const int first_channel =
-          take_axis(index, ceil_div(args.output.channels, Config::kBlockN)) * Config::kBlockN;
+      const int first_channel = take_axis(index, args.channel_tiles) * Config::kBlockN;
       const int phase = take_axis(index, kPhasesOf<Config>);
-      const u32 split = !Config::kMaySplit || args.split_k == 1 ? 0 : take_axis(index, args.split_k);
-      const gemm::Steps own = gemm::share_of(barriers, split, Config::kMaySplit ? args.split_k : 1);
+      const u32 split = Config::kMaySplit ? take_axis(index, args.split_k) : 0;
+      const gemm::Steps own =
+          Config::kMaySplit ? gemm::share_of(barriers, split, args.split_k) : gemm::share_of(barriers, 0, 1);
       visit(Columns{first_channel, phase, split, {own.begin * kAtOnce, own.end * kAtOnce}}, index);
     }
   }

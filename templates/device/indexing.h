@@ -15,8 +15,9 @@ KJ_DEVICE int lane_index() { return thread_index() % kWaveSize; }
 KJ_DEVICE constexpr int ceil_div(int count, int step) { return (count + step - 1) / step; }
 KJ_DEVICE constexpr int round_up(int count, int step) { return ceil_div(count, step) * step; }
 
-// n / d for both below 2^31, where `reciprocal` is 2^63 / d + 1.
-KJ_DEVICE u32 quotient(u32 n, u64 reciprocal) { return static_cast<u32>(multiply_high(n << 1, reciprocal)); }
+KJ_DEVICE u32 quotient(u32 n, Reciprocal32 reciprocal) {
+  return static_cast<u32>(u64{n} * reciprocal.multiplier >> reciprocal.shift);
+}
 
 KJ_DEVICE u64 quotient(u64 n, const Divisor& divisor) {
   return (multiply_high(n, divisor.multiplier) + n) >> divisor.shift;
@@ -27,6 +28,13 @@ KJ_DEVICE u32 take_axis(u32& index, u32 extent) {
   const u32 position = index % extent;
   index /= extent;
   return position;
+}
+
+// For an index below 2^31.
+KJ_DEVICE u32 take_axis(u32& index, const Divisor32& extent) {
+  const u32 whole = index;
+  index = quotient(whole, extent.reciprocal());
+  return whole - index * extent;
 }
 
 }  // namespace kj

@@ -8,7 +8,7 @@
 // Config has Operand, kBlockM, kBlockN, kStages, kSharedBytes and kBf16x3.
 #pragma once
 
-#include "device/convert.h"
+#include "device/indexing.h"
 
 namespace kj::gemm {
 
@@ -37,11 +37,11 @@ struct Steps {
 };
 
 // One split's share of `count` steps, under split-K.
-KJ_DEVICE Steps share_of(u32 count, u32 split, u32 splits) {
+template <class Splits>
+KJ_DEVICE Steps share_of(u32 count, u32 split, const Splits& splits) {
   if (splits == 1) return {0, static_cast<int>(count)};  // a division is a long wait at a block's start
-  const auto border = [&](u32 nth) {
-    return static_cast<int>(nth * (count / splits) + lesser(nth, count % splits));
-  };
+  const u32 longer = take_axis(count, splits);
+  const auto border = [&](u32 nth) { return static_cast<int>(nth * count + lesser(nth, longer)); };
   return {border(split), border(split + 1)};
 }
 

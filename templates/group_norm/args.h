@@ -1,7 +1,7 @@
 // The arguments of every GroupNorm kernel. The library includes this too, to fill them in.
 #pragma once
 
-#include "device/types.h"
+#include "device/divisor.h"
 
 namespace kj::group_norm {
 
@@ -12,17 +12,15 @@ struct Args {
   const void* x;
   i64 x_stride;  // between images, in elements
   u32 blocks;
-  u32 parts;   // blocks to a panel
-  u32 panels;  // to an image
-  u32 pixels;
   u32 channels;
-  u32 group_channels;
+  Divisor32 parts;   // blocks to a panel
+  Divisor32 panels;  // to an image
+  Divisor32 pixels;
+  Divisor32 group_channels;
   const void* weight;
   const void* bias;
   const void* add;
   i64 add_stride;
-  u64 pixels_reciprocal;  // for `quotient`
-  u64 group_channels_reciprocal;
   void* out;
   i64 out_stride;
   void* workspace;

@@ -24,9 +24,13 @@ struct Panel {
   static KJ_DEVICE u32 lane() { return thread_index() % kCrew; }
   static KJ_DEVICE bool leads_crew() { return lane() == 0 && group() < kGroups; }
 
-  static KJ_DEVICE Place place_of(const Args& args, u32 parts) {
-    const u32 panel = block_index() / parts;
-    return {panel / args.panels, panel % args.panels, block_index() % parts, parts};
+  // `parts` is a constant, or else args.parts.
+  template <class Parts>
+  static KJ_DEVICE Place place_of(const Args& args, const Parts& parts) {
+    u32 index = block_index();
+    const u32 part = take_axis(index, parts);
+    const u32 panel = take_axis(index, args.panels);
+    return {index, panel, part, static_cast<u32>(parts)};
   }
 
   // Gives each crew the total of its group's `count` partials. The whole block must call it.

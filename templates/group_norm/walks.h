@@ -60,7 +60,7 @@ struct GroupWalk {
 
   KJ_DEVICE u32 channel(u32 at) const {
     return first_channel_ + (Config::kChannelsLast ? at * kVector - pixel(at) * args_.group_channels
-                                                   : quotient(at * kVector, args_.pixels_reciprocal));
+                                                   : quotient(at * kVector, args_.pixels.reciprocal()));
   }
 
   static KJ_DEVICE u32 group_of(int /*piece*/) { return 0; }
@@ -79,7 +79,7 @@ struct GroupWalk {
     Moments of[kDeposits];
   };
 
-  KJ_DEVICE u32 pixel(u32 at) const { return quotient(at * kVector, args_.group_channels_reciprocal); }
+  KJ_DEVICE u32 pixel(u32 at) const { return quotient(at * kVector, args_.group_channels.reciprocal()); }
 
   const Args& args_;
   const u32 first_channel_;
@@ -111,7 +111,7 @@ struct ColumnWalk {
 
   KJ_DEVICE ColumnWalk(const Args& args, const Place& place)
       : spread(place, kPixelsAtOnce,
-               thread_index() < kPixelsAtOnce * kColumns ? thread_index() / kColumns : args.pixels),
+               thread_index() < kPixelsAtOnce * kColumns ? thread_index() / kColumns : u32{args.pixels}),
         positions(args.pixels),
         channels_(args.channels),
         channel_((place.panel * kColumns + column()) * kVector) {}

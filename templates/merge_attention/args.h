@@ -1,7 +1,7 @@
 // The arguments of the merge kernel. The library includes this too, to fill them in.
 #pragma once
 
-#include "device/types.h"
+#include "device/divisor.h"
 
 namespace kj::merge_attention {
 
@@ -24,8 +24,7 @@ struct Args {
   State a, b, merged;
   i64 out_part_stride;  // of a stacked `a`
   i64 lse_part_stride;
-  u64 reciprocals[kRowAxes - 1];  // of the extents, for quotient()
-  u32 extents[kRowAxes - 1];
+  Divisor32 extents[kRowAxes - 1];
   u32 rows;
   int parts;
 };

@@ -87,9 +87,9 @@ struct Merge {
   };
 
   static KJ_DEVICE Place place_of(const Args& args, u32 row, u32 column) {
-    const u32 line = quotient(row, args.reciprocals[0]);
-    const u32 plane = quotient(line, args.reciprocals[1]);
-    return {{row - line * args.extents[0], line - plane * args.extents[1], plane}, column};
+    const u32 first = take_axis(row, args.extents[0]);
+    const u32 second = take_axis(row, args.extents[1]);
+    return {{first, second, row}, column};
   }
 
   // Loaded as a Vector like the output, so that the compiler cannot sink one load below the use of another.

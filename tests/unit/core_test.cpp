@@ -4,6 +4,7 @@
 
 #include "core/overlap.h"
 #include "core/tensor.h"
+#include "device/divisor.h"
 #include "support/support.h"
 
 namespace kjit::test {
@@ -13,6 +14,25 @@ TEST_CASE("dtypes are known by the names that frameworks give them") {
   for (const char* name : {"bf16", "BF16", "bfloat16", "torch.bfloat16"}) CHECK(parse_dtype(name) == KJ_BF16);
   CHECK(parse_dtype("torch.float8_e4m3fnuz") == KJ_E4M3FNUZ);
   for (const char* name : {"", "torch.", "f64", "fp8"}) CHECK(parse_dtype(name) == std::nullopt);
+}
+
+TEST_CASE("a reciprocal divides every index below 2^31 exactly") {
+  constexpr uint64_t kLast = INT32_MAX;
+  std::mt19937 random(1);
+  std::vector<uint32_t> divisors;
+  for (int bit = 0; bit <= 31; ++bit) {
+    const uint32_t power = 1U << bit;
+    divisors.insert(divisors.end(), {std::max(power - 1, 1U), power, power + 1});
+    for (int i = 0; i < 50; ++i) divisors.push_back(power + random() % power);
+  }
+  for (const uint32_t divisor : divisors) {
+    const auto [multiplier, shift] = kj::reciprocal32(divisor);
+    // The error grows with the index, and shows first just below a multiple.
+    const uint64_t multiple = std::max<uint64_t>(kLast / divisor * divisor, 1);
+    for (const uint64_t index : {uint64_t{0}, multiple - 1, multiple, kLast})
+      if (index * multiplier >> shift != index / divisor) FAIL(index, " / ", divisor);
+  }
+  CHECK(kj::reciprocal32(0).multiplier == 0);
 }
 
 TEST_CASE("the reference rounds to nearest even") {

@@ -228,9 +228,6 @@ bool Scheduler::split_last_round(int64_t blocks) {
 }
 
 void Scheduler::order_for_persistent_grid(int64_t blocks, int64_t most_parts) {
-  const auto divisor = [](int64_t value) {
-    return device::Divisor{reciprocal_of(value), static_cast<uint32_t>(value)};
-  };
   device::Schedule& schedule = args_.schedule;
   const int64_t sequence_packs = args_.heads / shape_.pack;
   const int64_t packs = (args_.cu_seqlens_q != nullptr ? 1 : args_.batch) * sequence_packs;
@@ -241,10 +238,10 @@ void Scheduler::order_for_persistent_grid(int64_t blocks, int64_t most_parts) {
 
   const int64_t rest = schedule.splits == 1 ? schedule.work_tiles % blocks : 0;
   const int64_t parts = rest == 0 ? 1 : std::min(blocks / rest, most_parts);
-  schedule.order = {.group_tiles = divisor(group * schedule.m_blocks),
-                    .group_packs = divisor(group),
-                    .last_group_packs = divisor(packs - last_group * group),
-                    .sequence_packs = divisor(sequence_packs),
+  schedule.order = {.group_tiles = static_cast<uint32_t>(group * schedule.m_blocks),
+                    .group_packs = static_cast<uint32_t>(group),
+                    .last_group_packs = static_cast<uint32_t>(packs - last_group * group),
+                    .sequence_packs = static_cast<uint32_t>(sequence_packs),
                     .last_group = static_cast<uint32_t>(last_group),
                     .whole_tiles = static_cast<uint32_t>(schedule.work_tiles - (parts > 1 ? rest : 0)),
                     .parts = static_cast<uint32_t>(parts)};

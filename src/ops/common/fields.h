@@ -15,11 +15,6 @@ constexpr int64_t given_or(int64_t given, int64_t otherwise) { return given == k
 
 constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
-// What the kernels' quotient() takes for a divisor.
-constexpr uint64_t reciprocal_of(int64_t divisor) {
-  return (uint64_t{1} << 63) / std::max<int64_t>(divisor, 1) + 1;
-}
-
 // Granlund and Montgomery's multiplier, less its implied top bit.
 inline kj::Divisor divisor_of(uint64_t value) {
   const uint64_t shift = std::bit_width(value - 1);

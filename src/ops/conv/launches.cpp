@@ -29,10 +29,6 @@ bool has_aligned_planes(const Call& call) {
          x.shape[2] * x.shape[3] % 8 == 0 && suits_tma(x) && suits_tma(*call.tensors[kOut]);
 }
 
-device::Grid grid_of(int64_t images, int64_t height, int64_t width) {
-  return {static_cast<uint32_t>(images), static_cast<uint32_t>(height), static_cast<uint32_t>(width)};
-}
-
 // Where a chunk starts in the output.
 struct Origin {
   int64_t video;
@@ -167,10 +163,10 @@ class Launcher {
 
   void run_chunk(Origin origin, Chunk chunk) {
     const Scratch scratch(path_, chunk);
-    device::GemmArgs args{.input = input_of(origin, chunk),
+    device::GemmArgs args{.padded_channels = static_cast<int>(path_.padded_channels()),
+                          .input = input_of(origin, chunk),
                           .grid = grid_of(chunk.images, chunk.rows, problem_.sizes[kWidth]),
                           .weights = weights_,
-                          .padded_channels = static_cast<int>(path_.padded_channels()),
                           .output = output_of(origin, chunk),
                           .groups = problem_.compiled[kGroups],
                           .group_channels = static_cast<int>(per_group(problem_, kOutChannels)),
@@ -245,7 +241,7 @@ class Launcher {
   // From the upsampled image's grid and padding to the input's. With a padding of 1, output 2 i + phase reads
   // inputs i - 1 + phase and i + phase.
   static void halve(device::GemmArgs& args) {
-    const auto along = [](int& before, uint32_t& side, int& shift) {
+    const auto along = [](int& before, kj::Divisor32& side, int& shift) {
       shift = (1 - before) & 1;
       before = 1 - (1 - before - shift) / 2;
       side = (side + shift + 1) / 2;
@@ -270,9 +266,11 @@ class Launcher {
     const auto depth = static_cast<int>(setting_of(problem_, kKernelDepth));
     const device::Grid kernels =
         grid_of(int64_t{has[kOutChannels]} * depth, path_.inner.compiled[kKernelHeight], 1);
+    const auto bands_in = [](const device::Grid& of) {
+      return static_cast<uint32_t>(ceil_div(of.height, device::kFoldRows));
+    };
     const auto threads_for = [&](const device::Grid& of) {
-      return static_cast<uint32_t>(of.images * ceil_div(of.height, device::kFoldRows) * of.width *
-                                   (gemm.padded_channels / 8));
+      return of.images * bands_in(of) * of.width * (gemm.padded_channels / 8);
     };
     device::FoldArgs args{
         .input = {{x.data,
@@ -280,6 +278,7 @@ class Launcher {
                   {input.frames, x.height, x.width},
                   {input.front, input.top, input.left},
                   grid.images,
+                  bands_in(grid),
                   grid,
                   staged,
                   threads_for(grid)},
@@ -287,6 +286,7 @@ class Launcher {
                     {depth, has[kKernelHeight], has[kKernelWidth]},
                     {},
                     static_cast<uint32_t>(depth),
+                    bands_in(kernels),
                     kernels,
                     scratch_,
                     threads_for(kernels)}};
@@ -317,11 +317,11 @@ class Launcher {
 
   // `warps` share each column of a tile.
   Launch share_out(device::GemmArgs& args, int64_t pixel_tiles, int64_t warps) const {
-    const int64_t tiles =
-        pixel_tiles * path_.phases() * args.groups * ceil_div(args.group_channels, choice_.params[kBlockN]);
+    args.channel_tiles = ceil_div(args.group_channels, choice_.params[kBlockN]);
+    const int64_t tiles = pixel_tiles * path_.phases() * args.groups * args.channel_tiles;
     args.split_k = splits_of(args, pixel_tiles, tiles);
     args.work_tiles = tiles * args.split_k;
-    args.partials.planes = form_.winograd != 0 ? args.grid.images : args.split_k;
+    args.partials.planes = form_.winograd != 0 ? args.grid.images : uint32_t{args.split_k};
     if (args.partials.planes == 1) args.partials.data = nullptr;
     args.tallies.parts = pixel_tiles / args.grid.images * path_.phases() * warps;
     return {.kernel = planar_ ? kernels_.planar : 0,
@@ -340,13 +340,13 @@ class Launcher {
       return submit(
           share_out(args, runs * ceil_div(args.grid.images / runs * pixels, choice_.params[kBlockM]), 2));
     }
-    device::HopperArgs all{.rest = args,
-                           .has_output_map = tiling_.stores_by_tma && suits_tma(*call_.tensors[kOut])};
+    device::HopperArgs all{.has_output_map = tiling_.stores_by_tma && suits_tma(*call_.tensors[kOut]),
+                           .rest = args};
     const TmaTiles tiles(path_, choice_, tiling_, planar_, all);
     Launch launch = share_out(args, tiles.count(), device::kTallyWarps);
     int64_t blocks = sink_.multiprocessors();
     if (tallies_in_gemm(problem_, choice_, path_)) {  // see deferred_tally.h
-      const int64_t across = ceil_div(args.group_channels, choice_.params[kBlockN]);
+      const int64_t across = args.channel_tiles;
       blocks = std::max(blocks / across * across, across);
       args.tallies.parts = std::min<int64_t>(args.tallies.parts, blocks / across * device::kTallyWarps);
     }
@@ -375,6 +375,7 @@ class Launcher {
     const device::MergeArgs args{tallies,
                                  static_cast<float*>(statistics.data) + sample_at(origin) * slices * 4,
                                  is_volume(problem_) ? 1 : tallies.images,
+                                 (is_volume(problem_) ? tallies.images : 1) * tallies.parts,
                                  static_cast<uint32_t>(slices),
                                  static_cast<uint32_t>(output.channels / slices / run),
                                  static_cast<uint32_t>(continues)};

@@ -13,8 +13,7 @@ Grid view_of(const Problem& problem, const kj::conv::GemmArgs& args, bool stores
   const kj::conv::Images& images = args.input.images;
   const Grid& grid = args.grid;
   if (frame_taps_of(problem) * has[kStrideY] * has[kStrideX] != 1 || args.input.top != 0 ||
-      args.input.left != 0 || std::cmp_not_equal(images.width, grid.width) ||
-      std::cmp_less(images.height, grid.height))
+      args.input.left != 0 || images.width != int64_t{grid.width} || images.height < int64_t{grid.height})
     return grid;
   const uint32_t pixels = grid.height * grid.width;
   const auto has_gaps = [&](const kj::conv::Images& of) {
@@ -47,16 +46,21 @@ TensorMapping output_mapping(kj::conv::HopperArgs& args, int64_t columns, int64_
           {columns, box_width, warp_specialized::kChunkRows / box_width, 1}};
 }
 
+Grid patch_of(int64_t pixels) { return grid_of(1, pixels / kj::conv::kTileWidth, kj::conv::kTileWidth); }
+
+Grid tiles_of(const Grid& view, const Grid& tile) {
+  return grid_of(ceil_div(view.images, tile.images), ceil_div(view.height, tile.height),
+                 ceil_div(view.width, tile.width));
+}
+
 }  // namespace
 
 int64_t boxes_in(const Grid& view, const Grid& box) {
-  return ceil_div(view.images, box.images) * ceil_div(view.height, box.height) *
-         ceil_div(view.width, box.width);
+  const Grid tiles = tiles_of(view, box);
+  return int64_t{tiles.images} * tiles.height * tiles.width;
 }
 
-int64_t patches_in(const Grid& grid, int64_t pixels) {
-  return boxes_in(grid, {1, static_cast<uint32_t>(pixels / kj::conv::kTileWidth), kj::conv::kTileWidth});
-}
+int64_t patches_in(const Grid& grid, int64_t pixels) { return boxes_in(grid, patch_of(pixels)); }
 
 int64_t planar_tiles_in(const Grid& grid, int64_t pixels) {
   const int64_t runs = grid.images * ceil_div(int64_t{grid.height} * grid.width, kj::conv::kPlanarRun);
@@ -70,8 +74,7 @@ Grid box_for(const Problem& problem, const Grid& view, int64_t pixels, int64_t s
       round_up(view.height == 1 ? std::min<int64_t>(view.width, widest) : even(view.width, widest), step);
   const int64_t most_images = setting_of(problem, kStrideZ) == 1 ? view.images : 1;
   const auto with_rows = [&](int64_t rows) {
-    return Grid{static_cast<uint32_t>(std::min(most_images, pixels / (rows * width))),
-                static_cast<uint32_t>(rows), static_cast<uint32_t>(width)};
+    return grid_of(std::min(most_images, pixels / (rows * width)), rows, width);
   };
   Grid best =
       with_rows(even(view.height, std::min(pixels / width, kMaxBoxSide / problem.compiled[kStrideY])));
@@ -104,6 +107,7 @@ TmaTiles::TmaTiles(const Path& path, const Choice& choice, const Tiling& tiling,
   };
   if (planar) {
     args.view = {gemm.grid.images, 1, gemm.grid.height * gemm.grid.width};
+    args.tiles = tiles_of(args.view, {1, 1, kj::conv::kPlanarRun});
     count_ = planar_tiles_in(gemm.grid, pixels);
     mappings_[0] = {&args.input,
                     input.data,
@@ -126,12 +130,14 @@ TmaTiles::TmaTiles(const Path& path, const Choice& choice, const Tiling& tiling,
   if (choice.params[kFlat] == 0) {
     count_ = patches_in(gemm.grid, pixels);
     args.view = gemm.grid;
+    args.tiles = tiles_of(args.view, patch_of(pixels));
     map_output(kj::conv::kTileWidth / 2);
     return;
   }
   args.view = view_of(problem, gemm, tiling.stores_by_tma);
   args.box = box_for(problem, args.view, pixels, tiling.stores_by_tma ? warp_specialized::kChunkRows : 1);
   map_output(warp_specialized::kChunkRows);
+  args.tiles = tiles_of(args.view, args.box);
   count_ = boxes_in(args.view, args.box);
   map.box = {step, args.box.width, args.box.height, args.box.images};
   if (args.view.width == gemm.grid.width) return;

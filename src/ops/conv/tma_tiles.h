@@ -5,6 +5,10 @@
 
 namespace kjit::conv {
 
+inline kj::conv::Grid grid_of(int64_t images, int64_t height, int64_t width) {
+  return {static_cast<uint32_t>(images), static_cast<uint32_t>(height), static_cast<uint32_t>(width)};
+}
+
 // The tiles along a grid's pixels: as boxes, as patches of so many pixels, and as runs of NCHW's planes.
 int64_t boxes_in(const kj::conv::Grid& view, const kj::conv::Grid& box);
 int64_t patches_in(const kj::conv::Grid& grid, int64_t pixels);
@@ -16,7 +20,8 @@ kj::conv::Grid box_for(const Problem& problem, const kj::conv::Grid& view, int64
 
 class TmaTiles {
  public:
-  // It fills in the view and the box of `args`, whose input and grid are set. `planar` is for an NCHW input.
+  // It fills in the view, the box and the tiles of `args`, whose input and grid are set. `planar` is for an
+  // NCHW input.
   TmaTiles(const Path& path, const Choice& choice, const Tiling& tiling, bool planar,
            kj::conv::HopperArgs& args);
 

@@ -17,13 +17,12 @@ struct Pick {
 };
 
 // Of the GEMM. Waves are long since whole at these bounds, which keep the counts in 32 bits.
-Grid grid_of(const Path& path) {
+Grid bounded_grid(const Path& path) {
   const Problem& problem = path.inner;
   const auto side = [&](int size) {
-    return static_cast<uint32_t>(
-        std::min<int64_t>(ceil_div(problem.sizes[size], path.form.upsampled ? 2 : 1), 2048));
+    return std::min<int64_t>(ceil_div(problem.sizes[size], path.form.upsampled ? 2 : 1), 2048);
   };
-  return {static_cast<uint32_t>(std::min<int64_t>(image_count(problem), 512)), side(kHeight), side(kWidth)};
+  return grid_of(std::min<int64_t>(image_count(problem), 512), side(kHeight), side(kWidth));
 }
 
 Pick pick(const Problem& problem, int sms) {
@@ -31,7 +30,7 @@ Pick pick(const Problem& problem, int sms) {
   const Form form{.upsampled = problem.compiled[kUpsample] != 0 && is_plain_3x3(problem)};
   const bool folds = suits_folding(problem, form) && frame_taps_of(problem) > 1;
   const Path path(problem, form, folds ? Feed::folded : usual_feed(problem, form));
-  const Grid grid = grid_of(path);
+  const Grid grid = bounded_grid(path);
   const bool joins =
       frame_taps_of(path.inner) * path.inner.compiled[kStrideY] * path.inner.compiled[kStrideX] == 1;
   const bool planar = joins && !folds && !is_channels_last(problem) && grid.height * grid.width % 8 == 0;

@@ -227,7 +227,7 @@ void GroupNormOp::launch(CheckedCall& checked, const Choice& choice, LaunchSink&
                 .threads = static_cast<uint32_t>(choice.params[kThreads]),
                 .args = &args,
                 .args_size = sizeof args,
-                .cluster = kind == Kind::cluster ? args.parts : 1};
+                .cluster = kind == Kind::cluster ? static_cast<uint32_t>(parts) : 1};
   sink.submit(launch);
   if (kind != Kind::split || problem.compiled[kStatistics] != 0) return;
   launch.kernel = 1;

@@ -98,14 +98,11 @@ void MergeAttentionOp::validate(CheckedCall& checked) const {
       .merged = {order.view_of(&out), order.view_of(tensors[kLse])},
       .out_part_stride = a.strides[0],
       .lse_part_stride = tensors[kLseA]->strides[0],
-      .reciprocals = {},
       .extents = {},
       .rows = static_cast<uint32_t>(rows),
       .parts = stacked ? static_cast<int>(a.shape[0]) : 2};
-  for (int nth = 0; nth < kRowAxes - 1; ++nth) {
+  for (int nth = 0; nth < kRowAxes - 1; ++nth)
     args.extents[nth] = static_cast<uint32_t>(order.extent(out, nth));
-    args.reciprocals[nth] = reciprocal_of(order.extent(out, nth));
-  }
 
   Problem& problem = checked.problem;
   problem.sizes = {std::max<int64_t>(rows, 1), std::max(args.parts, 1)};

@@ -48,7 +48,7 @@ class ArgsPacker {
       if (view->shape[axis] <= 1) continue;
       const int64_t stride = view->strides[axis];
       if (span == 1) first_stride = stride;
-      if (span != 1 && stride != reach) jumps.jumps[jumps.count++] = {reciprocal_of(span), stride - reach};
+      if (span != 1 && stride != reach) jumps.jumps[jumps.count++] = {kj::reciprocal32(span), stride - reach};
       span *= view->shape[axis];
       reach = view->shape[axis] * stride;
     }
@@ -116,8 +116,8 @@ bool has_output_elements(const Description& description, const CheckedCall& chec
   if (own_->workspace) args.add(reinterpret_cast<uintptr_t>(checked.call.workspace));
   args.add(Grid{static_cast<uint32_t>(blocks), static_cast<uint32_t>(extents[0]),
                 static_cast<uint32_t>(extents[1]), static_cast<uint32_t>(extents[2]),
-                blocks == extents[0] ? 0 : reciprocal_of(extents[0]),
-                extents[2] == 1 ? 0 : reciprocal_of(extents[1])});
+                kj::reciprocal32(blocks == extents[0] ? 0 : extents[0]),
+                kj::reciprocal32(extents[2] == 1 ? 0 : extents[1])});
   sink.submit({.blocks = blocks_in_lines(blocks),
                .threads = static_cast<uint32_t>(block.threads),
                .args = args.data(),
