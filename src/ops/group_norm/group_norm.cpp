@@ -32,6 +32,14 @@ double panel_size(const Problem& problem) {
   return exact <= 0.75 * power ? 0.75 * power : power;
 }
 
+// The bytes of a pixel that the smallest panel has. From two sectors on, all are fetched equally well.
+double panel_width(const Problem& problem) {
+  constexpr int64_t kWide = 64;
+  if (layout_of(problem) == Layout::nchw) return 0;
+  const int64_t exact = groups_in_panel(problem) * group_channels(problem) * element_size(problem);
+  return static_cast<double>(std::min(exact, kWide));
+}
+
 double panels(const Problem& problem) {
   return static_cast<double>(ceil_div(problem.compiled[kGroups], groups_in_panel(problem)));
 }
@@ -60,11 +68,12 @@ constexpr std::array kFields{
     derived_field("bytes", bytes),
     derived_field("panel_size", panel_size).rounding_up(),
     derived_field("panels", panels),
+    derived_field("panel_width", panel_width),
     per_sm_field("groups_per_sm", groups_in_batch),
     per_sm_field("bytes_per_sm", bytes),
 };
 
-constexpr std::array<std::string_view, 3> kGeneralAxes{"panel_size", "bytes_per_sm", "panels"};
+constexpr std::array<std::string_view, 4> kGeneralAxes{"panel_width", "panel_size", "bytes_per_sm", "panels"};
 
 void require_groups_divide(int64_t groups, int64_t channels) {
   if (channels % groups != 0) refuse("groups: {} does not divide the {} channels", groups, channels);
