@@ -135,13 +135,13 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
 
     static KJ_DEVICE Row at(const Output& output, const Pixel& pixel, int channel) {
       return {pixel, operand_at<Add>(output.add, pixel.image * output.add_stride, channel),
-              residual_at<Config>(output, pixel, channel)};
+              Config::kResidual ? residual_at<Config>(output, pixel, channel) : nullptr};
     }
   };
 
   template <class T>
-  static KJ_DEVICE Vector<T, 2> pair_at(const T* first) {
-    if constexpr (kPresent<T>) return Vector<T, 2>::template load<2, Reuse::normal>(first);
+  static KJ_DEVICE Vector<T, 2> pair_at(const T* first, u32 past_first = 0) {
+    if constexpr (kPresent<T>) return Vector<T, 2>::template load<2, Reuse::normal>(first + past_first);
     return {};
   }
 
@@ -155,12 +155,12 @@ class StagedEpilogue : public Epilogue<Config, /*kOnlyPartials=*/true> {
     epilogue::UserOperands<Config::kUserEpilogue, 2> user[2];
 
     KJ_DEVICE void load(const Output& output, const Row* rows, int first_channel, u32 past_first) {
-      scale = pair_at(static_cast<const Scale*>(output.scale) + first_channel + past_first);
-      bias = pair_at(static_cast<const Bias*>(output.bias) + first_channel + past_first);
+      scale = pair_at(operand_at<Scale>(output.scale, 0, first_channel), past_first);
+      bias = pair_at(operand_at<Bias>(output.bias, 0, first_channel), past_first);
       KJ_UNROLL
       for (int nth = 0; nth < 2; ++nth) {
         const auto& [pixel, adds, residuals] = rows[nth];
-        add[nth] = pair_at(adds + past_first);
+        add[nth] = pair_at(adds, past_first);
         if constexpr (Config::kResidual && !kStagesResidual<Config>) {
           const Out* first = residuals + past_first * channel_stride_of<Config>(output);
           residual[nth] = Config::kChannelsLast
