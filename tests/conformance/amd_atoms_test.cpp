@@ -34,8 +34,7 @@ TEST_CASE("every generation of AMD's atoms conforms" * doctest::test_suite("amd_
     CHECK(more.size() == (target.backend == KJ_BACKEND_HOST ? 3 : own));
     cases.insert(cases.end(), more.begin(), more.end());
   }
-  compile_all(cases, target);
-  for (const Case& one : cases) check_case(one);
+  check_cases(cases);
 }
 
 }  // namespace

@@ -15,8 +15,7 @@ void check_every_op(MakeCases make_cases, uint64_t seed) {
   for (const Op* op : all_ops()) {
     for (const Case& one : make_cases(*op, target, ++seed + target.wave_size)) cases.push_back(one);
   }
-  compile_all(cases, target);
-  for (const Case& one : cases) check_case(one);
+  check_cases(cases);
 }
 
 TEST_CASE("every op, variant and dtype conforms" * doctest::test_suite("variants")) {
@@ -26,8 +25,7 @@ TEST_CASE("every op, variant and dtype conforms" * doctest::test_suite("variants
 // A third of the above, for the builds in which a kernel takes a second to compile.
 TEST_CASE("every op and variant conforms in one dtype" * doctest::test_suite("sample")) {
   const std::vector<Case> cases = one_case_for_each_variant(device().target(), device().target().wave_size);
-  compile_all(cases, device().target());
-  for (const Case& one : cases) check_case(one);
+  check_cases(cases);
 }
 
 TEST_CASE("every two options conform together" * doctest::test_suite("options")) {

@@ -31,8 +31,7 @@ void check_every_way(std::initializer_list<const char*> problems) {
     const Problem wanted = conv_with(members);
     for (const Case& one : every_way(wanted, example_of(wanted, cases.size()))) cases.push_back(one);
   }
-  compile_all(cases, device().target());
-  for (const Case& one : cases) check_case(one);
+  check_cases(cases);
 }
 
 TEST_CASE("every way to convolve keeps its bound" * doctest::test_suite("cases")) {
@@ -52,8 +51,7 @@ void check_direct_ways(std::initializer_list<const char*> problems) {
       if (one.solution.choice.params[0] == 0) cases.push_back(one);
     }
   }
-  compile_all(cases, device().target());
-  for (const Case& one : cases) check_case(one);
+  check_cases(cases);
 }
 
 TEST_CASE("stems, groups, upsampling and video keep the bound in every variant" *
@@ -90,8 +88,7 @@ TEST_CASE("every tile of a halo keeps the bound" * doctest::test_suite("large"))
         cases.push_back({wanted, example_of(wanted), {wanted, choice}});
     }
   }
-  compile_all(cases, device().target());
-  for (const Case& one : cases) check_case(one);
+  check_cases(cases);
 }
 
 // `hopper` runs only on a GPU, where these reach each of its loaders.

@@ -91,8 +91,7 @@ TEST_CASE("every choice of the unmeasured tables conforms at its wave size" * do
       add_cases(table, probes, reached, cases);
   }
   CHECK(!cases.empty());
-  compile_all(cases, device().target());
-  for (const Case& one : cases) check_case(one);
+  check_cases(cases);
 }
 
 }  // namespace

@@ -273,4 +273,9 @@ void check_case(const Case& one) {
   run(call);
 }
 
+void check_cases(const std::vector<Case>& cases) {
+  compile_all(cases, device().target());
+  for (const Case& one : cases) check_case(one);
+}
+
 }  // namespace kjit::test

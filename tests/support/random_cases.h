@@ -30,5 +30,7 @@ void compile_all(const std::vector<Case>& cases, const Target& target);
 
 // Launches it on test::device() and holds it against the fp64 reference, and against a second run.
 void check_case(const Case& one);
+// Each, once all are compiled.
+void check_cases(const std::vector<Case>& cases);
 
 }  // namespace kjit::test
