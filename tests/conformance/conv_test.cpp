@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "ops/conv/plan.h"
+#include "ops/conv/chunks.h"
 #include "support/variants.h"
 
 namespace kjit::test {
@@ -237,6 +237,13 @@ TEST_CASE("a video's workspace is within the documented bound" * doctest::test_s
         channels, height, width));
     CHECK(conv3d_op().workspace_bound(video, device().target()) == (120 << 20) + 512);
   }
+}
+
+TEST_CASE("a chunk of tiny upsampled images has fewer than 2^31 tiles" * doctest::test_suite("cases")) {
+  const Problem wanted = conv_with(
+      R"("dtype": "f16", "in_channels": 8, "batch": 600000000, "height": 1, "width": 1, "layout": "nhwc", "upsample": true)");
+  const conv::Path path(wanted, {.upsampled = true}, conv::Feed::in_place);
+  CHECK(conv::chunk_of(path).images * path.phases() <= INT32_MAX);
 }
 
 TEST_CASE("the workspace stays within 256 MiB, and grows with the sizes" * doctest::test_suite("cases")) {

@@ -57,6 +57,15 @@ TEST_CASE("groups of 10 and 30 channels keep 16-byte vectors in NHWC" * doctest:
   }
 }
 
+TEST_CASE("a panel's width is of whole vectors, and at most a pixel" * doctest::test_suite("cases")) {
+  for (const auto& [channels, groups, width] :
+       {std::array{128, 32, 16}, {512, 32, 32}, {320, 32, 64}, {3, 1, 6}}) {
+    const Problem wanted = problem(group_norm_with(
+        format(R"("dtype": "f16", "channels": {}, "groups": {}, "pixels": 9)", channels, groups), "nhwc"));
+    CHECK(std::ranges::find(wanted.op->fields(), "panel_width", &Field::name)->value(wanted, 1) == width);
+  }
+}
+
 TEST_CASE("one channel to a group, and groups too wide for a block" * doctest::test_suite("cases")) {
   for (const char* members :
        {R"("dtype": "bf16", "channels": 136, "groups": 136, "pixels": 77, "batch": 2)",

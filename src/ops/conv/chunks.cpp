@@ -94,9 +94,9 @@ Scratch::Scratch(const Path& path, Chunk chunk) : frames(window_of(path.inner, k
 Chunk chunk_of(const Path& path) {
   const Problem& problem = path.inner;
   const auto fits = [&](int64_t images, int64_t rows) {
-    // Kernels count pixels and blocks in 31 bits.
+    // Kernels count pixels and blocks in 31 bits. Even the smallest image has a block for each phase.
     const int64_t most_pixels = (int64_t{1} << 30) / ceil_div(problem.compiled[kOutChannels], 16);
-    return images <= most_pixels / (rows * problem.sizes[kWidth]) &&
+    return images <= most_pixels / std::max<int64_t>(rows * problem.sizes[kWidth], path.phases()) &&
            Scratch(path, {images, rows}).bytes() <= kChunkBytes;
   };
   const int64_t count = image_count(problem);

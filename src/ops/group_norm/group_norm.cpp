@@ -16,10 +16,12 @@ double group_bytes(const Problem& problem) {
          static_cast<double>(element_size(problem));
 }
 
-// The fewest groups of an image whose channels fill whole vectors.
+// The fewest groups of an image whose channels fill whole vectors, or else all.
 int64_t groups_in_panel(const Problem& problem) {
   if (layout_of(problem) == Layout::nchw) return 1;
-  return kWidestAccess / std::gcd(kWidestAccess, group_channels(problem) * element_size(problem));
+  const int64_t whole =
+      kWidestAccess / std::gcd(kWidestAccess, group_channels(problem) * element_size(problem));
+  return std::min<int64_t>(whole, problem.compiled[kGroups]);
 }
 
 // In bytes, rounded up to what blocks' registers may hold: 2 or 3 times a power of two. No cluster wins past
