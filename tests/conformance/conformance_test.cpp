@@ -24,8 +24,7 @@ TEST_CASE("every op, variant and dtype conforms" * doctest::test_suite("variants
 
 // A third of the above, for the builds in which a kernel takes a second to compile.
 TEST_CASE("every op and variant conforms in one dtype" * doctest::test_suite("sample")) {
-  const std::vector<Case> cases = one_case_for_each_variant(device().target(), device().target().wave_size);
-  check_cases(cases);
+  check_cases(one_case_for_each_variant(device().target(), device().target().wave_size));
 }
 
 TEST_CASE("every two options conform together" * doctest::test_suite("options")) {

@@ -53,12 +53,11 @@ Grid tiles_of(const Grid& view, const Grid& tile) {
                  ceil_div(view.width, tile.width));
 }
 
+int64_t count_of(const Grid& tiles) { return int64_t{tiles.images} * tiles.height * tiles.width; }
+
 }  // namespace
 
-int64_t boxes_in(const Grid& view, const Grid& box) {
-  const Grid tiles = tiles_of(view, box);
-  return int64_t{tiles.images} * tiles.height * tiles.width;
-}
+int64_t boxes_in(const Grid& view, const Grid& box) { return count_of(tiles_of(view, box)); }
 
 int64_t patches_in(const Grid& grid, int64_t pixels) { return boxes_in(grid, patch_of(pixels)); }
 
@@ -128,9 +127,9 @@ TmaTiles::TmaTiles(const Path& path, const Choice& choice, const Tiling& tiling,
          {step, tiling.patch_width, tiling.patch_height, 1},
          {1, problem.compiled[kStrideX], problem.compiled[kStrideY], 1}};
   if (choice.params[kFlat] == 0) {
-    count_ = patches_in(gemm.grid, pixels);
     args.view = gemm.grid;
     args.tiles = tiles_of(args.view, patch_of(pixels));
+    count_ = count_of(args.tiles);
     map_output(kj::conv::kTileWidth / 2);
     return;
   }
@@ -138,7 +137,7 @@ TmaTiles::TmaTiles(const Path& path, const Choice& choice, const Tiling& tiling,
   args.box = box_for(problem, args.view, pixels, tiling.stores_by_tma ? warp_specialized::kChunkRows : 1);
   map_output(warp_specialized::kChunkRows);
   args.tiles = tiles_of(args.view, args.box);
-  count_ = boxes_in(args.view, args.box);
+  count_ = count_of(args.tiles);
   map.box = {step, args.box.width, args.box.height, args.box.images};
   if (args.view.width == gemm.grid.width) return;
   map.extents = {row, args.view.width, 1, is_volume(problem) ? gemm.input.frames : int64_t{args.view.images}};
